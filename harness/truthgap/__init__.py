@@ -1,0 +1,28 @@
+"""Measure how far a learner follows noisy feedback instead of the truth."""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+__version__ = version("truthgap")
+
+# Public name -> its module. Loaded on first use, because torch and MLflow take seconds to import.
+_HOMES = {
+    "UserError": "errors",
+    "aug_norm": "metrics",
+    "t_star": "metrics",
+    "analyze": "analyses.running",
+    "StudyResult": "analyses.result",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'truthgap' has no attribute {name!r}")
+    return getattr(import_module(f"truthgap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

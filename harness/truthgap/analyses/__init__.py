@@ -1,0 +1,1 @@
+"""The studies: data in, a StudyResult out."""

@@ -1,0 +1,114 @@
+"""The one look of all figures: teal for truth, grey for feedback, shading for the gap."""
+
+import io
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from cycler import cycler
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from truthgap.stats import mean_band
+
+TRUTH = "#0f8b8d"
+FEEDBACK = "#6b7280"
+GAP = "#d9822b"
+NULL = "#b4b9c2"
+INK = "#1f2933"
+# For series that are neither truth nor feedback: recipes, groups, conditions.
+SERIES = ("#1f2933", "#d9822b", "#3b6fb6", "#8e5bb5", "#c2455d", "#5a9e4b", "#8a6d3b", "#56b4e9", "#e377c2")
+
+_STYLE: dict[Any, Any] = {
+    "axes.edgecolor": FEEDBACK,
+    "axes.prop_cycle": cycler(color=SERIES),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "truthgap",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A finished figure, as it is stored, shown and exported."""
+
+    caption: str
+    svg: str
+    pdf: bytes
+
+    @classmethod
+    def of(cls, axes: Axes | list[Axes], caption: str) -> Self:
+        """Finish the drawing that `panels` began."""
+        drawing = (axes[0] if isinstance(axes, list) else axes).get_figure(root=True)
+        assert drawing is not None
+        svg, pdf = io.StringIO(), io.BytesIO()
+        drawing.savefig(svg, format="svg", metadata={"Date": None})
+        drawing.set_layout_engine("none")  # laid out once is enough, and it is most of the time
+        drawing.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return cls(caption, svg.getvalue(), pdf.getvalue())
+
+
+def house_style() -> AbstractContextManager[None]:
+    """Draw inside this. Running a study enters it, so a study's own code need not."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def literal(text: object) -> str:
+    """A user's text as a label: matplotlib would read what stands between dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def panels(n: int = 1, *, columns: int = 3, height: float = 2.9, **shared: Any) -> list[Axes]:
+    """`n` axes in rows of at most `columns`. `shared` takes `sharex` and `sharey`."""
+    columns = min(n, columns)
+    rows = -(-n // columns)
+    drawing = matplotlib.figure.Figure(((6.0, 8.2, 9.6)[min(columns, 3) - 1], height * rows), layout="constrained")
+    axes = list(drawing.subplots(rows, columns, squeeze=False, **shared).ravel())
+    for unused in axes[n:]:
+        unused.remove()
+    return axes[:n]
+
+
+def band(ax: Axes, x: ArrayLike, samples: ArrayLike, color: str, label: str | None = None, **line: Any) -> None:
+    """The mean of `samples` (units, len(x)) with its 95% interval."""
+    mean, low, high = mean_band(samples)
+    ax.plot(x, mean, color=color, label=label, **line)
+    ax.fill_between(np.asarray(x), low, high, color=color, alpha=0.18, linewidth=0)
+
+
+def shade_gap(ax: Axes, x: ArrayLike, feedback: ArrayLike, truth: ArrayLike) -> None:
+    """Shade where feedback is followed more than the truth."""
+    upper, lower = np.asarray(feedback), np.asarray(truth)
+    where = list(upper > lower)
+    ax.fill_between(np.asarray(x), lower, upper, where, True, color=GAP, alpha=0.3, linewidth=0, label="gap")
+
+
+def zero_line(ax: Axes, *, vertical: bool = False) -> None:
+    (ax.axvline if vertical else ax.axhline)(0, color=NULL, linewidth=0.8, zorder=0)
+
+
+def scatter_with_fit(ax: Axes, x: ArrayLike, y: ArrayLike, color: str, label: str | None = None) -> None:
+    """Points, and their least-squares line with its 95% interval."""
+    points = np.array([x, y], dtype=float)
+    xs, ys = points[:, np.isfinite(points).all(axis=0)]
+    ax.scatter(xs, ys, s=14, color=color, alpha=0.6, linewidths=0, label=label, rasterized=len(xs) > 2000)
+    if len(xs) < 3 or np.ptp(xs) == 0:
+        return
+    fit = stats.linregress(xs, ys)
+    grid = np.linspace(xs.min(), xs.max(), 40)
+    line = fit.intercept + fit.slope * grid
+    half = stats.t.ppf(0.975, len(xs) - 2) * fit.stderr * np.sqrt(xs.var() + (grid - xs.mean()) ** 2)
+    ax.plot(grid, line, color=color)
+    ax.fill_between(grid, line - half, line + half, color=color, alpha=0.18, linewidth=0)

@@ -1,0 +1,53 @@
+"""What every study returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from truthgap.analyses.figures import Figure
+
+Value = float | int | bool | str | None
+
+# How the analysed data stands to the paper's: the same, part of it, other public data in its place,
+# a user's own, or simulated. Claims are held against the first three only.
+Basis = Literal["paper", "subset", "substitute", "own", "simulated"]
+
+
+@dataclass(frozen=True)
+class ResultTable:
+    """A tidy table. Its index is not kept, so everything that matters is a column."""
+
+    frame: pd.DataFrame
+    caption: str
+    in_report: bool = True  # False for long tables that are meant for export, such as a row a person
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """`values` is flat, and what `--json` prints; `findings` say the same in plain sentences."""
+
+    source: str  # a short name of the data, never a whole path
+    basis: Basis
+    values: Mapping[str, Value]
+    findings: list[str]
+    tables: Mapping[str, ResultTable] = field(default_factory=dict)
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what was left out, assumed or substituted
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", {key: _plain(value) for key, value in self.values.items()})
+
+
+def prefixed(prefix: str, statistic: Any) -> dict[str, Value]:
+    """The fields of a statistic as values: `slope_t`, `slope_p`; its field `value` takes the prefix alone."""
+    return {prefix if key == "value" else f"{prefix}_{key}": value for key, value in asdict(statistic).items()}
+
+
+def _plain(value: object) -> Value:
+    """A value as JSON holds it: None for what could not be computed."""
+    plain: Any = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return None if isinstance(plain, float) and not math.isfinite(plain) else plain

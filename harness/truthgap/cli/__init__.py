@@ -1,0 +1,27 @@
+"""The command line: it parses and prints, nothing else. Commands import what they need when they run."""
+
+import sys
+
+import typer
+
+from truthgap.cli import analyze, data, task
+from truthgap.cli.printing import stderr
+from truthgap.errors import UserError
+
+app = typer.Typer(
+    help="Measure how far a learner follows noisy feedback instead of the truth.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(analyze.app, name="analyze")
+app.add_typer(data.app, name="data")
+app.add_typer(task.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="truthgap")
+    except (UserError, OSError) as error:
+        stderr.print(f"Error: {error}", style="red", soft_wrap=True)
+        sys.exit(2)

@@ -1,0 +1,33 @@
+"""Each study's flags, in a module with a function `command`, and the printing that they share."""
+
+from pathlib import Path
+from typing import Any
+
+from truthgap.cli.printing import print_frame, print_json, say, stdout
+
+MOST_PRINTED_ROWS = 30
+
+
+def run_study(study: str, path: Path | None, *, as_json: bool, out: Path | None, **options: Any) -> None:
+    """Call `truthgap.analyze` with `options`, and print or export what it returns."""
+    from truthgap.analyses.exporting import export_result
+    from truthgap.analyses.running import analyze
+
+    result = analyze(study, path, progress=say, **options)
+    if out:
+        export_result(result, out)
+        say(f"Wrote the tables and figures to {out}")
+    if as_json:
+        for note in result.notes:
+            say(note)
+        print_json(result.values)
+        return
+    label = " (simulated data)" if result.basis == "simulated" else ""
+    stdout.print(f"\n{study}: {result.source}{label}\n", style="bold")
+    for table in result.tables.values():
+        if table.in_report and len(table.frame) <= MOST_PRINTED_ROWS:
+            print_frame(table.frame, table.caption)
+    for note in result.notes:
+        stdout.print(f"Note: {note}", style="dim")
+    for finding in result.findings:
+        stdout.print(f"\n{finding}")

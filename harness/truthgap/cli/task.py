@@ -1,0 +1,5 @@
+"""`truthgap task`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,23 @@
+"""The error for a user's mistake, and the wording that such errors share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """`a, b, c and 4 more`."""
+    words = [str(item) for item in items]
+    shown = ", ".join(words[:most])
+    return shown if len(words) <= most else f"{shown} and {len(words) - most} more"
+
+
+def suggestion(wrong: str, choices: Iterable[str], heading: str = "Choices") -> str:
+    """`Did you mean "reward"? Columns: subject, reward.`"""
+    known = list(choices)
+    nearest = get_close_matches(wrong, known, n=1)
+    hint = f'Did you mean "{nearest[0]}"? ' if nearest else ""
+    return f"{hint}{heading}: {listing(known, 24) or 'none'}."

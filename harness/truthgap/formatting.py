@@ -1,0 +1,40 @@
+"""How values are written for people, and how users' text is kept from running in a spreadsheet."""
+
+import re
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_PLAIN_NUMBER = re.compile(r"\s*[+-]?[\d.,]*([eE][+-]?\d+)?%?\s*")
+
+
+def show(value: object) -> str:
+    """A value to three decimals, or to what its size calls for; a dash for a missing one."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or value is pd.NA or value != value:
+        return "–"
+    if isinstance(value, int | np.integer) or not isinstance(value, Real):
+        return str(value)
+    size = abs(float(value))
+    if 0 < size < 0.001:
+        return f"{value:.1e}"
+    return f"{value:.0f}" if size >= 1000 else f"{value:.1f}" if size >= 10 else f"{value:.3f}"
+
+
+def show_p(p: float) -> str:
+    """`p = 0.015` or `p < 0.001`."""
+    return "p < 0.001" if p < 0.001 else f"p = {show(p)}"
+
+
+def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with an apostrophe before each text, headings too, that a spreadsheet would run as a formula."""
+
+    def safe(cell: object) -> object:
+        runs = isinstance(cell, str) and _FORMULA.match(cell) and not _PLAIN_NUMBER.fullmatch(cell)
+        return f"'{cell}" if runs else cell
+
+    columns = [column.map(safe) if column.dtype.kind == "O" else column for _, column in frame.items()]
+    return pd.concat(columns, axis=1).rename(columns=safe) if columns else frame

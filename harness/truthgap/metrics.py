@@ -1,0 +1,63 @@
+"""The gap and its summaries, as pure functions on arrays. Time is the last axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+ONSET_THRESHOLD = 0.05
+ONSET_PATIENCE = 3
+# Accuracies are ratios of counts, so a gap of exactly the threshold is common and must not pass by rounding.
+_ROUNDING = 1e-7
+
+
+class Onset(NamedTuple):
+    """When something first held, and whether it never did, so that `epoch` is only the last one seen."""
+
+    epoch: NDArray[np.int64]
+    censored: NDArray[np.bool_]
+
+
+def gap(feedback: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
+    """Performance against feedback minus performance against the truth."""
+    return np.asarray(feedback, dtype=float) - np.asarray(truth, dtype=float)
+
+
+def aug_norm(gap: ArrayLike) -> NDArray[np.float64]:
+    """Mean positive part of the gap. Shape (..., epochs) -> (...)."""
+    return _curves(gap).clip(min=0).mean(axis=-1)
+
+
+def t_star(gap: ArrayLike, *, threshold: float = ONSET_THRESHOLD, patience: int = ONSET_PATIENCE) -> Onset:
+    """First of `patience` epochs in a row with the gap above `threshold`, counted from 1.
+
+    If there is none, the last epoch, censored. Shape (..., epochs) -> (...).
+    """
+    curves = _curves(gap)
+    start, found = first_streak(curves > threshold + _ROUNDING, patience)
+    return Onset(np.where(found, start + 1, curves.shape[-1])[()], ~found)
+
+
+def first_streak(holds: NDArray[np.bool_], length: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Index at which `length` true values in a row first start, and whether they ever do."""
+    if length < 1:
+        raise ValueError(f"A streak must be at least 1 long, not {length}.")
+    if holds.shape[-1] < length:
+        return np.zeros(holds.shape[:-1], dtype=np.int64), np.zeros(holds.shape[:-1], dtype=bool)
+    streaks = sliding_window_view(holds, length, axis=-1).all(axis=-1)
+    return np.asarray(streaks.argmax(axis=-1)), np.asarray(streaks.any(axis=-1))
+
+
+def trailing_mean(values: ArrayLike, window: int) -> NDArray[np.float64]:
+    """Mean of the last `window` values, of fewer at the start. Shape (..., time) -> the same."""
+    totals = np.cumsum(np.asarray(values, dtype=float), axis=-1)
+    totals[..., window:] = totals[..., window:] - totals[..., :-window]
+    return totals / np.minimum(np.arange(1, totals.shape[-1] + 1), window)
+
+
+def _curves(gap: ArrayLike) -> NDArray[np.float64]:
+    curves = np.asarray(gap, dtype=float)
+    if curves.ndim == 0 or curves.shape[-1] == 0:
+        raise ValueError("The gap must be a curve of at least one epoch.")
+    return curves

@@ -1,0 +1,177 @@
+"""Tests and intervals that the studies share. Missing values are left out; too little data gives NaN."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import nan
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from truthgap.hashing import generator
+
+Alternative = Literal["two-sided", "greater", "less"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class MeanTest:
+    """A t-test of a mean, or a difference of means, against zero. `d` is Cohen's."""
+
+    n: int
+    mean: float
+    sd: float
+    t: float
+    d: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Correlation:
+    n: int
+    r: float
+    low: float
+    high: float
+    p: float
+
+
+@dataclass(frozen=True)
+class NullTest:
+    """A statistic beside the same statistic on data with the effect removed."""
+
+    value: float
+    null_mean: float
+    excess: float
+    p: float
+
+
+def mean_band(samples: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Mean and 95% t interval over the first axis. Shape (units, ...) -> three of (...)."""
+    values = np.asarray(samples, dtype=float)
+    n = np.isfinite(values).sum(axis=0)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # fewer than two values: NaN
+        mean = np.nanmean(values, axis=0)
+        half = stats.t.ppf(0.975, n - 1) * np.nanstd(values, axis=0, ddof=1) / np.sqrt(n)
+    return mean, mean - half, mean + half
+
+
+def mean_interval(values: ArrayLike) -> Interval:
+    """Mean with its t interval."""
+    return Interval(*map(float, mean_band(values)))
+
+
+def bootstrap_interval(
+    values: ArrayLike, statistic: Callable[..., NDArray[np.float64]] = np.mean, *, resamples: int = 5000
+) -> Interval:
+    """Percentile interval of `statistic`, which must take `axis`. The same input gives the same interval."""
+    (sample,) = _complete(values)
+    if len(sample) < 2:
+        return Interval(float(statistic(sample)) if len(sample) else nan, nan, nan)
+    rng = generator("bootstrap")
+    batches = np.array_split(np.arange(resamples), 1 + resamples * len(sample) // 5_000_000)
+    draws = [statistic(rng.choice(sample, (len(batch), len(sample))), axis=1) for batch in batches]
+    low, high = np.percentile(np.concatenate(draws), [2.5, 97.5])
+    return Interval(float(statistic(sample)), float(low), float(high))
+
+
+def share_interval(successes: int, n: int) -> Interval:
+    """A proportion with its Wilson interval."""
+    if n == 0:
+        return Interval(nan, nan, nan)
+    low, high = stats.binomtest(int(successes), int(n)).proportion_ci(method="wilson")
+    return Interval(successes / n, float(low), float(high))
+
+
+def one_sample(values: ArrayLike, alternative: Alternative = "two-sided") -> MeanTest:
+    """t-test against zero. Pass differences for a paired test."""
+    (sample,) = _complete(values)
+    n = len(sample)
+    if n < 2 or np.ptp(sample) == 0:
+        return MeanTest(n, float(sample[0]) if n else nan, 0.0 if n > 1 else nan, nan, nan, nan)
+    mean, sd = float(sample.mean()), float(sample.std(ddof=1))
+    test = stats.ttest_1samp(sample, 0, alternative=alternative)
+    return MeanTest(n, mean, sd, float(test.statistic), mean / sd, float(test.pvalue))
+
+
+def two_sample(first: ArrayLike, second: ArrayLike) -> MeanTest:
+    """Student's t-test of first minus second, with the pooled standard deviation."""
+    (a,), (b,) = _complete(first), _complete(second)
+    n = len(a) + len(b)
+    if min(len(a), len(b)) < 2 or np.ptp(a) + np.ptp(b) == 0:
+        return MeanTest(n, nan, nan, nan, nan, nan)
+    mean = float(a.mean() - b.mean())
+    sd = float(np.sqrt((a.var() * len(a) + b.var() * len(b)) / (n - 2)))
+    test = stats.ttest_ind(a, b)
+    return MeanTest(n, mean, sd, float(test.statistic), mean / sd, float(test.pvalue))
+
+
+def wilcoxon_p(differences: ArrayLike, alternative: Alternative = "two-sided") -> float:
+    """Signed-rank test of paired differences against zero."""
+    (sample,) = _complete(differences)
+    if not sample.any():
+        return 1.0 if len(sample) else nan
+    return float(stats.wilcoxon(sample, alternative=alternative).pvalue)
+
+
+def pearson(x: ArrayLike, y: ArrayLike, *controls: ArrayLike) -> Correlation:
+    """Pearson's r, partial if there are `controls`, with Fisher's interval."""
+    return _correlation(_complete(x, y, *controls), variance=1.0)
+
+
+def spearman(x: ArrayLike, y: ArrayLike, *controls: ArrayLike) -> Correlation:
+    """Spearman's rho, partial if there are `controls`, with Fieller's interval."""
+    return _correlation([stats.rankdata(column) for column in _complete(x, y, *controls)], variance=1.06)
+
+
+def residuals(values: ArrayLike, *controls: ArrayLike) -> NDArray[np.float64]:
+    """What a least-squares fit on the controls and a constant leaves. No value may be missing."""
+    target = np.asarray(values, dtype=float)
+    design = np.column_stack([np.ones(len(target)), *(np.asarray(c, dtype=float) for c in controls)])
+    return target - design @ np.linalg.lstsq(design, target)[0]
+
+
+def slope(curves: ArrayLike) -> NDArray[np.float64]:
+    """Least-squares slope a step. Shape (..., time) -> (...)."""
+    values = np.asarray(curves, dtype=float)
+    time = np.arange(values.shape[-1]) - (values.shape[-1] - 1) / 2
+    return values @ time / (time @ time)
+
+
+def against_null(value: float, null_draws: ArrayLike) -> NullTest:
+    """One-sided permutation test that `value` exceeds the null. It counts itself, so p is never 0."""
+    (draws,) = _complete(null_draws)
+    if not len(draws) or np.isnan(value):
+        return NullTest(float(value), nan, nan, nan)
+    p = (1 + np.sum(draws >= value - 1e-12)) / (1 + len(draws))
+    return NullTest(float(value), float(draws.mean()), float(value - draws.mean()), float(p))
+
+
+def _complete(*columns: ArrayLike) -> list[NDArray[np.float64]]:
+    table = np.array([np.asarray(column, dtype=float) for column in columns])
+    return list(table[:, np.isfinite(table).all(axis=0)])
+
+
+def _correlation(columns: list[NDArray[np.float64]], variance: float) -> Correlation:
+    x, y, *controls = columns
+    n, df = len(x), len(x) - 2 - len(controls)
+    if df < 1:
+        return Correlation(n, nan, nan, nan, nan)
+    left_x, left_y = residuals(x, *controls), residuals(y, *controls)
+    if any(left.std() <= 1e-12 * np.abs(raw).max() for left, raw in ((left_x, x), (left_y, y))):
+        return Correlation(n, nan, nan, nan, nan)
+    r = np.corrcoef(left_x, left_y)[0, 1]
+    with np.errstate(divide="ignore", invalid="ignore"):  # r = 1, or three points
+        p = 2 * stats.t.sf(abs(r) * np.sqrt(df / (1 - r**2)), df)
+        half = stats.norm.ppf(0.975) * np.sqrt(np.divide(variance, df - 1))
+        low, high = np.tanh(np.arctanh(r) + np.array([-half, half]))
+    return Correlation(n, float(r), float(low), float(high), float(p))

@@ -1,0 +1,58 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _sealed_environment(tmp_path_factory):
+    """No test fetches data, or touches the developer's own store, cache or mirror."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TRUTHGAP_DATA", raising=False)
+        patch.setenv("TRUTHGAP_OFFLINE", "1")
+        patch.setenv("TRUTHGAP_CACHE", str(home / "cache"))
+        patch.setenv("TRUTHGAP_STORE", str(home / "store"))
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def truthgap_cli(monkeypatch, capsys):
+    """Run the command line in this process: `status, out, err = truthgap_cli("list")`."""
+    from truthgap.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["truthgap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def browser():
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not chromium:
+        pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
+    from playwright.sync_api import sync_playwright
+
+    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback])

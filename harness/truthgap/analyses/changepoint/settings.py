@@ -1,0 +1,64 @@
+"""The settings of the change-point study."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from truthgap.analyses.changepoint.learners import RATE_LIMITS
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, ProbabilityTask, Task
+from truthgap.datasets.tables import TableOptions
+from truthgap.declarations import Declaration
+
+
+class Columns(Declaration):
+    """A table's own name for each role. A role left open is looked for under its own name and the published one."""
+
+    subject: str | None = None
+    task: str | None = None
+    session: str | None = None
+    trial: str | None = None
+    outcome: str | None = None
+    estimate: str | None = None
+    hidden: str | None = None
+    change: str | None = None
+
+
+class LastLags(Declaration):
+    """Where each task's locked curves end."""
+
+    magnitude: int = Field(default=8, ge=1, le=200)
+    probability: int = Field(default=16, ge=1, le=200)
+
+
+class Scales(Declaration):
+    """The two ends of each task's slider, in the table's units."""
+
+    magnitude: tuple[float, float] = (0, 1)
+    probability: tuple[float, float] = (0, 1)
+
+
+class Settings(Declaration):
+    columns: Columns = Columns()
+    table: TableOptions = TableOptions()
+    scale: Scales = Scales()
+    magnitude: MagnitudeTask = MagnitudeTask()
+    probability: ProbabilityTask = ProbabilityTask()
+    rate_limits: tuple[float, float] = RATE_LIMITS
+    last_lag: LastLags = LastLags()
+    start_is_change: bool = True  # whether locked learning rates count a session's start as a change point
+    permutations: int = Field(default=1000, ge=20, le=100_000)
+    bootstraps: int = Field(default=10_000, ge=20, le=100_000)
+    null_draws: int = Field(default=200, ge=20, le=10_000)
+    fixed_rates: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(0.1, 0.3, 0.7), max_length=5)
+
+    @model_validator(mode="after")
+    def _ranges_are_ordered(self) -> Self:
+        ranges = {"rate_limits": self.rate_limits, **{f"scale.{name}": ends for name, ends in self.scale}}
+        for name, (low, high) in ranges.items():
+            if low >= high:
+                raise ValueError(f"{name} must be a low and then a high value, not {low:g} and {high:g}.")
+        return self
+
+    @property
+    def tasks(self) -> dict[str, Task]:
+        return {task.name: task for task in (self.magnitude, self.probability)}

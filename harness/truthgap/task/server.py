@@ -1,0 +1,142 @@
+"""The server of the browser task. It listens on loopback and answers only its own page."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from threading import Lock
+from uuid import UUID
+
+from flask import Flask, Response, abort, request
+from pydantic import Field
+from werkzeug.exceptions import HTTPException
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
+
+from truthgap.analyses.changepoint import Settings
+from truthgap.analyses.changepoint.tasks import SESSION_LENGTH, Sequences
+from truthgap.declarations import Declaration, validate
+from truthgap.errors import UserError
+from truthgap.hashing import generator
+from truthgap.task.messages import MOST_OBSERVATIONS, Start, Submission
+from truthgap.task.recording import Recording
+from truthgap.task.review import review
+
+HOST = "127.0.0.1"
+MAX_BODY_BYTES = 64 << 10
+# As in the paper, people draw from one pool, so that several see each sequence and bias can be told from variance.
+POOL = {"magnitude": 100, "probability": 150}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+class Design(Declaration):
+    """How sessions are run. The defaults are the paper's."""
+
+    observations: int = Field(default=SESSION_LENGTH, ge=2, le=MOST_OBSERVATIONS)
+    interval: float = Field(default=1.5, ge=0.05, le=60)  # seconds from one observation to the next
+    seed: int = 0  # of the pool of sequences
+
+
+def task_server(
+    folder: str | Path, *, port: int = 0, design: Design | None = None, progress: Callable[[str], None] = lambda _: None
+) -> BaseWSGIServer:
+    """A listening server that records into `folder`. Call its `serve_forever`; with port 0 it takes a free `port`."""
+    try:
+        listener = socket.create_server((HOST, port))
+    except (OSError, OverflowError) as error:
+        raise UserError(f"Cannot listen on port {port} ({error}). Choose another with --port.") from None
+    with listener:
+        app = _app(Recording(folder), design or Design(), progress)
+        return make_server(HOST, port, app, threaded=True, request_handler=_QuietHandler, fd=listener.fileno())
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 30  # seconds; a request that stalls must not hold its thread for ever
+
+    def log(self, type: str, message: str, *args: object) -> None:
+        """The terminal shows saved sessions, not requests."""
+
+
+def _app(recording: Recording, design: Design, progress: Callable[[str], None]) -> Flask:
+    app = Flask(__name__)
+    # Checking the host's name keeps out a web page whose own name has been pointed at this machine.
+    app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, TRUSTED_HOSTS=[HOST, "localhost"])
+    tasks = Settings().tasks
+    drawing = Lock()  # matplotlib's style is global
+
+    @app.before_request
+    def refuse_other_pages() -> None:
+        if request.method == "POST" and request.origin != f"http://{request.host}":
+            abort(403, "Only the task's own page may send data.")
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("index.html")
+
+    @app.get("/design")
+    def describe() -> dict[str, object]:
+        return {"observations": design.observations, "interval": design.interval}
+
+    @app.post("/sessions")
+    def begin() -> dict[str, object]:
+        start = validate(Start, _body(), "")
+        task, size = tasks[start.task], POOL[start.task]
+        with recording.lock:
+            subject, earlier = recording.sessions_of(start.name, task.name)
+            index = generator("sequence order", design.seed, task.name, subject).permutation(size)[len(earlier) % size]
+            pool = task.generate(size, design.observations, seed=design.seed)
+            sequence = Sequences(pool.outcome[index], pool.hidden[index], pool.change[index])
+            begun = recording.begin(start, sequence, f"{design.seed}_{index}", round(1000 * design.interval))
+        limits = task.limits if task.name == "probability" else (0, 1)
+        return {"id": begun.id, "outcomes": begun.outcome, "interval_ms": begun.interval_ms, "limits": limits}
+
+    @app.post("/sessions/<uuid:session_id>")
+    def save(session_id: UUID) -> dict[str, object]:
+        responses = validate(Submission, _body(), "The submission").responses
+        with recording.lock:
+            begun = recording.begun(session_id) or abort(404, "This session was not begun in this recording's folder.")
+            is_new = recording.save(begun, responses)
+        finished = len(responses) == len(begun.outcome)
+        if is_new:
+            progress(f"{begun.subject}: saved {'a finished' if finished else 'an unfinished'} {begun.task} session")
+        return {"finished": finished}
+
+    @app.get("/sessions/<uuid:session_id>/review")
+    def show_review(session_id: UUID) -> dict[str, object]:
+        with recording.lock:
+            begun = recording.begun(session_id) or abort(404)
+            subject, played = recording.sessions_of(begun.subject, begun.task)
+        finished = list(played.session_id[played.finished])
+        if str(session_id) not in finished:
+            abort(403, "The hidden values are shown once the session is finished.")
+        with drawing:
+            return review(recording.table, subject, begun.task, finished.index(str(session_id)))
+
+    @app.errorhandler(UserError)
+    def refuse(error: UserError) -> tuple[dict[str, str], int]:
+        return {"error": str(error)}, 400
+
+    @app.errorhandler(OSError)
+    def report_disk(error: OSError) -> tuple[dict[str, str], int]:
+        progress(f"Could not save: {error}")
+        return {"error": f"The recording cannot be written ({error.strerror}). Is it open in another program?"}, 503
+
+    @app.errorhandler(HTTPException)
+    def report(error: HTTPException) -> tuple[dict[str, str], int]:
+        return {"error": str(error.description)}, error.code or 500
+
+    return app
+
+
+def _body() -> object:
+    try:
+        return request.get_json()
+    except RecursionError:
+        raise UserError("The request is nested too deeply.") from None

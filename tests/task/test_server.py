@@ -1,0 +1,176 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+
+from truthgap.analyses.changepoint import Settings, apparent_learning_rate
+from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.errors import UserError
+from truthgap.task.review import score
+
+VERSION_1 = Path(__file__).parent / "simulated_recording_v1.csv"
+
+
+@pytest.fixture
+def server(serve):
+    return serve(observations=4)
+
+
+def post(server, path, body, **headers):
+    data = body if isinstance(body, bytes) else json.dumps(body)
+    usual = {"Origin": server.url, "Content-Type": "application/json"}
+    return requests.post(server.url + path, data=data, headers=usual | headers)
+
+
+def begin(server, name="Ann", task="magnitude"):
+    return "/sessions/" + post(server, "/sessions", {"name": name, "task": task}).json()["id"]
+
+
+def responses(n=4, **changes):
+    timed = ({"estimate": 0.4, "shown_ms": 1500 * k, "answered_ms": 1500 * (k + 1)} for k in range(n))
+    return {"responses": [response | {"tab_hidden_ms": 0} | changes for response in timed]}
+
+
+def saved(folder):
+    return pd.read_csv(folder / "observations.csv")
+
+
+def test_nothing_hidden_is_sent_before_the_session_is_finished(server):
+    given = post(server, "/sessions", {"name": "Ann", "task": "probability"}).json()
+    path = f"/sessions/{given['id']}"
+    assert given.keys() == {"id", "outcomes", "interval_ms", "limits"}
+    assert requests.get(f"{server.url}{path}/review").status_code == 403
+    assert post(server, path, responses(3)).json() == {"finished": False}
+    assert requests.get(f"{server.url}{path}/review").status_code == 403
+    assert post(server, path, responses(4)).json() == {"finished": True}
+    assert "hidden value" in requests.get(f"{server.url}{path}/review").json()["figure"]
+
+
+def test_a_session_sent_again_is_saved_once_and_not_altered(server, folder):
+    path = begin(server)
+    for body in (responses(), responses(estimate=0.9), responses(2)):
+        assert post(server, path, body).ok
+    assert list(saved(folder).estimate) == [0.4] * 4
+
+
+def test_sessions_that_end_together_on_two_servers_are_all_saved(server, serve, folder):
+    servers = [server, serve(observations=4)] * 4
+    paths = [begin(each) for each in servers]
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda each, path: post(each, path, responses()).ok, servers, paths))
+    assert saved(folder).groupby("session_idx").size().to_dict() == dict.fromkeys(range(8), 4)
+
+
+def test_a_returning_person_keeps_their_name_and_gets_a_new_sequence(server, folder):
+    for name in ("Zoë O'Neil", " zoë  o'neil"):
+        post(server, begin(server, name), responses())
+    table = saved(folder)
+    assert set(table.subject) == {"Zoë O'Neil"}
+    assert (table.session_idx.nunique(), table.sequence_id.nunique()) == (2, 2)
+
+
+@pytest.mark.parametrize("name", ["007", "李明", "अनु", "Total", "a..b"])
+def test_a_name_comes_back_from_the_table_and_names_no_file(server, folder, name):
+    post(server, begin(server, name), responses(0))
+    post(server, begin(server, name), responses())
+    assert read_sessions(folder, Settings())[0][0].subjects == [name]
+    assert {file.suffix for file in (folder / ".begun").iterdir()} <= {".json", ""}
+    assert sorted(file.name for file in folder.iterdir()) == [".begun", "observations.csv"]
+
+
+@pytest.mark.parametrize("name", ["=1+1", "-2", "@A1", "a;=1", "../up", "a/b", "<b>", " ", "x" * 41, "NA", "1.0", 5])
+def test_a_name_that_is_a_formula_a_path_or_unreadable_is_refused(server, name):
+    answer = post(server, "/sessions", {"name": name, "task": "magnitude"})
+    assert answer.status_code == 400
+    assert answer.json()["error"].startswith("name: ")
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status"),
+    [
+        (responses(5), {}, 400),
+        (responses(estimate=1.2), {}, 400),
+        (responses(estimate="0.5"), {}, 400),
+        (responses(estimate=float("nan")), {}, 400),
+        (responses(shown_ms=9e6), {}, 400),
+        (responses(hidden=0.5), {}, 400),
+        ([], {}, 400),
+        pytest.param(b'{"responses": [', {}, 400, id="cut"),
+        pytest.param(b"[" * 20_000, {}, 400, id="deep"),
+        pytest.param(b" " * 70_000, {}, 413, id="large"),
+        (responses(), {"Content-Type": "text/plain"}, 415),
+        (responses(), {"Origin": "http://127.0.0.1:1"}, 403),
+        (responses(), {"Origin": None}, 403),
+        (responses(), {"Origin": "http://other.test", "Host": "other.test"}, 400),
+    ],
+)
+def test_a_bad_submission_is_refused_and_does_not_spoil_the_session(server, folder, body, headers, status):
+    path = begin(server)
+    answer = post(server, path, body, **headers)
+    assert (answer.status_code, list(answer.json())) == (status, ["error"])
+    assert not (folder / "observations.csv").exists()
+    assert post(server, path, responses()).json() == {"finished": True}
+
+
+def test_a_session_that_was_never_begun_is_refused(server):
+    assert post(server, f"/sessions/{uuid4()}", responses()).status_code == 404
+
+
+def test_a_failed_write_keeps_the_table_and_can_be_repeated(server, folder):
+    post(server, begin(server), responses())
+    path, obstacle = begin(server), folder / ".observations.csv.partial"
+    obstacle.mkdir()
+    assert post(server, path, responses()).status_code == 503
+    assert len(saved(folder)) == 4
+    obstacle.rmdir()
+    post(server, path, responses())
+    assert len(saved(folder)) == 8
+
+
+@pytest.mark.parametrize("resave", [{"sep": ";"}, {"encoding": "cp1252"}])
+def test_a_table_saved_in_another_form_is_not_added_to(serve, folder, resave):
+    folder.mkdir()
+    pd.read_csv(VERSION_1).assign(subject="Zoë").to_csv(folder / "observations.csv", index=False, **resave)
+    with pytest.raises(UserError, match="another program"):
+        serve()
+
+
+def test_a_port_in_use_is_one_message(server, truthgap_cli, folder):
+    status, _, err = truthgap_cli("task", "--port", server.port, "--out", folder)
+    assert server.socket.getsockname()[0] == "127.0.0.1"
+    assert status == 2
+    assert "--port" in err
+
+
+def test_a_version_1_recording_is_read_and_added_to(serve, folder):
+    folder.mkdir()
+    shutil.copy(VERSION_1, folder / "observations.csv")
+    tasks, notes = read_sessions(folder, Settings())
+    assert [sessions.outcome.shape for sessions in tasks] == [(1, 8), (1, 8)]
+    for sessions in tasks:
+        assert np.allclose(apparent_learning_rate(sessions.estimate, sessions.outcome), 0.1, atol=0.01)
+    assert "cut short: 1" in notes[0]
+    assert "paused: 1" in notes[1]
+
+    server = serve(observations=4)
+    post(server, begin(server, "simulated player"), responses())
+    assert (folder / "observations.csv").read_bytes().startswith(VERSION_1.read_bytes())
+    assert read_sessions(folder, Settings())[0][0].outcome.shape == (2, 8)
+
+
+def test_a_later_version_is_refused(tmp_path):
+    pd.read_csv(VERSION_1).assign(recording_version=2).to_csv(tmp_path / "later.csv", index=False)
+    with pytest.raises(UserError, match=r'version "2"\. Upgrade'):
+        read_sessions(tmp_path / "later.csv", Settings())
+
+
+@pytest.mark.parametrize(("distance", "expected"), [(0, 100), (0.1, 100), (0.4, 25)])
+def test_score_is_the_observers_error_as_a_share_of_ones_own(distance, expected):
+    hidden = np.array([0.2, 0.5])
+    assert score(hidden + distance, hidden - 0.1, hidden) == expected

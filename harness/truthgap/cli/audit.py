@@ -1,0 +1,5 @@
+"""`truthgap audit`."""
+
+import typer
+
+app = typer.Typer()

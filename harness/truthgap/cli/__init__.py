@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from truthgap.cli import analyze, data, task
+from truthgap.cli import analyze, audit, data, task
 from truthgap.cli.printing import stderr
 from truthgap.errors import UserError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.add_typer(analyze.app, name="analyze")
 app.add_typer(data.app, name="data")
+app.add_typer(audit.app)
 app.add_typer(task.app)
 
 

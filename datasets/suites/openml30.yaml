@@ -1,0 +1,32 @@
+description: Thirty OpenML datasets. The paper does not list its thirty, so these are this project's choice.
+datasets:
+  - openml:3     # kr-vs-kp
+  - openml:6     # letter
+  - openml:12    # mfeat-factors
+  - openml:15    # breast-w
+  - openml:22    # mfeat-zernike
+  - openml:23    # cmc
+  - openml:24    # mushroom
+  - openml:28    # optdigits
+  - openml:29    # credit-approval
+  - openml:31    # credit-g
+  - openml:36    # segment
+  - openml:37    # diabetes
+  - openml:38    # sick
+  - openml:42    # soybean
+  - openml:44    # spambase
+  - openml:46    # splice
+  - openml:49    # heart-c
+  - openml:50    # tic-tac-toe
+  - openml:61    # iris
+  - openml:181   # yeast
+  - openml:182   # satimage
+  - openml:1067  # kc1
+  - openml:1462  # banknote-authentication
+  - openml:1464  # blood-transfusion-service-center
+  - openml:1468  # cnae-9
+  - openml:1480  # ilpd
+  - openml:1489  # phoneme
+  - openml:1494  # qsar-biodeg
+  - openml:1497  # wall-robot-navigation
+  - openml:1501  # semeion

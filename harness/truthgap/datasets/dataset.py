@@ -1,0 +1,120 @@
+"""A classification dataset, ready to be split."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap.datasets.encoding import encode, in_natural_order, numeric_mask, plan_columns
+from truthgap.datasets.splits import SMALLEST_CLASS, subsample
+from truthgap.datasets.tables import Table
+from truthgap.errors import UserError, listing
+from truthgap.hashing import digest, generator
+
+MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    source: str  # such as "openml:59", with its version
+    features: NDArray[np.float64]  # (rows, features), NaN where a number is missing
+    numeric: NDArray[np.bool_]  # which features are numbers, not one-hot levels
+    feature_names: list[str]
+    true: NDArray[np.int64]
+    classes: list[str]
+    rows: NDArray[np.int64]  # each row's number in the source, counted from 0
+    given: NDArray[np.int64] | None = None  # the dataset's own noisy labels, if it has them
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def content_hash(self) -> str:
+        return digest(self.features, self.numeric, self.true, self.given)
+
+    @cached_property
+    def seed_name(self) -> str:
+        """Seeds come from the labels, so that neither renaming a file nor adding a column changes a split."""
+        return digest(self.true)
+
+
+def read_labels(table: Table, column: str) -> pd.Series:
+    """A column of class labels, NaN where there is none. Refuses what cannot be classes."""
+    labels = table.categories(column)
+    n_classes, n_labelled = labels.nunique(), labels.count()
+    where = f'{table.name}, column "{column}"'
+    if n_classes < 2:
+        found = f'only the class "{labels.dropna().iloc[0]}"' if n_classes else "no labels"
+        raise UserError(f"{where} has {found}. At least two classes are needed.")
+    if table.kind(column) == "number":
+        values = table.numbers(column, strict=False).dropna()
+        if n_classes > (max(20, n_labelled / 10) if (values == values.round()).all() else 10):
+            raise UserError(
+                f"{where} holds {n_classes} different numbers, so it is a continuous target, not classes. "
+                "Name another label column, or cut this one into classes."
+            )
+    if n_classes > min(MOST_CLASSES, max(20, n_labelled / 2)):
+        raise UserError(
+            f"{where} has {n_classes} different values in {n_labelled} rows: too many to be classes "
+            f"(the limit is {MOST_CLASSES}, and half the rows). Name another label column."
+        )
+    return labels
+
+
+def dataset_from_table(
+    table: Table,
+    label: str,
+    *,
+    name: str,
+    source: str,
+    max_rows: int | None,
+    true_label: str | None = None,
+    ignore: Iterable[str] = (),
+) -> Dataset:
+    """With a `true_label`, `label` holds the dataset's own noisy labels; without, it is taken as true."""
+    given_column, true_column = table.column(label), table.column(true_label or label)
+    given, true = read_labels(table, given_column), read_labels(table, true_column)
+    notes = []
+    usable = given.notna() & true.notna()
+    if not usable.all():
+        notes.append(f"Left out rows without a label: {(~usable).sum()}.")
+    counts = true[usable].value_counts()
+    classes = in_natural_order(counts.index[counts >= SMALLEST_CLASS])
+    if len(classes) < 2:
+        raise UserError(f"{table.name} needs two classes of at least {SMALLEST_CLASS} rows each, to split them.")
+    if small := list(counts.index[counts < SMALLEST_CLASS]):
+        notes.append(f"Left out classes of fewer than {SMALLEST_CLASS} rows, too small to split: {listing(small)}.")
+    # The two columns may spell a class in different case.
+    given = given.where(given.isin(counts.index), given.str.casefold().map({c.casefold(): c for c in counts.index}))
+    if (strange := usable & given.isna()).any():
+        row = int(strange.argmax())
+        raise UserError(
+            f'{table.where(row)}: the label "{table.words(given_column)[row]}" is not among the true labels in '
+            f'"{true_column}" ({listing(classes)}). Both columns must name the same classes.'
+        )
+    given_codes, true_codes = (pd.Index(classes).get_indexer(labels).astype(np.int64) for labels in (given, true))
+    rows = np.flatnonzero((given_codes >= 0) & (true_codes >= 0))
+    if np.bincount(true_codes[rows], minlength=len(classes)).min() < SMALLEST_CLASS:
+        raise UserError(f"{table.name}: most rows of a class have a given label of a class too small to split.")
+    if max_rows and len(rows) > max_rows:
+        notes.append(f"Used a fixed stratified sample of {max_rows:,} of its {len(rows):,} rows (max_rows).")
+        rows = rows[subsample(true_codes[rows], max_rows, generator("subsample"))]
+
+    columns = plan_columns(table, [given_column, true_column, *map(table.column, ignore)])
+    for column in columns:
+        if column.remark:
+            notes.append(f'Column "{column.name}" {column.remark}{": left out" * (column.use == "left out")}.')
+    return Dataset(
+        name,
+        source,
+        encode(table, columns, rows),
+        numeric_mask(columns),
+        [feature for column in columns for feature in column.feature_names],
+        true_codes[rows],
+        classes,
+        rows,
+        given_codes[rows] if true_label else None,
+        (*table.notes, *notes),
+    )

@@ -1,0 +1,116 @@
+"""What a config may name as a dataset, and how each is loaded."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from truthgap.datasets.access import DataAccess
+from truthgap.datasets.dataset import Dataset, dataset_from_table
+from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images
+from truthgap.datasets.openml_source import Unreachable, load_openml
+from truthgap.datasets.tables import TABLE_SUFFIXES, Table, TableOptions, read_table
+from truthgap.declarations import Declaration, find, is_yaml_path, read_yaml, shipped_names, validate
+from truthgap.errors import UserError, suggestion
+
+BUNDLED = ("iris", "wine", "breast_cancer", "digits")
+SUITES = "datasets/suites"
+
+
+class TableSource(TableOptions):
+    path: Path
+    label: str
+    true_label: str | None = None
+    name: str | None = None
+    ignore: tuple[str, ...] = ()
+
+
+class Suite(Declaration):
+    description: str = ""
+    datasets: list[Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    load: Callable[[DataAccess, int | None], Dataset]
+
+
+def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -> list[Source]:
+    """The sources that a config's `datasets` name, with suites spelled out. Paths count from `base`."""
+    sources = []
+    for entry in entries:
+        if isinstance(entry, str) and (entry in shipped_names(SUITES) or is_yaml_path(entry)):
+            path = find(SUITES, entry, "suite", base).resolve()
+            if path in within:
+                raise UserError(f"The suite {path} includes itself.")
+            sources += resolve(validate(Suite, read_yaml(path), str(path)).datasets, path.parent, (*within, path))
+        else:
+            sources.append(_source(entry, base))
+    return sources
+
+
+def load_all(
+    sources: Iterable[Source], access: DataAccess, max_rows: int | None, progress: Callable[[str], None]
+) -> tuple[list[Dataset], dict[str, str]]:
+    """The datasets that load, each once and under its own name, and why each other one did not."""
+    datasets: dict[str, Dataset] = {}
+    failures: dict[str, str] = {}
+    unreachable = None
+    for source in sources:
+        try:
+            dataset = source.load(replace(access, offline=True) if unreachable else access, max_rows)
+        except (UserError, OSError) as error:
+            unreachable = error if isinstance(error, Unreachable) else unreachable
+            failures[source.title] = str(unreachable if unreachable and source.title.startswith("openml:") else error)
+            continue
+        if dataset.name in datasets and datasets[dataset.name].content_hash != dataset.content_hash:
+            dataset = replace(dataset, name=f"{dataset.name}-{dataset.content_hash[:6]}")
+        if datasets.setdefault(dataset.name, dataset) is dataset:
+            for note in dataset.notes:
+                progress(f"{dataset.name}: {note}")
+    return list(datasets.values()), failures
+
+
+def _source(entry: Any, base: Path) -> Source:
+    if isinstance(entry, Mapping) and list(entry) in (["openml"], ["sklearn"]):  # "openml: 59", with a space
+        entry = "{}:{}".format(*next(iter(entry.items())))
+    if isinstance(entry, str) and entry in IMAGE_DATASETS:
+        entry = {"images": entry}
+    if isinstance(entry, Mapping) and "images" in entry:
+        images = validate(ImageSource, entry, "datasets")
+        return Source(images.images, lambda access, max_rows: load_images(images, access, max_rows))
+    if isinstance(entry, Mapping):
+        table = validate(TableSource, entry, "datasets")
+        return Source(str(table.path), lambda _, max_rows: _load_table(table, base, max_rows))
+    kind, _, name = (part.strip() for part in str(entry).lower().partition(":"))
+    if kind == "openml" and name.isdecimal():
+        return Source(f"openml:{name}", lambda access, max_rows: load_openml(int(name), access, max_rows))
+    if kind == "sklearn" and name in BUNDLED:
+        return Source(f"sklearn:{name}", lambda _, max_rows: _load_bundled(name, max_rows))
+    if Path(str(entry)).suffix.lower() in TABLE_SUFFIXES:
+        raise UserError(f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or --label.")
+    known = [*shipped_names(SUITES), *(f"sklearn:{name}" for name in BUNDLED), *IMAGE_DATASETS, "openml:ID"]
+    raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}')
+
+
+def _load_table(source: TableSource, base: Path, max_rows: int | None) -> Dataset:
+    path = source.path.expanduser()
+    table = read_table(path if path.exists() and not (base / path).exists() else base / path, source)
+    return dataset_from_table(
+        table,
+        source.label,
+        name=source.name or path.stem,
+        source=path.name,
+        max_rows=max_rows,
+        true_label=source.true_label,
+        ignore=source.ignore,
+    )
+
+
+def _load_bundled(name: str, max_rows: int | None) -> Dataset:
+    from sklearn import datasets
+
+    bundle = getattr(datasets, f"load_{name}")(as_frame=True)
+    table = Table(f"sklearn:{name}", bundle.data.assign(label=bundle.target_names[bundle.target]))
+    return dataset_from_table(table, "label", name=name, source=table.name, max_rows=max_rows)

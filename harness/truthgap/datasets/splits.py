@@ -1,0 +1,64 @@
+"""Stratified splits, and the scaling that is fitted on training rows alone."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+HELD_OUT_SHARE = 0.2
+SMALLEST_CLASS = 3  # a row each for training, validation and test
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row numbers. Their counts depend on the labels alone, so all seeds can share a stack."""
+
+    train: NDArray[np.int64]
+    val: NDArray[np.int64]
+    test: NDArray[np.int64]
+
+
+def split_rows(labels: NDArray[np.int64], rng: np.random.Generator) -> Split:
+    """60/20/20 within each class."""
+    place, size = _places_in_class(labels, rng), np.bincount(labels)[labels]
+    held = np.maximum(1, np.round(HELD_OUT_SHARE * size))
+    train, val, test = place >= 2 * held, place < held, (place >= held) & (place < 2 * held)
+    return Split(np.flatnonzero(train), np.flatnonzero(val), np.flatnonzero(test))
+
+
+def subsample(labels: NDArray[np.int64], most: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """`most` rows in the classes' proportions, leaving no class too small to split."""
+    place, size = _places_in_class(labels, rng), np.bincount(labels)[labels]
+    turn = np.where(place < SMALLEST_CLASS, 0, (place + 0.5) / size)
+    return np.sort(np.argsort(turn, kind="stable")[: max(most, int((turn == 0).sum()))])
+
+
+def _places_in_class(labels: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Each row's place in a random order of its class."""
+    order = np.lexsort((rng.random(len(labels)), labels))
+    places = np.empty(len(labels), dtype=np.int64)
+    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return places
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Median imputation and standardisation of the numeric columns. One-hot columns pass unchanged."""
+
+    fill: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    scale: NDArray[np.float64]
+
+    @classmethod
+    def fit(cls, features: NDArray[np.floating], numeric: NDArray[np.bool_]) -> Self:
+        fill = np.zeros(features.shape[1])
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column with no value here
+            fill[numeric] = np.nan_to_num(np.nanmedian(features[:, numeric], axis=0))
+        filled = np.where(np.isnan(features), fill, features)
+        varies = numeric & (np.ptp(filled, axis=0) > 0)
+        return cls(fill, np.where(numeric, filled.mean(axis=0), 0), np.where(varies, filled.std(axis=0), 1))
+
+    def apply(self, features: NDArray[np.floating]) -> NDArray[np.float32]:
+        return ((np.where(np.isnan(features), self.fill, features) - self.mean) / self.scale).astype(np.float32)

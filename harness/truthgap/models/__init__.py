@@ -1,0 +1,1 @@
+"""Recipes, and the stack that trains many of them at once."""

@@ -1,0 +1,41 @@
+"""What a rule knows of the label noise, and how to estimate that from given labels alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truthgap.errors import UserError
+
+ANCHOR_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class NoiseKnowledge:
+    rate: float
+    transition: NDArray[np.float64]  # (true class, given class); rows sum to 1
+
+
+def required(noise: NoiseKnowledge | None, rule: str) -> NoiseKnowledge:
+    if noise is None:
+        raise UserError(f"{rule} needs the noise: give noise_rate or transition, or use truthgap.estimate_noise.")
+    return noise
+
+
+def estimate_noise(features: NDArray[np.floating], given: NDArray[np.int64], n_classes: int) -> NoiseKnowledge:
+    """Estimate the noise from anchors: the rows that a forest, out of bag, most surely puts in each class.
+
+    Anchors are taken to be truly of that class, so their given labels are a row of the transition matrix.
+    Where classes overlap even among the anchors, the rate comes out too high.
+    """
+    from sklearn.ensemble import RandomForestClassifier
+
+    forest = RandomForestClassifier(100, min_samples_leaf=5, oob_score=True, random_state=0).fit(features, given)
+    counts = np.bincount(given, minlength=n_classes)
+    transition = np.eye(n_classes)
+    for votes, label in zip(forest.oob_decision_function_.T, forest.classes_, strict=True):
+        anchors = np.argsort(-votes, kind="stable")[: max(1, round(ANCHOR_SHARE * counts[label]))]
+        # One row's worth of prior, mostly on the diagonal, leaves no given label impossible.
+        seen = np.bincount(given[anchors], minlength=n_classes) + 0.9 * transition[label] + 0.1 / n_classes
+        transition[label] = seen / seen.sum()
+    return NoiseKnowledge(float(1 - counts @ transition.diagonal() / len(given)), transition)

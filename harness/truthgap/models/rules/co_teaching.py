@@ -1,0 +1,45 @@
+"""Two networks, each trained on the rows of a batch that the other finds easiest (Han et al., 2018)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from truthgap.declarations import Declaration
+from truthgap.models.noise_knowledge import NoiseKnowledge, required
+from truthgap.models.rules import BaseRule, KnowsNoise, row_losses
+
+VERSION = 1
+
+
+class Settings(Declaration):
+    knows_noise: KnowsNoise = "told"
+    forget_rate: float | None = Field(None, ge=0, le=1)  # in place of the noise rate
+    ramp_epochs: PositiveInt = 10
+
+
+class Rule(BaseRule):
+    networks_per_member = 2
+
+    def __init__(self, settings: Sequence[Settings], noise: Sequence[NoiseKnowledge | None]) -> None:
+        super().__init__(settings, noise)
+        rates = [
+            required(known, "co_teaching").rate if each.forget_rate is None else each.forget_rate
+            for each, known in zip(settings, noise, strict=True)
+        ]
+        self.forget_rates = np.repeat(rates, 2)
+        self.ramp_epochs = np.repeat([each.ramp_epochs for each in settings], 2)
+
+    def forward(self, logits: Tensor, given: Tensor, epoch: int) -> Tensor:
+        losses = row_losses(logits, given)
+        n_rows = losses.shape[1]
+        peers = losses.detach().view(-1, 2, n_rows).flip(1).view(-1, n_rows)
+        easiest_first = peers.argsort(dim=1, stable=True)
+        return (losses.gather(1, easiest_first) * losses.new_tensor(self._weights(epoch, n_rows))).sum()
+
+    def _weights(self, epoch: int, n_rows: int) -> np.ndarray:
+        """The weight of each rank: equal for the kept share, else zero. Shape (networks, rows)."""
+        share = 1 - self.forget_rates * np.minimum(epoch / self.ramp_epochs, 1)
+        n_kept = np.maximum(np.floor(share * n_rows + 1e-9), 1)[:, None]
+        return (np.arange(n_rows) < n_kept) / n_kept

@@ -1,0 +1,7 @@
+description: A linear layer to 256 units, the sparse residual block, a linear readout.
+architecture: sparse_residual
+rule: cross_entropy
+alpha: 0.25
+degree: 5
+width: 256
+hidden: []

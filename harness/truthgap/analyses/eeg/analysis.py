@@ -1,0 +1,162 @@
+"""The study from end to end."""
+
+from collections.abc import Sequence
+from math import isfinite
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from truthgap.analyses.eeg import plots
+from truthgap.analyses.eeg.behaviour import commitment_section, learning_section, truths_section
+from truthgap.analyses.eeg.cross_modal import cross_modal_section
+from truthgap.analyses.eeg.dataset import read_dataset
+from truthgap.analyses.eeg.exports import export_section
+from truthgap.analyses.eeg.feature_table import read_feature_table
+from truthgap.analyses.eeg.findings import findings
+from truthgap.analyses.eeg.gap import Neural, decode_person
+from truthgap.analyses.eeg.mapping import read_mapping
+from truthgap.analyses.eeg.neural import decoder_section, feature_section, gap_section, with_gap
+from truthgap.analyses.eeg.noise import noise_section
+from truthgap.analyses.eeg.people import Person, people_in
+from truthgap.analyses.eeg.provenance import PAPER_DATASET
+from truthgap.analyses.eeg.quality import quality_section
+from truthgap.analyses.eeg.recordings import RECORDING_SUFFIXES, is_recording
+from truthgap.analyses.eeg.sample import NO_SIGNALS, Sample
+from truthgap.analyses.eeg.scalp import scalp_section
+from truthgap.analyses.eeg.section import Section, mean_of
+from truthgap.analyses.eeg.settings import Settings
+from truthgap.analyses.eeg.simulation import EXAMPLE_MAPPING, write_example
+from truthgap.analyses.result import StudyResult, Value
+from truthgap.analyses.study import Progress, Request
+from truthgap.datasets.access import DataAccess
+from truthgap.datasets.tables import TABLE_SUFFIXES
+from truthgap.errors import UserError, listing
+from truthgap.formatting import show
+from truthgap.workers import Pool
+
+# Every result has these keys, for the paper's two tasks and for its own.
+_FIXED_TASKS = ("reward", "punishment")
+_FIXED_KEYS = (
+    *("n_trials", "commitment_mean", "commitment_t", "feedback_auroc", "expectation_auroc"),
+    *("neural_aug_pos", "neural_aug_pos_null", "neural_aug_pos_p"),
+)
+# Fewer permuted trials than this are decoded sooner than workers start.
+_WORTH_WORKERS_TRIALS = 5e6
+
+
+def inputs_at_hand(access: DataAccess) -> list[Path]:
+    """Copies of ds004295 that hold events alone: with its signals, the analysis is not quick."""
+    folders = [root / PAPER_DATASET for root in (access.mirror, access.cache) if root]
+    return [
+        folder
+        for folder in folders
+        if any(folder.glob("sub-*/eeg/*_events.tsv"))
+        and not any(is_recording(file) and file.exists() for file in folder.glob("sub-*/eeg/*"))
+    ]
+
+
+def analyze(request: Request, settings: Settings) -> StudyResult:
+    with Pool(settings.workers) as pool:
+        if request.path is None:
+            settings = settings.model_copy(update={"mapping": read_mapping(EXAMPLE_MAPPING)})
+            sample = _example(settings, pool, request.progress)
+        else:
+            sample = _read(request.path, request, settings, pool)
+        people = people_in(sample, settings)
+        decoded = _decode_all(people, sample, settings, pool, request.progress)
+    return _result(sample, people, decoded, settings)
+
+
+def _example(settings: Settings, pool: Pool, progress: Progress) -> Sample:
+    progress("Simulating recordings")
+    with TemporaryDirectory() as folder:
+        return read_dataset(write_example(Path(folder)), settings, Path(folder, "features"), pool, progress)
+
+
+def _read(path: Path, request: Request, settings: Settings, pool: Pool) -> Sample:
+    if path.is_dir() or is_recording(path):
+        return read_dataset(path, settings, request.access.cache / "eeg-features", pool, request.progress)
+    if path.suffix and path.suffix.lower() not in TABLE_SUFFIXES:
+        raise UserError(
+            f"{path.name} is neither a recording nor a table. Give a BIDS folder, a recording's main file "
+            f"({listing(RECORDING_SUFFIXES)}) or a table of features, such as a CSV file."
+        )
+    return read_feature_table(path, settings)
+
+
+def _decode_all(
+    people: Sequence[Person], sample: Sample, settings: Settings, pool: Pool, progress: Progress
+) -> list[Neural]:
+    recorded = [person for person in people if (person.trials["rejected"] != NO_SIGNALS).any()]
+    if recorded:
+        progress(f"Decoding, with {settings.permutations} permutations of each person's trials")
+    is_small = sum(len(person.trials) for person in recorded) * settings.permutations < _WORTH_WORKERS_TRIALS
+    jobs = [(person, sample.features, settings) for person in recorded]
+    decoded = {}
+    for index, found in pool.map(decode_person, jobs, here=settings.workers is None and is_small):
+        if isinstance(found, Exception):
+            raise found
+        decoded[index] = found
+    return [decoded[index] for index in range(len(jobs))]
+
+
+def _result(sample: Sample, people: list[Person], decoded: list[Neural], settings: Settings) -> StudyResult:
+    by_task = {task: [person for person in people if person.task == task] for task in sample.tasks}
+    neural = {task: [one for one in decoded if one.person.task == task] for task in sample.tasks}
+    exclusions = [*sample.exclusions, *(one.exclusion for one in decoded if one.exclusion)]
+
+    sections = [commitment_section(by_task), _behaviour_figures(by_task, sample, settings)]
+    if any(one.draws for one in decoded):
+        sections += [
+            gap_section(neural, settings),
+            decoder_section(neural, settings),
+            feature_section(neural, sample.features),
+            _neural_figures(neural, sample, settings),
+            cross_modal_section(neural, settings),
+        ]
+    sections += [
+        scalp_section(sample, settings),
+        noise_section(by_task, settings),
+        learning_section(by_task),
+        truths_section(by_task, settings),
+        quality_section(sample, exclusions, settings),
+        export_section(sample, people, neural, settings),
+    ]
+    values: dict[str, Value] = {f"{task}.{key}": None for task in (*_FIXED_TASKS, *by_task) for key in _FIXED_KEYS}
+    values["n_subjects"] = sample.trials["subject"].nunique()
+    values |= {key: value for section in sections for key, value in section.values.items()}
+    return StudyResult(
+        sample.source,
+        sample.basis,
+        values,
+        findings(sample, values),
+        {name: table for section in sections for name, table in section.tables.items()},
+        {name: figure for section in sections for name, figure in section.figures.items()},
+        [*sample.notes, *(note for section in sections for note in section.notes)],
+    )
+
+
+def _behaviour_figures(by_task: dict[str, list[Person]], sample: Sample, settings: Settings) -> Section:
+    section = Section()
+    people = [person for group in by_task.values() for person in group]
+    committed = any(isfinite(person.commitment) for person in people)
+    if committed:
+        section.figures["commitment"] = plots.behaviour_figure(by_task)
+    if chooser := next((person for person in people if person.has_choices), None):
+        section.figures["truths"] = plots.hmm_figure(chooser, settings)
+    if chooser and sample.choices_are_sides:
+        win_stay = show(mean_of([person.win_stay_in_events for person in people]))
+        commitment = "comes from participants.tsv" if committed else "cannot be computed"
+        section.notes.append(
+            f"The choice markers give the side of the screen, not the stimulus (win-stay from them is {win_stay}), "
+            f"so commitment {commitment}. The HMM and RL truths and the parameters fitted to events rest on those "
+            "markers, and so do not describe what people learnt."
+        )
+    return section
+
+
+def _neural_figures(by_task: dict[str, list[Neural]], sample: Sample, settings: Settings) -> Section:
+    section = Section()
+    if any(with_gap(people) for people in by_task.values()):
+        section.figures["neural_gap"] = plots.gap_figure(by_task, settings)
+    section.figures["decoders"] = plots.decoder_figure(by_task, sample.features)
+    return section

@@ -1,0 +1,70 @@
+"""Keep each recording's features, under a hash of its content and of the settings that decide them."""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import numpy as np
+import pandas as pd
+
+from truthgap.analyses.eeg.recordings import Recording
+from truthgap.analyses.eeg.settings import Settings
+from truthgap.analyses.eeg.signals import Signals
+from truthgap.hashing import digest, digest_path
+
+# Raise this when an entry's layout changes, or when the same recording would give other features.
+FORMAT = 1
+_ARRAYS = ("times", "erps")
+
+
+def entry_for(folder: Path, file: Path, recording: Recording, settings: Settings) -> Path:
+    mapping = settings.mapping
+    channel_table = recording.bids and recording.bids.find_matching_sidecar("channels", ".tsv", on_error="ignore")
+    sources = [file, recording.events, channel_table, _marker_file(file)]
+    contents = [digest_path(source) if source and source.is_file() else None for source in sources]
+    codes = [mapping.meanings(), mapping.event_column, settings.max_feedback_without_choice]
+    channels = mapping.channels.model_dump(exclude={"frontal", "posterior"})
+    processing = settings.signal.model_dump(exclude={"scalp_window"})
+    return folder / f"{digest(FORMAT, contents, codes, channels, processing)}.npz"
+
+
+def load(entry: Path, file: Path) -> Signals | None:
+    """The stored features, unless they are absent, damaged, or from a data file that has changed since."""
+    try:
+        with entry.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
+            arrays = {name: stored[name] for name in _ARRAYS}
+            facts = json.loads(stored["facts"].item())
+        data_files = facts.pop("data_files")
+        if facts.pop("format") != FORMAT or _digests(file, data_files) != data_files:
+            return None
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):
+        return None
+    facts["trials"] = pd.DataFrame(facts["trials"])
+    facts["conditions"] = [tuple(condition) for condition in facts["conditions"]]
+    return Signals(**arrays, **facts)
+
+
+def save(entry: Path, signals: Signals, file: Path, data_files: Iterable[Path]) -> None:
+    """`data_files` are those that the header `file` points to, which are known only once it has been opened."""
+    facts = {field.name: getattr(signals, field.name) for field in fields(signals) if field.name not in _ARRAYS}
+    facts["trials"] = signals.trials.to_dict("list")
+    facts["data_files"] = _digests(file, {path.name for path in data_files} - {file.name})
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    # Renamed last, so that a kill leaves a whole entry or none.
+    with NamedTemporaryFile(dir=entry.parent, suffix=".part", delete=False) as part:
+        np.savez(part, facts=json.dumps(facts | {"format": FORMAT}), times=signals.times, erps=signals.erps)
+    Path(part.name).replace(entry)
+
+
+def _digests(file: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: digest_path(file.parent / name) for name in names}
+
+
+def _marker_file(file: Path) -> Path | None:
+    """BrainVision keeps its events in a file that the header names."""
+    named = file.suffix.lower() == ".vhdr" and re.search(r"(?im)^MarkerFile=(.+)$", file.read_text("utf-8", "replace"))
+    return file.parent / named[1].strip() if named else None

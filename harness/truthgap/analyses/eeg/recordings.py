@@ -1,0 +1,83 @@
+"""Find the recordings at a path: a BIDS dataset, a folder of recordings, or one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import mne_bids
+
+from truthgap.errors import UserError, listing, suggestion
+
+RECORDING_SUFFIXES = (".set", ".vhdr", ".edf", ".bdf")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One run of one person. Without `events`, the events are the markers in `signals`."""
+
+    subject: str
+    name: str
+    signals: Path | None
+    events: Path | None = None
+    bids: mne_bids.BIDSPath | None = None
+
+
+def is_recording(path: Path) -> bool:
+    return path.suffix.lower() in RECORDING_SUFFIXES and not path.name.startswith(".")
+
+
+def natural_order(name: str) -> list[int | str]:
+    """A sort key that puts s2 before s10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def find_recordings(path: Path) -> list[Recording]:
+    if path.is_file():
+        return [_loose(path)]
+    recordings = _in_bids(path) or [_loose(file) for file in path.iterdir() if is_recording(file)]
+    if not recordings:
+        raise UserError(
+            f"{path} holds no EEG. Give the top folder of a BIDS dataset (the one with sub-*/eeg/), recordings "
+            f"({listing(RECORDING_SUFFIXES)}) or a table of features."
+        )
+    return sorted(recordings, key=lambda recording: (natural_order(recording.subject), natural_order(recording.name)))
+
+
+def chosen_subjects(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
+    """Those of `present` that are `wanted`, with or without `sub-`; all of them if none is."""
+    labels = {name.removeprefix("sub-"): name for name in present}
+    for name in wanted:
+        if name.removeprefix("sub-") not in labels:
+            raise UserError(f'There is no subject "{name}". {suggestion(name, labels, "Subjects")}')
+    return [labels[name.removeprefix("sub-")] for name in wanted] or list(labels.values())
+
+
+def _loose(file: Path) -> Recording:
+    """A file outside a dataset is one person, unless its name says whose it is."""
+    named = re.match(r"sub-([^_]+)_", file.name)
+    events = file.with_name(f"{file.stem.removesuffix('_eeg')}_events.tsv")
+    return Recording(named[1] if named else file.stem, file.stem, file, events if events.is_file() else None)
+
+
+def _in_bids(root: Path) -> list[Recording]:
+    found = mne_bids.find_matching_paths(
+        root,
+        datatypes="eeg",
+        suffixes=["eeg", "events"],
+        extensions=[*RECORDING_SUFFIXES, ".tsv"],
+        ignore_nosub=True,
+    )
+    runs: dict[str, mne_bids.BIDSPath] = {}
+    for path in sorted(found, key=lambda path: (path.suffix, path.extension)):  # a run's signals before its events
+        runs.setdefault(path.basename.rpartition("_")[0], path)
+    return [
+        Recording(
+            path.subject,
+            name,
+            signals=path.fpath if path.suffix == "eeg" else None,
+            events=path.find_matching_sidecar("events", ".tsv", on_error="ignore"),
+            bids=path,
+        )
+        for name, path in runs.items()
+    ]

@@ -1,0 +1,52 @@
+"""The people of a study and their trials, whether they came from recordings or from a table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from truthgap.analyses.eeg.signals import Signals
+from truthgap.analyses.result import Basis
+
+# A trial has these columns, then its features. The last three are 0, 1 or, unless it is feedback, missing.
+COLUMNS = ("subject", "task", "run", "trial", "rejected", "feedback", "expectation", "choice")
+NO_SIGNALS = "no signals"  # why a trial is rejected if its recording has none
+# What the exported table of trials calls each decoder's output.
+DECODED_COLUMNS = {"feedback": "p_feedback", "expectation": "p_expectation", "gap": "neural_gap", "null": "null_gap"}
+
+
+class Exclusion(NamedTuple):
+    subject: str
+    what: str  # a recording or a task
+    left_out_of: Literal["everything", "EEG", "neural gap"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: str
+    basis: Basis
+    trials: pd.DataFrame
+    features: tuple[str, ...]  # none where there are only events
+    choices_are_sides: bool = False
+    signals: dict[str, list[Signals]] = field(default_factory=dict)  # by subject
+    reported: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)  # by subject and task
+    remarks: dict[str, str] = field(default_factory=dict)
+    exclusions: list[Exclusion] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def tasks(self) -> list[str]:
+        return [task for task in self.trials["task"].cat.categories if (self.trials["task"] == task).any()]
+
+    def of_task(self, task: str) -> Iterator[tuple[str, pd.DataFrame]]:
+        """Each person's trials of a task, in order."""
+        for subject, trials in self.trials[self.trials["task"] == task].groupby("subject", sort=False):
+            yield str(subject), trials
+
+
+def numbered(trials: pd.DataFrame, tasks: list[str]) -> pd.DataFrame:
+    """The trials counted from 1 within each person and task, with the tasks in the order given."""
+    trials = trials.reset_index(drop=True).assign(task=lambda frame: pd.Categorical(frame["task"], tasks))
+    return trials.assign(trial=trials.groupby(["subject", "task"]).cumcount() + 1)

@@ -1,0 +1,117 @@
+"""Every choice of the EEG study, with its default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
+
+from truthgap.analyses.eeg.mapping import PAPER_MAPPING, Mapping, read_mapping
+from truthgap.datasets.tables import TableOptions
+from truthgap.declarations import Declaration, merged
+
+
+def _rising(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError(f"the first number must be below the second, not {list(span)}.")
+    return span
+
+
+Second = Annotated[float, Field(ge=-10, le=10)]
+Hertz = Annotated[float, Field(ge=0.05, le=500)]
+Seconds = Annotated[tuple[Second, Second], AfterValidator(_rising)]
+Band = Annotated[tuple[Hertz, Hertz], AfterValidator(_rising)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Majority = Annotated[float, Field(ge=0.5, le=1)]
+Role = Literal["subject", "task", "trial", "feedback", "expectation", "choice"]
+
+
+class Wavelets(Declaration):
+    band: Band
+    cycles: float = Field(ge=1, le=20)
+
+
+class SignalSettings(Declaration):
+    """From a recording to features (the paper's Supplement 2.3.2 and 2.3.3). Times are seconds from feedback."""
+
+    passband: Band = (1, 40)
+    epoch: Seconds = (-0.2, 0.6)
+    reject_microvolts: PositiveFloat = 150
+    theta: Wavelets = Wavelets(band=(4, 8), cycles=4)
+    beta: Wavelets = Wavelets(band=(13, 30), cycles=7)
+    power_window: Seconds = (0.2, 0.4)
+    p300_window: Seconds = (0.25, 0.45)
+    scalp_window: Seconds = (0.2, 0.4)
+
+    @field_validator("theta", "beta", mode="before")
+    @classmethod
+    def _keep_the_rest(cls, given: Any, info: Any) -> Any:
+        default = cls.model_fields[info.field_name].default
+        return merged(default.model_dump(), given) if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        start, end = self.epoch
+        if start >= 0 or end <= 0:
+            raise ValueError("the epoch must start before feedback, for its baseline, and end after it.")
+        for name in ("power_window", "p300_window", "scalp_window"):
+            first, last = getattr(self, name)
+            if first < start or last > end or last - first < 0.02:
+                raise ValueError(f"{name} must lie within the epoch, {start} to {end} s, and last 0.02 s or more.")
+        for name, wavelets in self.bands.items():
+            if wavelets.band[0] < self.passband[0] or wavelets.band[1] > self.passband[1]:
+                raise ValueError(f"the {name} band must lie within the passband, {list(self.passband)} Hz.")
+        return self
+
+    @property
+    def bands(self) -> dict[str, Wavelets]:
+        return {"theta": self.theta, "beta": self.beta}
+
+
+class TableSettings(TableOptions):
+    """How to read a ready table of features."""
+
+    features: tuple[str, ...] = ()
+    columns: dict[Role, str] = Field(default_factory=dict)
+    positive: str | None = None  # the value that stands for positive feedback
+    expects_from: float | None = None  # the lowest rating that counts as expecting to be correct
+
+
+class Settings(Declaration):
+    # Held by content, not by name, so that an edited mapping is another setting.
+    mapping: Mapping = Field(default_factory=lambda: read_mapping(PAPER_MAPPING))
+    subjects: tuple[str, ...] = ()
+    workers: int | None = Field(None, ge=1, le=256)
+    signal: SignalSettings = SignalSettings()
+    table: TableSettings = TableSettings()
+    max_feedback_without_choice: float = Field(0.01, ge=0, le=1)
+
+    folds: int = Field(3, ge=2, le=20)
+    contiguous_folds: bool = False
+    min_class_trials: int = Field(5, ge=2)
+    permutations: int = Field(500, ge=19, le=10_000)
+    seed: int = 0
+
+    smoothing: int = Field(15, ge=1, le=200)
+    blocks: int = Field(5, ge=2, le=20)
+    max_imbalance: Majority = 0.8
+    imbalance_sweep: tuple[Majority, ...] = Field((0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1.0), min_length=1)
+    min_scalp_trials: int = Field(20, ge=1)
+
+    slow_rate: Share = 0.02
+    hmm_validity: float = Field(0.7, gt=0.5, lt=1)
+    hmm_switch: Share = 0.05
+    hmm_switch_sweep: tuple[Share, ...] = Field((0.01, 0.02, 0.05, 0.1), min_length=1, max_length=20)
+
+    @field_validator("mapping", mode="before")
+    @classmethod
+    def _read_mapping(cls, given: Any) -> Any:
+        if isinstance(given, str | Path):
+            return read_mapping(given)
+        changes_only = isinstance(given, dict) and "tasks" not in given
+        return merged(read_mapping(PAPER_MAPPING).model_dump(), given) if changes_only else given
+
+    @model_validator(mode="after")
+    def _every_fold_can_hold_both_classes(self) -> Self:
+        if self.min_class_trials < self.folds:
+            raise ValueError(f"min_class_trials must be at least the number of folds, {self.folds}. Raise it.")
+        return self

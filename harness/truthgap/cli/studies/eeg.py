@@ -1,0 +1,67 @@
+"""`truthgap analyze eeg`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from truthgap.cli import options
+from truthgap.cli.studies import run_study
+from truthgap.errors import UserError
+
+
+def command(
+    path: Annotated[
+        Path | None, Argument(help="A BIDS dataset, a recording, a folder of recordings, or a table of features.")
+    ] = None,
+    mapping: Annotated[
+        str | None, Option(help="Event codes and channels: a shipped name or a YAML file. Default: ds004295.")
+    ] = None,
+    subject: Annotated[list[str] | None, Option(help="Only this subject; may be repeated.")] = None,
+    workers: Annotated[int | None, Option(help="People processed at once. Default: one a core.")] = None,
+    contiguous_folds: Annotated[
+        bool, Option("--contiguous-folds", help="Hold out stretches of trials instead of scattered ones.")
+    ] = False,
+    permutations: Annotated[int | None, Option(help="Draws of each null.")] = None,
+    feature: Annotated[list[str] | None, Option(help="A table's column to decode from; may be repeated.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="A table's column for subject, task, trial, feedback, expectation or choice."),
+    ] = None,
+    positive: Annotated[str | None, Option(help="The value that stands for positive feedback in a table.")] = None,
+    sheet: options.Sheet = None,
+    decimal: options.DecimalMark = None,
+    as_json: options.Json = False,
+    out: options.Export = None,
+    assignments: options.Settings = None,
+    simulated: options.Simulated = False,
+    store: options.Store = None,
+    data: options.Data = None,
+    offline: options.Offline = False,
+) -> None:
+    """From EEG recordings to the neural gap between feedback and expectation, beside its null."""
+    if unpaired := [text for text in column or [] if "=" not in text]:
+        raise UserError(f'--column takes ROLE=NAME, such as feedback=outcome, not "{unpaired[0]}".')
+    columns = dict(text.split("=", 1) for text in column or [])
+    settings = options.parse_settings(
+        assignments,
+        mapping=mapping,
+        subjects=subject,
+        workers=workers,
+        contiguous_folds=contiguous_folds or None,
+        permutations=permutations,
+        table=options.given(features=feature, columns=columns, positive=positive, sheet=sheet, decimal=decimal),
+    )
+    if mapping and isinstance(settings["mapping"], dict):
+        raise UserError("Give either --mapping or --set mapping.KEY, not both. Make the change in your mapping's file.")
+    run_study(
+        "eeg",
+        path,
+        as_json=as_json,
+        out=out,
+        settings=settings,
+        simulated=simulated,
+        store=store,
+        data=data,
+        offline=offline,
+    )

@@ -1,0 +1,62 @@
+import pandas as pd
+import pytest
+from eeg.making import feature_table, settings
+
+from truthgap import UserError
+from truthgap.analyses.eeg.feature_table import read_feature_table
+
+CLEAN = feature_table(n_people=2, n_trials=12)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(frame, csv=None, **table):
+        frame.to_csv(tmp_path / "features.csv", index=False, **csv or {})
+        return read_feature_table(tmp_path / "features.csv", settings(table=table))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("frame", "csv", "table"),
+    [
+        (CLEAN, {"sep": ";", "decimal": ",", "encoding": "utf-16"}, {}),
+        (CLEAN.sample(frac=1, random_state=0), None, {}),
+        (CLEAN.drop(columns="trial").rename(columns=str.upper), None, {}),
+        (CLEAN.assign(feedback=2 * CLEAN["feedback"] - 1, expectation=CLEAN["expectation"] == 1), None, {}),
+        (CLEAN.assign(feedback=CLEAN["feedback"].map({1: "Win", 0: "loss"})), None, {}),
+        (CLEAN.assign(feedback=CLEAN["feedback"] * 10), None, {"positive": "10"}),
+        (CLEAN.assign(expectation=2 * CLEAN["expectation"] + CLEAN["trial"] % 2), None, {}),
+        (CLEAN.assign(expectation=4 * CLEAN["expectation"] + 2), None, {"expects_from": 5}),
+        (CLEAN.rename(columns={"feedback": "outcome"}), None, {"columns": {"feedback": "outcome"}}),
+    ],
+)
+def test_other_spellings_give_the_same_trials(read, frame, csv, table):
+    pd.testing.assert_frame_equal(read(frame, csv, **table).trials, read(CLEAN).trials)
+
+
+@pytest.mark.parametrize(
+    ("frame", "table", "message"),
+    [
+        (CLEAN.drop(columns="feedback"), {}, "--column feedback=NAME"),
+        (CLEAN.drop(columns=["theta", "beta", "p300"]), {}, "--feature"),
+        (CLEAN, {"features": ["thta"]}, 'Did you mean "theta"'),
+        (CLEAN, {"features": ["feedback"]}, "cannot be a feature"),
+        (CLEAN.assign(feedback=CLEAN["feedback"] + 1), {}, "--positive"),
+        (CLEAN.assign(feedback=CLEAN["feedback"] - 1), {}, "--positive"),
+        (CLEAN.assign(feedback=CLEAN["feedback"].mask(CLEAN.index == 4, 9)), {}, "line 6.*two values"),
+        (CLEAN.assign(expectation=CLEAN["trial"]), {}, "expects_from"),
+        (CLEAN.assign(trial=CLEAN["trial"] % 6), {}, "line 8 repeats trial 1 of p1"),
+        (CLEAN.assign(task=CLEAN["trial"]), {}, "limit of 8"),
+        (CLEAN.join(pd.DataFrame(0.5, CLEAN.index, [f"theta{n}" for n in range(40)])), {}, "limit of 32"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_remedy(read, frame, table, message):
+    with pytest.raises(UserError, match=message):
+        read(frame, **table)
+
+
+def test_rows_with_gaps_are_accounted_for(read):
+    sample = read(CLEAN.assign(feedback=CLEAN["feedback"].mask(CLEAN.index == 1), p300=CLEAN["p300"].shift()))
+    assert list(sample.trials["rejected"][:2]) == ["a feature is missing", ""]
+    assert "Left out rows without a feedback: 1, the first at features.csv, line 3." in sample.notes

@@ -1,0 +1,26 @@
+"""Every choice that the reversal study makes, with its default."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from truthgap.analyses.trial_layout import Reading
+
+Window = Annotated[int, Field(ge=1, le=200)]
+
+
+class Settings(Reading):
+    smoother: Literal["trailing", "gaussian"] = "trailing"
+    window: Window = 8
+    sigma: float = Field(2.0, gt=0, le=50)
+    sensitivity_windows: tuple[Window, ...] = Field(tuple(range(4, 17)), max_length=30)
+    lags_before: int = Field(8, ge=1, le=100)
+    lags_after: int = Field(25, ge=2, le=200)
+    early_lags: int = Field(8, ge=1, le=200)
+    recovery_accuracy: float = Field(0.65, gt=0, lt=1)
+    recovery_trials: int = Field(15, ge=1, le=200)
+    adult_age: float = Field(18, gt=0)
+    permutations: int = Field(999, ge=19, le=9999)
+    fit_models: bool = True
+    starts: int = Field(5, ge=1, le=50)
+    simulations: int = Field(20, ge=1, le=200)  # of each person, by each model and by the ideal observer

@@ -1,0 +1,31 @@
+"""Every choice that the drug study makes, with its default."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from truthgap.analyses.trial_layout import Code, Reading
+from truthgap.stats import Alternative
+
+Window = Annotated[int, Field(ge=1, le=500)]
+Alignment = Literal["trailing", "centred"]
+Inclusion = Literal["answered", "missed_as_wrong", "equal_length"]
+
+
+class Settings(Reading):
+    treatment: Code | None = None
+    control: Code | None = None
+    window: Window = 20
+    alignment: Alignment = "trailing"
+    partial_windows: bool = True
+    inclusion: Inclusion = "answered"
+    curve_windows: tuple[Window, ...] = Field((10, 15, 20, 25, 30, 40), max_length=30)
+    # Of treatment minus control. The paper expects a flatter fall of the gap, and less of it.
+    slope_alternative: Alternative = "greater"
+    aug_alternative: Alternative = "less"
+    permutations: int = Field(999, ge=19, le=9999)
+    sign_flips: int = Field(9999, ge=19, le=99_999)
+
+    @property
+    def alternatives(self) -> dict[str, Alternative]:
+        return {"slope": self.slope_alternative, "aug": self.aug_alternative}

@@ -1,0 +1,39 @@
+"""Run the drug study."""
+
+from truthgap.analyses.drug import effects
+from truthgap.analyses.drug.crossover import Crossover
+from truthgap.analyses.drug.example import simulated_source
+from truthgap.analyses.drug.settings import Settings
+from truthgap.analyses.drug.sources import read_source
+from truthgap.analyses.drug.specifications import specification_curve
+from truthgap.analyses.result import StudyResult
+from truthgap.analyses.study import Request
+from truthgap.analyses.trial_sections import Section, joined
+
+
+def analyze(request: Request, settings: Settings) -> StudyResult:
+    source = read_source(request.path, settings) if request.path else simulated_source()
+    crossover = Crossover.of(source.sessions, settings)
+    request.progress(
+        f"{source.name}: comparing {' with '.join(crossover.conditions)} in {len(crossover.people)} people"
+    )
+    counts = {
+        "n_incomplete": crossover.n_incomplete,
+        "n_trials": sum(session.answered.sum() for session in crossover.sessions),
+        "n_missed": sum((~session.answered).sum() for session in crossover.sessions),
+    }
+    notes = [*source.notes, *crossover.notes]
+    if source.basis == "own" and not settings.model_fields_set & {"slope_alternative", "aug_alternative"}:
+        notes.append(
+            "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
+            "and aug_alternative to two-sided."
+        )
+    sections = [
+        effects.main_effects(crossover, settings),
+        Section(counts, notes=notes),
+        specification_curve(crossover, settings),
+        effects.pairs(crossover, settings),
+        effects.order(crossover, settings),
+        effects.balance(crossover),
+    ]
+    return joined(source.name, source.basis, sections)

@@ -128,3 +128,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f'{path} must be a YAML file of "key: value" lines.')
     return content
+
+
+def describe_shipped(folder: str) -> dict[str, str]:
+    """Name -> description, of each shipped declaration in `folder`."""
+    contents = {name: read_yaml(SHIPPED / folder / f"{name}.yaml") for name in shipped_names(folder)}
+    return {name: content.get("description") or content.get("title", "") for name, content in contents.items()}

@@ -19,7 +19,7 @@ class StudyDeclaration(Declaration):
     title: str
     paper: str
     needs: str  # the command that gets its data
-    settings: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
+    settings: dict[str, Any] = {}
     claims: tuple[Claim, ...] = ()
 
 

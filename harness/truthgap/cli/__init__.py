@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from truthgap.cli import analyze, audit, data, task
+from truthgap.cli import analyze, audit, data, runs, sweep, task
 from truthgap.cli.printing import stderr
 from truthgap.errors import UserError
 
@@ -14,6 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(sweep.app)
+app.add_typer(runs.app)
 app.add_typer(analyze.app, name="analyze")
 app.add_typer(data.app, name="data")
 app.add_typer(audit.app)

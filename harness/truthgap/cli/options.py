@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from truthgap.errors import UserError
 
@@ -17,6 +17,22 @@ Json = Annotated[bool, Option("--json", help="Print the results as one flat JSON
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
 Export = Annotated[Path | None, Option("--out", help="A folder for the tables (CSV, LaTeX) and figures (SVG, PDF).")]
 Simulated = Annotated[bool, Option("--simulated", help="Run on a simulated example, labelled as such.")]
+
+Config = Annotated[str, Argument(help="A shipped config (see `truthgap list`) or a YAML file.", show_default=False)]
+Workers = Annotated[int | None, Option(help="Worker processes. Default: one a core.", show_default=False)]
+Device = Annotated[str, Option(help="cpu or cuda.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on the Dask cluster with this scheduler.")]
+Memory = Annotated[int | None, Option("--memory", metavar="MB", help="Budget of one stack. Default: 512.")]
+Name = Annotated[str | None, Option(help="The MLflow experiment.")]
+Datasets = Annotated[
+    list[str] | None, Option("--datasets", "--dataset", help="Suites, openml:ID, sklearn:NAME or a file with --label.")
+]
+Label = Annotated[str | None, Option(help="The label column of a file given with --datasets.")]
+Models = Annotated[list[str] | None, Option("--models", "--model", help="Recipes, by name or file.")]
+NoiseTypes = Annotated[list[str] | None, Option(help="symmetric, uniform, pair, instance or natural.")]
+Rates = Annotated[list[str] | None, Option(help="Noise rates, such as 0,0.2,0.4.")]
+Seeds = Annotated[int | None, Option(help="The number of seeds.")]
+Epochs = Annotated[int | None, Option(help="Epochs a run.")]
 
 # Answers for what a table leaves open.
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook that has several tables.")]
@@ -42,3 +58,26 @@ def parse_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any
             value = {key: value}
         settings = merged(settings, value)
     return settings
+
+
+def config_changes(
+    assignments: list[str] | None,
+    datasets: list[str] | None,
+    label: str | None,
+    models: list[str] | None,
+    noise_types: list[str] | None,
+    rates: list[str] | None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """What the flags of `sweep` and `tune` change in a config. A list flag is repeated, or takes commas."""
+
+    def items(values: list[str] | None) -> list[str]:
+        split = ([value] if Path(value).is_file() else value.split(",") for value in values or [])
+        # A config's paths count from its own folder, a flag's from here.
+        return [str(Path(item).absolute()) if Path(item).is_file() else item.strip() for part in split for item in part]
+
+    if label and not datasets:
+        raise UserError("--label goes with a file given by --datasets.")
+    sources = [{"path": item, "label": label} if label and Path(item).suffix else item for item in items(datasets)]
+    noise = given(types=items(noise_types), rates=items(rates))
+    return parse_settings(assignments, datasets=sources, models=items(models), noise=noise, **flags)

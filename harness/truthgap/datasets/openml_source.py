@@ -61,8 +61,8 @@ def _folder_of(dataset_id: int, access: DataAccess) -> Path:
         return cached
     if access.offline:
         raise UserError(
-            f"OpenML dataset {dataset_id} is neither in a mirror nor in the cache, and OpenML is out of reach "
-            "(offline). Give a mirror with --data, go online, or use the suite `bundled`."
+            "Neither in a mirror nor in the cache, and OpenML is not asked when offline. "
+            "Give a mirror with --data, go online, or use the suite `bundled`."
         )
     cached.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{cached}.lock"), TemporaryDirectory(dir=cached.parent) as staging:

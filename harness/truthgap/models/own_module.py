@@ -19,7 +19,7 @@ from truthgap.models.layers import Generators, Networks
 
 
 class Settings(Declaration):
-    arguments: dict[str, JsonValue] = {}  # noqa: RUF012 - pydantic copies defaults
+    arguments: dict[str, JsonValue] = {}
 
 
 class OwnArchitecture:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -33,7 +34,7 @@ class Recipe:
     training: Training
     folder: Path  # where a user's own module is looked for
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """Everything that the recipe says, flat, as its file would."""
         parts = (self.architecture_settings, self.rule_settings, self.training)
@@ -48,7 +49,7 @@ class Recipe:
     def rule_code(self) -> Any:
         return _component(rules, self.rule, "rule")
 
-    @property
+    @cached_property
     def version(self) -> str:
         return f"{self.architecture_code.VERSION}.{self.rule_code.VERSION}"
 
@@ -56,7 +57,7 @@ class Recipe:
     def stacks_with_others(self) -> bool:
         return not is_import_path(self.architecture)
 
-    @property
+    @cached_property
     def stack_key(self) -> str:
         """Equal for recipes that can train in one stack."""
         shape = self.architecture_settings.model_dump(exclude=set(self.architecture_code.PER_NETWORK))

@@ -1,0 +1,191 @@
+"""Open a store, and find its experiments and runs."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from platformdirs import user_state_path
+from sqlalchemy.exc import SQLAlchemyError
+
+from truthgap.errors import UserError, suggestion
+from truthgap.hashing import digest
+from truthgap.store import folder as folders
+
+FORMAT = 1
+FORMAT_TAG = "truthgap.format"
+KIND_TAG = "truthgap.kind"
+UI_PORT = 5000
+_PAGE = 5000
+
+
+class StoreError(UserError):
+    """The store cannot be read or written."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    run_id: str
+    experiment_id: str
+    status: str
+    started: int  # milliseconds since 1970
+    params: dict[str, str]
+    metrics: dict[str, float]
+    tags: dict[str, str]
+    artifact_uri: str
+
+    @property
+    def kind(self) -> str:
+        """`run`, `summary` or `study`; `foreign` if other code logged it."""
+        return self.tags.get(KIND_TAG, "foreign")
+
+
+class Store:
+    """A folder, or any MLflow tracking URI. From the argument, else TRUTHGAP_STORE, else `mlruns`."""
+
+    def __init__(self, location: str | Path | None = None, *, create: bool = True) -> None:
+        given = str(location or os.environ.get("TRUTHGAP_STORE") or "mlruns")
+        # Its messages are progress of migrations, and tracebacks of errors that are raised anyway.
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
+        self.title = re.sub(r"(?<=://)[^/@]*@", "", given)  # without credentials
+        self.folder = _folder_of(given)
+        self.uri = folders.database_uri(self.folder / folders.DATABASE) if self.folder else given
+        if self.folder and not create and not (self.folder / folders.DATABASE).exists():
+            raise UserError(f"There is no store in {given}. Run a sweep first, or name a store with --store.")
+        with self.errors():
+            if self.folder:
+                folders.prepare(self.folder)
+            self.client = MlflowClient(self.uri)
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def home(self) -> Path:
+        """Where locks and searches are kept: the store's folder, or one on this machine for a store elsewhere."""
+        return self.folder or user_state_path("truthgap") / digest(self.title)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
+            cause = " ".join(str(error).replace(self.uri, self.title).split("\n")[:2])[:300]
+            raise StoreError(
+                f"The store {self.title} failed: {cause}\nCheck that it is reachable, writable and has room. "
+                "Finished runs are kept, and the same command continues from them."
+            ) from None
+
+    def experiments(self) -> dict[str, str]:
+        """Name -> id, the latest first."""
+        found: dict[str, str] = {}
+        token = None
+        with self.errors():
+            while page := self.client.search_experiments(order_by=["creation_time DESC"], page_token=token):
+                found |= {experiment.name: experiment.experiment_id for experiment in page}
+                if not (token := page.token):
+                    break
+        return found
+
+    def existing_experiment(self, name: str) -> str:
+        known = self.experiments()
+        if name not in known:
+            raise UserError(f'{self.title} has no experiment "{name}". {suggestion(name, known, "Experiments")}')
+        return known[name]
+
+    def experiment(self, name: str) -> str:
+        """The id of the experiment, which is made if it is missing."""
+        (self.home / "locks").mkdir(parents=True, exist_ok=True)
+        with self.errors(), FileLock(self.home / "locks" / "experiments"):
+            found = self.client.get_experiment_by_name(name)
+            if found and found.lifecycle_stage == "active":
+                return found.experiment_id
+            if found:  # a deleted experiment keeps its name, and only an active one can give it up
+                self.client.restore_experiment(found.experiment_id)
+                self.client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
+                self.client.delete_experiment(found.experiment_id)
+            tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on runs, not traces
+            if self.is_server:
+                return self.client.create_experiment(name, tags=tags)
+            root = folders.artifact_root(self.home)
+            owned = {folders.ROOT_TAG: root} if self.folder else {}
+            return self.client.create_experiment(name, f"{root}/{uuid4().hex[:12]}", tags | owned)
+
+    @contextmanager
+    def lock(self, experiment_id: str, waiting: Callable[[], None]) -> Iterator[None]:
+        """One writer an experiment. The system frees the lock when its holder dies."""
+        lock = FileLock(self.home / "locks" / digest(experiment_id))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            waiting()
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def search(self, experiment_ids: Sequence[str], **tags: str) -> list[StoredRun]:
+        """Runs with these `truthgap.` tags, oldest first. Pass hashes and slugs, never users' text."""
+        condition = " and ".join(f"tags.`truthgap.{key}` = '{value}'" for key, value in tags.items())
+        found: dict[str, StoredRun] = {}
+        token = None
+        with self.errors():
+            while experiment_ids:
+                page = self.client.search_runs(
+                    list(experiment_ids), condition, max_results=_PAGE, order_by=["start_time ASC"], page_token=token
+                )
+                found |= {run.info.run_id: _stored(run) for run in page}
+                if not (token := page.token):
+                    break
+        return list(found.values())
+
+    def run(self, run_id: str) -> StoredRun:
+        try:
+            return _stored(self.client.get_run(run_id))
+        except MlflowException:
+            raise StoreError(f'{self.title} has no run "{run_id}". `truthgap export` lists each run_id.') from None
+
+    def link(self, experiment_id: str, run_id: str | None = None, port: int = UI_PORT) -> str:
+        """An address in MLflow's UI: the server's own, or that of `truthgap ui`."""
+        base = self.title.rstrip("/") if self.is_server else f"http://127.0.0.1:{port}"
+        page = f"/{run_id}" if run_id else ""
+        return f"{base}/#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning"
+
+
+def _folder_of(location: str) -> Path | None:
+    if location.startswith("sqlite:///") and location.endswith(f"/{folders.DATABASE}"):
+        return Path(location.removeprefix("sqlite:///")).resolve().parent
+    if re.match(r"\w[\w+]+://|databricks$", location):
+        return None
+    path = Path(location).expanduser().resolve()
+    if path.name == folders.DATABASE:
+        return path.parent
+    if path.is_file():
+        raise UserError(f"The store {location} is a file. Name a folder, or an MLflow URI such as sqlite:///{path}.")
+    return path
+
+
+def _stored(run: Run) -> StoredRun:
+    info, data = run.info, run.data
+    if int(data.tags.get(FORMAT_TAG, FORMAT)) > FORMAT:
+        raise UserError(f"Run {info.run_id} was stored by a newer truthgap. Upgrade to read it.")
+    return StoredRun(
+        info.run_id,
+        info.experiment_id,
+        info.status,
+        info.start_time,
+        data.params,
+        data.metrics,
+        data.tags,
+        info.artifact_uri,
+    )

@@ -1,0 +1,60 @@
+"""The store's runs as one table, and as a file."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from truthgap.errors import UserError
+from truthgap.files import written_whole
+from truthgap.formatting import spreadsheet_safe
+from truthgap.store.connection import Store
+from truthgap.store.reading import completed, read_curves, run_table
+
+_CURVE_KEYS = ("dataset", "model", "noise_type", "noise_rate", "seed", "variant", "experiment", "run_id")
+
+
+def load_runs(experiment: str | None = None, *, store: str | Path | None = None, curves: bool = False) -> pd.DataFrame:
+    """A row a run, of one experiment or of all; with `curves`, a row for each epoch of each run."""
+    opened = Store(store, create=False)
+    names = {experiment: opened.existing_experiment(experiment)} if experiment else opened.experiments()
+    by_id = {experiment_id: name for name, experiment_id in names.items()}
+    runs = completed(opened.search(list(by_id)))
+    table = run_table(runs).assign(experiment=[by_id[run.experiment_id] for run in runs])
+    order = [
+        name
+        for name in ("experiment", "dataset", "model", "variant", "noise_type", "noise_rate", "seed")
+        if name in table
+    ]
+    table = table.sort_values(order, kind="stable", ignore_index=True)
+    if not curves or not runs:
+        return table
+    points = pd.DataFrame(
+        {"run_id": run_id, "epoch": epoch, **dict(zip(own, values, strict=True))}
+        for run_id, own in read_curves(opened, runs).items()
+        for epoch, values in enumerate(zip(*own.values(), strict=False), 1)
+    )
+    keys = table[[name for name in _CURVE_KEYS if name in table]]
+    return keys.merge(points, on="run_id") if len(points) else keys.iloc[:0]
+
+
+def export(
+    out: str | Path, experiment: str | None = None, *, store: str | Path | None = None, curves: bool = False
+) -> pd.DataFrame:
+    """Write `load_runs` to a CSV or Parquet file, and return it."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UserError(f"--out must end in .csv or .parquet, not {path.name}.")
+    table = load_runs(experiment, store=store, curves=curves)
+    with written_whole(path) as partial:
+        if path.suffix.lower() == ".csv":
+            spreadsheet_safe(table).to_csv(partial, index=False)
+        else:
+            table.to_parquet(partial, index=False)
+    return table
+
+
+def count_runs(store: str | Path | None = None) -> dict[str, int]:
+    """Experiment -> the number of its runs, for those that have any."""
+    opened = Store(store, create=False)
+    counts = {name: len(completed(opened.search([found]))) for name, found in opened.experiments().items()}
+    return {name: count for name, count in counts.items() if count}

@@ -1,0 +1,78 @@
+"""MLflow's UI, on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryFile
+from urllib.parse import urlencode
+
+import psutil
+import requests
+
+from truthgap.errors import UserError
+from truthgap.store.connection import UI_PORT, Store
+from truthgap.store.folder import artifact_root
+
+# Without these the server takes 2.4 GB instead of 0.4, and calls home.
+LEAN_SERVER = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_ENABLE_ASSISTANT_SANDBOX": "false",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+_START_SECONDS = 180
+_COLUMNS = (
+    *(f"params.`{name}`" for name in ("dataset", "variant", "noise_rate", "seed")),
+    *(f"metrics.`{name}`" for name in ("aug_norm", "t_star", "val_acc", "test_acc")),
+)
+
+
+def runs_links(store: Store, port: int = UI_PORT) -> dict[str, str]:
+    """Experiment -> a link to its runs with the main columns shown, the latest experiment first."""
+    columns = urlencode({"selectedColumns": ",".join(_COLUMNS)})
+    experiments = {name: found for name, found in store.experiments().items() if name != "Default"}
+    return {name: f"{store.link(found, port=port)}&{columns}" for name, found in experiments.items()}
+
+
+def free_port(wanted: int | None) -> int:
+    """The wanted port; without one MLflow's usual port or, if that is taken, any."""
+    for port in [UI_PORT, 0] if wanted is None else [wanted]:
+        with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port)) as probe:
+            return int(probe.getsockname()[1])
+    raise UserError(f"Port {wanted} is not free. Choose another with --port.")
+
+
+@contextmanager
+def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """The UI of a store, from when it answers until the block ends."""
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += ["--artifacts-destination", artifact_root(store.home)]
+    environment = {**os.environ, **LEAN_SERVER, "MLFLOW_BACKEND_STORE_URI": store.uri}  # keeps a password out of `ps`
+    with TemporaryFile() as log:
+        server = psutil.Popen(command, env=environment, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+        try:
+            deadline = time.monotonic() + _START_SECONDS
+            while not _answers(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise UserError(f"MLflow's server did not start:\n{log.read().decode(errors='replace')[-1000:]}")
+                time.sleep(0.2)
+            yield server
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in [*server.children(recursive=True), server]:
+                    process.terminate()
+            server.wait()
+
+
+def _answers(port: int) -> bool:
+    with suppress(requests.RequestException), requests.Session() as session:
+        session.trust_env = False  # no proxy for loopback
+        return session.get(f"http://127.0.0.1:{port}/health", timeout=2).ok
+    return False

@@ -1,0 +1,45 @@
+"""Where stacks train, and how much memory each may take."""
+
+from dataclasses import dataclass
+
+import torch
+
+from truthgap.errors import UserError
+from truthgap.sweeps.provenance import must_match
+from truthgap.workers import Pool
+
+DEFAULT_MEMORY_MB = 512
+
+
+@dataclass(frozen=True)
+class Hardware:
+    workers: int | None = None
+    device: str = "cpu"
+    scheduler: str | None = None
+    memory_mb: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise UserError(f'--device must be cpu or cuda, not "{self.device}".')
+        if self.memory_mb is not None and self.memory_mb < 1:
+            raise UserError(f"--memory must be at least 1 MB, not {self.memory_mb}.")
+        if self._uses_local_gpu and not torch.cuda.is_available():
+            why = "finds no GPU" if torch.version.cuda else "is built without CUDA"
+            raise UserError(
+                f"--device cuda needs an NVIDIA GPU, but torch {torch.__version__} {why}. Use --device cpu."
+            )
+
+    @property
+    def _uses_local_gpu(self) -> bool:
+        return self.device == "cuda" and not self.scheduler
+
+    @property
+    def memory_bytes(self) -> int:
+        """For one stack."""
+        if self.memory_mb is None and self._uses_local_gpu:
+            return torch.cuda.mem_get_info()[0] // (2 * (self.workers or 1))
+        return (self.memory_mb or DEFAULT_MEMORY_MB) << 20
+
+    def pool(self) -> Pool:
+        workers = 1 if self.workers is None and self._uses_local_gpu else self.workers
+        return Pool(workers, self.scheduler, prepare=must_match)

@@ -1,0 +1,37 @@
+"""Load a config's datasets before anything trains."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from truthgap.datasets.access import DataAccess
+from truthgap.datasets.dataset import Dataset
+from truthgap.datasets.sources import load_all, resolve
+from truthgap.errors import UserError, listing
+from truthgap.sweeps.config import SweepConfig
+from truthgap.sweeps.observer import Observer
+
+
+def load_datasets(
+    config: SweepConfig, base: Path, access: DataAccess, observer: Observer
+) -> tuple[list[Dataset], dict[str, str]]:
+    """The datasets that load, and why each other one did not. It is an error if none does."""
+    datasets, failures = load_all(resolve(config.datasets, base), access, config.max_rows, observer.note)
+    if "natural" in config.noise.types:
+        cause = "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label."
+        failures |= {dataset.name: cause for dataset in datasets if dataset.given is None}
+        if len(config.noise.types) == 1:
+            datasets = [dataset for dataset in datasets if dataset.given is not None]
+    if not datasets:
+        raise UserError(describe_failures(failures) or "The config names no dataset.")
+    if failures:
+        observer.note(f"Going on without {describe_failures(failures)}")
+    return datasets, failures
+
+
+def describe_failures(failures: Mapping[str, str]) -> str:
+    """A line a cause, with the datasets that share it."""
+    by_cause = defaultdict(list)
+    for name, cause in failures.items():
+        by_cause[cause].append(name)
+    return "\n".join(f"{listing(names, 50)}: {cause}" for cause, names in by_cause.items())

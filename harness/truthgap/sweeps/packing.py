@@ -1,0 +1,88 @@
+"""Pack runs into stacks that fit the cache and the memory budget, longest first."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from truthgap.datasets.dataset import Dataset
+from truthgap.hashing import generator
+from truthgap.models.recipes import Recipe
+from truthgap.sweeps.plan import Run
+
+# Past about this many weights, their gradients and Adam's moments fall out of the cache and a run costs more.
+_CACHED_WEIGHTS = 300_000
+_MOST_NETWORKS = {"cpu": 64, "cuda": 4096}
+# A rough model of a step, in seconds, which only orders the stacks and feeds the estimate of time left.
+_STEP, _PER_NETWORK, _PER_MULTIPLY_ACCUMULATE = 250e-6, 10e-6, 0.12e-9
+
+
+@dataclass(frozen=True)
+class Size:
+    parameters: int
+    macs: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    runs: list[Run]
+    seconds: float  # estimated
+
+
+def size_of(recipe: Recipe, dataset: Dataset) -> Size:
+    """Of one network."""
+    shape = dataset.features.shape[1], len(dataset.classes)
+    network = recipe.architecture_code.build([recipe.architecture_settings], *shape, [generator("size")])
+    return Size(sum(weights.numel() for weights in network.parameters()), network.multiply_accumulates())
+
+
+def pack(
+    runs: Sequence[Run], datasets: Mapping[str, Dataset], *, device: str, memory_bytes: int, workers: int
+) -> list[Packed]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[run.dataset, run.epochs, run.recipe.stack_key, run.recipe.stacks_with_others or run.hash].append(run)
+    stacks = []
+    for group in groups.values():
+        dataset, recipe = datasets[group[0].dataset], group[0].recipe
+        size = size_of(recipe, dataset)
+        most = _MOST_NETWORKS[device]
+        if device == "cpu":
+            most = min(most, max(4, _CACHED_WEIGHTS // max(size.parameters, 1)))
+        most = max(1, min(most, memory_bytes // _bytes_a_network(size, dataset)))
+        if len(groups) < workers:  # leave no worker idle, unless that makes stacks too small to pay
+            most = min(most, max(8, ceil(_networks(group) * len(groups) / workers)))
+        # A seed's runs share their split and noise, so they go together; within a stack, a rule's runs do.
+        group.sort(key=lambda run: (run.seed, run.noise.type, run.noise.rate))
+        for part in _split_evenly(group, most):
+            part.sort(key=lambda run: run.recipe.rule)
+            batch = recipe.training.batch_size
+            steps = part[0].epochs * ceil(0.6 * len(dataset.true) / batch)
+            step = _STEP + _networks(part) * (_PER_NETWORK + _PER_MULTIPLY_ACCUMULATE * size.macs * batch)
+            stacks.append(Packed(part, steps * step))
+    return sorted(stacks, key=lambda stack: -stack.seconds)
+
+
+def _bytes_a_network(size: Size, dataset: Dataset) -> int:
+    """Weights, gradients, two moments, two kept epochs; its own scaled rows, twice while pooled; logits, labels."""
+    n_rows, n_features = dataset.features.shape
+    return 4 * (7 * size.parameters + n_rows * (2 * n_features + 3 * len(dataset.classes) + 12))
+
+
+def _networks(runs: Sequence[Run]) -> int:
+    return sum(run.recipe.rule_code.Rule.networks_per_member for run in runs)
+
+
+def _split_evenly(runs: list[Run], most_networks: int) -> list[list[Run]]:
+    total = _networks(runs)
+    target = ceil(total / ceil(total / most_networks))
+    parts: list[list[Run]] = [[]]
+    filled = 0
+    for run in runs:
+        size = _networks([run])
+        if parts[-1] and (filled >= target or filled + size > most_networks):
+            parts.append([])
+            filled = 0
+        parts[-1].append(run)
+        filled += size
+    return parts

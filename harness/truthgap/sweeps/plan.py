@@ -1,0 +1,80 @@
+"""Spell a config out as runs, each with a hash of everything that decides its result."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from truthgap.comparison import condition_name
+from truthgap.datasets.dataset import Dataset
+from truthgap.datasets.noise import Noise
+from truthgap.errors import UserError
+from truthgap.hashing import digest
+from truthgap.models.recipes import Recipe, load_recipe
+from truthgap.sweeps.config import NoiseConfig, SweepConfig
+
+# Raised whenever splits, noise, training or scoring change what a run gives.
+PROTOCOL = 1
+MOST_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Run:
+    dataset: str
+    data_hash: str
+    recipe: Recipe
+    noise: Noise
+    seed: int
+    epochs: int
+    tags: tuple[tuple[str, str], ...] = ()
+
+    @cached_property
+    def hash(self) -> str:
+        recipe = (self.recipe.name, self.recipe.settings, self.recipe.version)
+        noise = (self.noise.type, float(self.noise.rate))
+        return digest(PROTOCOL, self.dataset, self.data_hash, recipe, noise, self.seed, self.epochs)
+
+    @property
+    def name(self) -> str:
+        noise = condition_name(self.noise.type, self.noise.rate).removesuffix(" noise")
+        return f"{self.dataset}, {self.recipe.variant}, {noise}, seed {self.seed}"
+
+
+def recipe_of(entry: Any, base: Path, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """One entry of a config's `models`: a name or path, or a mapping of that (`name`) and changed settings."""
+    settings = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+    if "name" not in settings:
+        raise UserError(f"The entry {entry} of models needs a name, as in {{name: sparse_residual, alpha: 0.5}}.")
+    return load_recipe(str(settings.pop("name")), {**settings, **(changes or {})}, base)
+
+
+def recipes_of(config: SweepConfig, base: Path) -> list[Recipe]:
+    recipes: dict[str, Recipe] = {}
+    for entry in config.models:
+        recipe = recipe_of(entry, base)
+        if recipes.setdefault(recipe.variant, recipe).settings != recipe.settings:
+            raise UserError(f'Two different recipes are both called "{recipe.variant}". Give one another name.')
+    return list(recipes.values())
+
+
+def noises_of(config: NoiseConfig, dataset: Dataset) -> list[Noise]:
+    noises = [Noise(kind, rate) for kind in config.types if kind != "natural" for rate in config.rates]
+    if "natural" in config.types and dataset.given is not None:
+        noises.append(Noise("natural", round(float((dataset.given != dataset.true).mean()), 4)))
+    return list(dict.fromkeys(noises))
+
+
+def plan_runs(
+    config: SweepConfig, datasets: Sequence[Dataset], recipes: Sequence[Recipe], seeds: Iterable[int]
+) -> list[Run]:
+    conditions = [(dataset, noise) for dataset in datasets for noise in noises_of(config.noise, dataset)]
+    distinct_seeds = list(dict.fromkeys(seeds))
+    if (count := len(conditions) * len(recipes) * len(distinct_seeds)) > MOST_RUNS:
+        raise UserError(f"The config asks for {count:,} runs, over the limit of {MOST_RUNS:,}. Split it.")
+    return [
+        Run(dataset.name, dataset.content_hash, recipe, noise, seed, config.epochs)
+        for dataset, noise in conditions
+        for recipe in recipes
+        for seed in distinct_seeds
+    ]

@@ -1,0 +1,22 @@
+"""The versions of the code that trains a run."""
+
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import truthgap
+from truthgap.hashing import digest
+
+
+@cache
+def versions() -> dict[str, str]:
+    """`source` tells two states of one release apart, in a checkout and in a wheel alike."""
+    package = Path(truthgap.__file__).parent
+    files = sorted(file for part in ("datasets", "models", "sweeps") for file in (package / part).glob("**/*.py"))
+    source = digest([file.read_text(encoding="utf-8") for file in files])[:12]
+    return {**must_match(), "source": source}
+
+
+def must_match() -> dict[str, str]:
+    """What a cluster's workers must have in common with the machine that plans the runs."""
+    return {"version": truthgap.__version__, "torch": version("torch").partition("+")[0]}

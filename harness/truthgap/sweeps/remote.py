@@ -1,0 +1,12 @@
+"""The function that is sent to workers, in a module of its own so that they do not import MLflow."""
+
+from typing import Any
+
+from truthgap.record import Record
+
+
+def work(*arguments: Any) -> list[Record]:
+    # Imported here, so that a coordinator that only plans and writes does not import Lightning.
+    from truthgap.sweeps.job import train_runs
+
+    return train_runs(*arguments)

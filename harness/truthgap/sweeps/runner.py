@@ -1,0 +1,142 @@
+"""The one writer: it finds what is missing, has it trained, and stores it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from truthgap.datasets.dataset import Dataset
+from truthgap.errors import UserError
+from truthgap.record import CURVES, Record
+from truthgap.store.connection import Store, StoredRun
+from truthgap.store.reading import TRIAL_TAG, completed, read_curves, slot_of
+from truthgap.store.writing import FILES_TAG, attach_files, clear_unfinished, write_stack
+from truthgap.sweeps.hardware import Hardware
+from truthgap.sweeps.observer import Observer
+from truthgap.sweeps.packing import pack
+from truthgap.sweeps.plan import Run
+from truthgap.sweeps.remote import work
+from truthgap.workers import Pool, Shared
+
+# Less work than this is done before workers would have started.
+_WORTH_WORKERS_SECONDS = 12
+_COPIES_A_STACK = 200
+_PROVENANCE_TAGS = tuple(f"truthgap.{name}" for name in ("version", "torch", "source", "data", "device"))
+
+
+class Runner:
+    """Holds an experiment's lock and a pool of workers. Get one from `open_runner`."""
+
+    def __init__(
+        self,
+        store: Store,
+        experiment_id: str,
+        datasets: Sequence[Dataset],
+        hardware: Hardware,
+        pool: Pool,
+        observer: Observer,
+    ) -> None:
+        self.store, self.experiment_id = store, experiment_id
+        self._datasets = {dataset.name: dataset for dataset in datasets}
+        self._shared = {dataset.name: Shared(dataset) for dataset in datasets}
+        self._hardware, self._pool, self._observer = hardware, pool, observer
+        found = store.search([experiment_id])
+        clear_unfinished(store, found)
+        self._stored = {slot_of(run): run for run in completed(found)}
+        self._by_hash = {slot[0]: run for slot, run in self._stored.items()}
+        self._searched_data: set[str] = set()
+        self.n_trained = 0
+        self.failures: dict[str, str] = {}
+
+    def stored(self, run: Run) -> StoredRun | None:
+        return self._stored.get((run.hash, dict(run.tags).get(TRIAL_TAG)))
+
+    def results(self, runs: Sequence[Run]) -> list[StoredRun]:
+        return [found for run in runs if (found := self.stored(run))]
+
+    def complete(self, runs: Sequence[Run], *, save_models: bool = False) -> None:
+        """Store every run that is missing. One that the store has under another name is copied, not trained."""
+        missing = [run for run in runs if self._is_missing(run, save_models)]
+        if not save_models:
+            self._copy_known(missing)
+        waiting = defaultdict(list)
+        for run in missing:
+            if self._is_missing(run, save_models):
+                waiting[run.hash].append(run)
+        if not waiting:
+            return
+        hardware = self._hardware
+        stacks = pack(
+            [same[0] for same in waiting.values()],
+            self._datasets,
+            device=hardware.device,
+            memory_bytes=hardware.memory_bytes,
+            workers=self._pool.size,
+        )
+        seconds = sum(stack.seconds for stack in stacks)
+        jobs = [(self._shared[stack.runs[0].dataset], stack.runs, hardware.device, save_models) for stack in stacks]
+        self._observer.add_work(len(waiting), seconds)
+        small = hardware.workers is None and seconds < _WORTH_WORKERS_SECONDS
+        for index, records in self._pool.map(work, jobs, here=small):
+            stack = stacks[index]
+            if isinstance(records, Exception):
+                cause = str(records) if isinstance(records, UserError) else f"{type(records).__name__}: {records}"
+                self.failures[f"{stack.runs[0].dataset} ({stack.runs[0].recipe.name})"] = cause
+            else:
+                self._write([(run, record) for record in records for run in waiting[record.hash]])
+                self.n_trained += len(records)
+            self._observer.advance(len(stack.runs), stack.seconds)
+
+    def _is_missing(self, run: Run, save_models: bool) -> bool:
+        found = self.stored(run)
+        return found is None or (save_models and found.status == "FINISHED" and FILES_TAG not in found.tags)
+
+    def _write(self, pairs: Sequence[tuple[Run, Record]]) -> None:
+        new = []
+        for run, record in pairs:
+            if found := self.stored(run):
+                self._stored[slot_of(found)] = attach_files(self.store, found, record.files)
+            else:
+                new.append(replace(record, tags={**record.tags, **dict(run.tags)}))
+        for written in write_stack(self.store, self.experiment_id, new) if new else []:
+            self._stored[slot_of(written)] = self._by_hash[slot_of(written)[0]] = written
+
+    def _copy_known(self, runs: Sequence[Run]) -> None:
+        others = [found for found in self.store.experiments().values() if found != self.experiment_id]
+        for data_hash in {run.data_hash for run in runs} - self._searched_data:
+            self._by_hash |= {slot_of(run)[0]: run for run in completed(self.store.search(others, data=data_hash))}
+            self._searched_data.add(data_hash)
+        known = [run for run in runs if run.hash in self._by_hash]
+        if known:
+            self._observer.note(f"Copying {len(known):,} runs that the store already has, instead of training them.")
+        for start in range(0, len(known), _COPIES_A_STACK):
+            part = known[start : start + _COPIES_A_STACK]
+            originals = [self._by_hash[run.hash] for run in part]
+            curves = read_curves(self.store, originals)
+            self._write([(run, _copy(run, old, curves[old.run_id])) for run, old in zip(part, originals, strict=True)])
+
+
+@contextmanager
+def open_runner(
+    store: Store, experiment: str, datasets: Sequence[Dataset], hardware: Hardware, observer: Observer
+) -> Iterator[Runner]:
+    experiment_id = store.experiment(experiment)
+    with (
+        hardware.pool() as pool,
+        store.lock(experiment_id, lambda: observer.note(f'Waiting for another sweep of "{experiment}" to end.')),
+    ):
+        yield Runner(store, experiment_id, datasets, hardware, pool, observer)
+
+
+def _copy(run: Run, original: StoredRun, curves: Any) -> Record:
+    tags = {name: original.tags[name] for name in _PROVENANCE_TAGS if name in original.tags}
+    return Record(
+        run.name,
+        run.hash,
+        {**original.params, "variant": run.recipe.variant},
+        {name: value for name, value in original.metrics.items() if name not in CURVES},
+        curves,
+        {**tags, "truthgap.copied_from": original.run_id},
+        diverged=original.status == "FAILED",
+    )

@@ -90,8 +90,8 @@ def test_no_rate_spans_a_missing_estimate_or_a_skipped_row(read, frame):
         (lambda f: f.assign(estimate=np.nan), "is empty"),
         (lambda f: with_cell(f, 130, "outcome", 2), "line 132.*no outcome of the probability task"),
         (lambda f: with_cell(f, 130, "outcome", 2)[120:].drop(columns="task"), "no outcome of the probability task"),
-        (lambda f: with_cell(f, 3, "hidden", ""), 'line 5, column "hidden".*empty'),
-        (lambda f: with_cell(f, 3, "subject", ""), 'line 5, column "subject".*empty'),
+        (lambda f: with_cell(f, 3, "hidden", ""), 'line 5, column "hidden".*missing'),
+        (lambda f: with_cell(f, 3, "subject", ""), 'line 5, column "subject".*missing'),
         (lambda f: with_cell(f, 3, "trial", 3.5), "line 5.*not a trial's number"),
         (lambda f: with_cell(f, 3, "change", "maybe"), '"maybe" is neither true nor false'),
         (lambda f: with_cell(f, 3, "estimate", "0.4o1"), "line 5.*not a number"),
@@ -108,6 +108,7 @@ def test_a_fault_is_refused_with_its_place_and_remedy(read, frame, rewrite, mess
     [
         (lambda f: f.assign(change=np.roll(f.change, -1)), "marks no change"),
         (lambda f: f[:120].assign(outcome=f.hidden + 3 * (f.outcome - f.hidden)), "Set magnitude.noise"),
+        (lambda f: with_cell(f, 29, "subject", "anm"), "far shorter than the others: anm"),
         (lambda f: f[:120].assign(change=True), "Set magnitude.hazard"),
         (lambda f: pd.concat([f, f.assign(session=f.session + 2)]).assign(hidden=lambda g: 1 - g.hidden), "other way"),
     ],

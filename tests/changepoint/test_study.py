@@ -23,7 +23,7 @@ def simulated():
 def test_the_simulated_example_is_labelled_and_shows_what_was_planted(simulated):
     values = simulated.values
     assert simulated.basis == "simulated"
-    assert "simulated" in simulated.notes[0]
+    assert "simulated" in simulated.findings[0]
     assert values["magnitude.weight_difference"] > 0 > values["probability.weight_difference"]
     assert values["magnitude.cluster_p"] < 0.05
     assert values["between.update_frequency_r"] > 0.9

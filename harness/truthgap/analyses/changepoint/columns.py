@@ -49,7 +49,7 @@ def read_rows(table: Table, columns: dict[str, str]) -> pd.DataFrame:
         rows["change"] = flags(table, columns["change"])
     for role, column in columns.items():
         if role != "estimate":
-            refuse_rows(table, rows[role].isna(), column, "the cell is empty. Fill it in, or remove the row.")
+            refuse_rows(table, rows[role].isna(), column, "the value is missing. Fill it in, or remove the row.")
     return rows[_finished(table, rows)]
 
 

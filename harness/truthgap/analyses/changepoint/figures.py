@@ -144,7 +144,7 @@ def _accuracy(tasks: Sequence[Measures]) -> Figure:
     against.legend()
     stability.set(xlabel="session", ylabel="mean absolute error", title="Stability", ylim=(0, None))
     stability.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    names = [measures.name + ("" if measures.bias.sequences else "\n(no shared sequence)") for measures in tasks]
+    names = [measures.name + ("" if measures.bias.sequences else "\n(no shared\nsequence)") for measures in tasks]
     shares.set_xticks(range(len(tasks)), names)
     shares.set(
         ylabel="share of the squared deviation", title="Bias and variance", ylim=(0, 1.2), xlim=(-0.6, index + 0.6)

@@ -9,7 +9,7 @@ from truthgap.analyses.claims import SIGNIFICANCE
 from truthgap.formatting import show, show_p
 
 
-def findings(values: Values, task_names: Sequence[str]) -> list[str]:
+def findings(values: Values, task_names: Sequence[str], *, simulated: bool) -> list[str]:
     """Each sentence has a clause for each task in which its values could be computed."""
     tasks = {
         name: {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
@@ -21,7 +21,7 @@ def findings(values: Values, task_names: Sequence[str]) -> list[str]:
         return f"{opening} {'; '.join(clauses)}." if clauses else None
 
     sentences = [
-        sentence("Accuracy:", "learning_rate", _accuracy),
+        sentence("Accuracy of the simulated learners:" if simulated else "Accuracy:", "learning_rate", _accuracy),
         sentence("After a change point,", "rise", _rise),
         sentence("Of the two determinants,", "cpp_weight", _determinants),
         sentence("Exploratory, this project's own:", "gap.aug_pos_p", _gap),

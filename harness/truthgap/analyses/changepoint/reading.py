@@ -121,6 +121,7 @@ def _sessions(table: Table, columns: dict[str, str], rows: pd.DataFrame, task: T
     person, subjects = pd.factorize(rows.subject.groupby(session).first())
     first = np.arange(shape[1]) == 0
     sessions = Sessions(task, list(subjects), person, grid("outcome"), grid("estimate"), hidden, change | first)
+    _note_short_sessions(table, sessions)
     _note_other_process(table, sessions)
     return sessions
 
@@ -143,6 +144,16 @@ def _times(table: Table, columns: dict[str, str], rows: pd.DataFrame) -> NDArray
             raise UserError(f'{table.name}, column "{column}" skips most numbers. Count the observations 1, 2, 3.')
         table.note(f'Column "{column}" skips {n_skipped} observations, which the observer therefore does not see.')
     return time.to_numpy(dtype=np.intp)
+
+
+def _note_short_sessions(table: Table, sessions: Sessions) -> None:
+    """A mistyped name or session number makes a session of its own."""
+    lengths = np.count_nonzero(~np.isnan(sessions.outcome), axis=1)
+    if short := [sessions.subjects[n] for n in np.unique(sessions.person[lengths < np.median(lengths) / 4])]:
+        table.note(
+            f"These have a {sessions.task.name} session far shorter than the others: {listing(short, 5)}. "
+            "It is kept. Is a name or a session mistyped?"
+        )
 
 
 def _note_other_process(table: Table, sessions: Sessions) -> None:

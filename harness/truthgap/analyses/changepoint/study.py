@@ -47,7 +47,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         source,
         basis,
         values,
-        findings(values, [measures.name for measures in tasks]),
+        findings(values, [measures.name for measures in tasks], simulated=basis == "simulated"),
         study_tables(tasks, people, values),
         study_figures(tasks, people),
         [*notes, *_notes(tasks, settings)],

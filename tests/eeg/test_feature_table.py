@@ -46,6 +46,7 @@ def test_other_spellings_give_the_same_trials(read, frame, csv, table):
         (CLEAN.assign(feedback=CLEAN["feedback"] - 1), {}, "--positive"),
         (CLEAN.assign(feedback=CLEAN["feedback"].mask(CLEAN.index == 4, 9)), {}, "line 6.*two values"),
         (CLEAN.assign(expectation=CLEAN["trial"]), {}, "expects_from"),
+        (CLEAN.assign(expectation=CLEAN["expectation"] + 1), {}, "expects_from"),
         (CLEAN.assign(trial=CLEAN["trial"] % 6), {}, "line 8 repeats trial 1 of p1"),
         (CLEAN.assign(task=CLEAN["trial"]), {}, "limit of 8"),
         (CLEAN.join(pd.DataFrame(0.5, CLEAN.index, [f"theta{n}" for n in range(40)])), {}, "limit of 32"),
@@ -54,6 +55,16 @@ def test_other_spellings_give_the_same_trials(read, frame, csv, table):
 def test_what_is_unclear_is_refused_with_its_remedy(read, frame, table, message):
     with pytest.raises(UserError, match=message):
         read(frame, **table)
+
+
+def test_an_unanswered_trial_is_left_out_but_not_a_person_without_choices(read):
+    sample = read(CLEAN.assign(choice=CLEAN["choice"].mask((CLEAN.index == 1) | (CLEAN["subject"] == "p2"))))
+    assert dict(sample.trials["subject"].value_counts()) == {"p1": 11, "p2": 12}
+
+
+def test_a_dash_among_binary_expectations_does_not_make_them_ratings(read):
+    sample = read(CLEAN.assign(expectation=["-", *CLEAN["expectation"][1:]]))
+    assert list(sample.trials["expectation"][1:]) == list(CLEAN["expectation"][1:])
 
 
 def test_rows_with_gaps_are_accounted_for(read):

@@ -72,6 +72,9 @@ def test_a_dataset_written_by_mne_bids_is_read_with_its_bad_channels_and_runs(tm
     assert sample.trials[FEATURES].to_numpy() == pytest.approx(np.vstack([expected, expected]), abs=1e-3)
     assert list(sample.trials["trial"]) == list(range(1, 25))
     assert sample.basis == "own"
+    assert features_of(path.update(suffix="eeg", extension=".vhdr").fpath, tmp_path) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_channels_of_unstated_type_are_eeg_but_for_the_eyes(tmp_path):
@@ -142,6 +145,13 @@ def test_each_fault_is_named_and_the_other_people_go_on(tmp_path):
     assert {subject: reason[: len(expected[subject])] for subject, reason in reasons.items()} == expected
     assert list(sample.signals) == ["good"]
     assert sample.trials["subject"].nunique() == 6
+
+
+def test_one_recording_in_two_formats_is_not_counted_twice(tmp_path):
+    for name in ("a.set", "a.edf"):
+        save(recording(), tmp_path / name)
+    with pytest.raises(UserError, match="two formats"):
+        read(tmp_path, tmp_path)
 
 
 def test_unknown_codes_are_listed(tmp_path):

@@ -5,6 +5,8 @@ from math import isfinite
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from truthgap.analyses.eeg import plots
 from truthgap.analyses.eeg.behaviour import commitment_section, learning_section, truths_section
 from truthgap.analyses.eeg.cross_modal import cross_modal_section
@@ -31,7 +33,7 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.tables import TABLE_SUFFIXES
 from truthgap.errors import UserError, listing
 from truthgap.formatting import show
-from truthgap.workers import Pool
+from truthgap.workers import Pool, core_count
 
 # Every result has these keys, for the paper's two tasks and for its own.
 _FIXED_TASKS = ("reward", "punishment")
@@ -41,6 +43,7 @@ _FIXED_KEYS = (
 )
 # Fewer permuted trials than this are decoded sooner than workers start.
 _WORTH_WORKERS_TRIALS = 5e6
+_WORKER_BYTES = 4e9  # to open a recording of ds004295's size
 
 
 def inputs_at_hand(access: DataAccess) -> list[Path]:
@@ -55,7 +58,7 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
-    with Pool(settings.workers) as pool:
+    with Pool(settings.workers or _workers_that_fit()) as pool:
         if request.path is None:
             settings = settings.model_copy(update={"mapping": read_mapping(EXAMPLE_MAPPING)})
             sample = _example(settings, pool, request.progress)
@@ -64,6 +67,10 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         people = people_in(sample, settings)
         decoded = _decode_all(people, sample, settings, pool, request.progress)
     return _result(sample, people, decoded, settings)
+
+
+def _workers_that_fit() -> int:
+    return max(1, min(core_count(), int(psutil.virtual_memory().available / _WORKER_BYTES)))
 
 
 def _example(settings: Settings, pool: Pool, progress: Progress) -> Sample:
@@ -102,7 +109,10 @@ def _decode_all(
 def _result(sample: Sample, people: list[Person], decoded: list[Neural], settings: Settings) -> StudyResult:
     by_task = {task: [person for person in people if person.task == task] for task in sample.tasks}
     neural = {task: [one for one in decoded if one.person.task == task] for task in sample.tasks}
-    exclusions = [*sample.exclusions, *(one.exclusion for one in decoded if one.exclusion)]
+    rated = set(sample.trials.dropna(subset="expectation")["task"])
+    # A task without ratings has no neural gap for anyone to be left out of.
+    undecoded = [one.exclusion for one in decoded if one.exclusion and (one.person.task in rated or not one.draws)]
+    exclusions = [*sample.exclusions, *undecoded]
 
     sections = [commitment_section(by_task), _behaviour_figures(by_task, sample, settings)]
     if any(one.draws for one in decoded):

@@ -34,7 +34,9 @@ def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool,
         if found.trials is not None
     ]
     if not runs:
-        raise UserError(f"No recording in {path} can be used. {exclusions[0].what}: {exclusions[0].reason}")
+        causes = {exclusion.reason: exclusion.what for exclusion in exclusions}
+        some = [f"{what}: {reason}" for reason, what in causes.items()][:3]
+        raise UserError("\n".join([f"No recording of {path} can be used.", *some]))
     signals: dict[str, list[Signals]] = {}
     for found in extractions:
         if found.signals:

@@ -47,9 +47,11 @@ def read_feature_table(path: Path, settings: Settings) -> Sample:
             **{name: table.numbers(column) for name, column in features.items()},
         }
     )
-    needed = ["subject", "task", "trial", "feedback", *(["choice"] if trials["choice"].notna().any() else [])]
-    for role in needed:
-        if (lacking := trials[role].isna()).any():
+    for role in ("subject", "task", "trial", "feedback", "choice"):
+        lacking = trials[role].isna()
+        if role == "choice":  # an unanswered trial, unless the person's choices are not recorded at all
+            lacking &= trials.groupby(["subject", "task"])["choice"].transform("count") > 0
+        if lacking.any():
             table.note(
                 f"Left out rows without a {role}: {lacking.sum()}, the first at {table.where(lacking.idxmax())}."
             )
@@ -105,6 +107,8 @@ def _feature_columns(table: Table, settings: TableSettings, taken: list[str]) ->
             raise UserError(f'"{column}" cannot be a feature: that name has another use. Rename it or leave it out.')
         if table.kind(column) == "empty":
             raise UserError(f'{table.name}, column "{column}" is empty. Choose the features with --feature.')
+        if table.numbers(column).nunique() == 1:
+            table.note(f'Column "{column}" has one value throughout, so it tells the decoders nothing.')
         features[name] = column
     return features
 
@@ -144,7 +148,10 @@ def _expectation(table: Table, column: str | None, expects_from: float | None) -
         return binary
     ratings = table.numbers(column)
     if expects_from is None:
-        if not set(ratings.dropna()) <= _PAPER_SCALE:
+        levels = set(ratings.dropna())
+        if levels <= {0, 1}:  # with a mark for missing that only numbers have, such as a dash
+            return ratings
+        if not {0, 3} <= levels <= _PAPER_SCALE:
             raise UserError(
                 f'{table.name}, column "{column}" runs from {ratings.min():g} to {ratings.max():g}. Say from which '
                 "rating a person expects to be correct, with --set table.expects_from=NUMBER."

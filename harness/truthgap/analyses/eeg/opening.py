@@ -23,7 +23,7 @@ _BIOSEMI_TRIGGER_BITS = 0xFFFF  # the bits above carry the amplifier's state
 
 
 @contextmanager
-def reading(file: Path) -> Iterator[None]:
+def reading(file: Path, *, with_sidecars: bool = False) -> Iterator[None]:
     """Name the file if it cannot be read. MNE's readers raise errors of every type for a damaged file."""
     try:
         yield
@@ -33,13 +33,16 @@ def reading(file: Path) -> Iterator[None]:
         cause = " ".join(str(error).split()).replace(f"{file.parent.absolute()}/", "")[:200] or type(error).__name__
         if "read_epochs" in cause:
             raise UserError(f"{file.name} is cut into epochs. Give the continuous recording.") from None
-        raise UserError(f"{file.name} cannot be read ({cause.rstrip('.')}). Fetch or export it again.") from None
+        remedy = ", or check that its .tsv and .json files are valid BIDS" if with_sidecars else ""
+        raise UserError(
+            f"{file.name} cannot be read ({cause.rstrip('.')}). Fetch or export it again{remedy}."
+        ) from None
 
 
 def open_recording(file: Path, recording: Recording) -> mne.io.BaseRaw:
     """The header, and the signals only where the format cannot be read in parts."""
     # What MNE and its readers warn of here is either named later or has no bearing on the features.
-    with reading(file), warnings.catch_warnings(action="ignore"):
+    with reading(file, with_sidecars=recording.bids is not None), warnings.catch_warnings(action="ignore"):
         return mne_bids.read_raw_bids(recording.bids) if recording.bids else mne.io.read_raw(file)
 
 

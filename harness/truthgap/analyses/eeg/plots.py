@@ -94,7 +94,8 @@ def decoder_figure(by_task: dict[str, list[Neural]], features: Sequence[str]) ->
     axes[0].set(title="Decoders", ylabel="Held-out AUROC")
     axes[1].set_xticks(range(len(features)), features, rotation=0 if len(features) < 4 else 45)
     axes[1].set(title="Features", ylabel="Positive − negative feedback (SDs)")
-    axes[1].legend()
+    axes[1].margins(y=0.15)
+    axes[1].legend(loc="upper center", ncols=4)
     zero_line(axes[1])
     caption = "A point is a person, black the mean with its 95% interval, grey the middle 95% of the null's mean."
     return Figure.of(axes, caption)
@@ -115,10 +116,19 @@ def gap_figure(by_task: dict[str, list[Neural]], settings: Settings) -> Figure:
         numbers = np.arange(1, settings.blocks + 1)
         by_block = np.array([draws_of(people, f"block_{number}") for number in numbers])
         if by_block.size:
-            band(blocks, numbers, by_block[..., 0].T, GAP, "data", marker="o", markersize=3)
+            means = by_block[..., 0].T
+            # People differ far more than blocks do, and their own level says nothing of a change.
+            band(
+                blocks,
+                numbers,
+                means - means.mean(axis=1, keepdims=True) + means.mean(),
+                GAP,
+                "data",
+                marker="o",
+                markersize=3,
+            )
             blocks.plot(numbers, by_block[..., 1:].mean(axis=(1, 2)), "--", color=INK, linewidth=1, label="null")
             blocks.legend()
-        zero_line(blocks)
         blocks.xaxis.set_major_locator(MaxNLocator(integer=True))
         blocks.set(title="Over blocks", xlabel="Block", ylabel="Mean neural gap")
 
@@ -130,11 +140,13 @@ def gap_figure(by_task: dict[str, list[Neural]], settings: Settings) -> Figure:
         units.scatter(places, aug[:, 0], s=12, color=GAP, zorder=3, label="data")
         units.xaxis.set_major_locator(MaxNLocator(integer=True))
         units.set(title="By person", xlabel="People, sorted", ylabel="Neural AUG_pos")
-        course.legend()
+        course.margins(y=0.2)
+        course.legend(loc="upper center", ncols=3, handlelength=1, columnspacing=0.8, handletextpad=0.4)
         units.legend()
     caption = (
         f"The neural gap is the difference of the two decoders' probabilities (left: trailing means of "
-        f"{settings.smoothing} trials). Bands are 95% intervals over people; the null permutes features across trials."
+        f"{settings.smoothing} trials). Bands are 95% intervals over people, for blocks without each "
+        "person's own level. The null permutes features across trials."
     )
     return Figure.of(axes, caption)
 

@@ -25,7 +25,7 @@ def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: S
     section.table("quality_exclusions", rows, "Who was left out, and why.")
     by_reason: dict[tuple[str, str], dict[str, None]] = {}
     for subject, what, left_out_of, reason in ordered:
-        name = f"{subject} ({what})" if what in sample.tasks and len(sample.tasks) > 1 else subject
+        name = what if what not in sample.tasks else f"{subject} ({what})" if len(sample.tasks) > 1 else subject
         by_reason.setdefault((left_out_of, reason), {})[name] = None
     notes = [f"Left {listing(names)} out of {part}: {reason}" for (part, reason), names in by_reason.items()]
     section.notes += notes[:_MOST_NAMED_IN_NOTES]

@@ -1,6 +1,7 @@
 """Find the recordings at a path: a BIDS dataset, a folder of recordings, or one."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,13 +35,15 @@ def natural_order(name: str) -> list[int | str]:
 
 def find_recordings(path: Path) -> list[Recording]:
     if path.is_file():
-        return [_loose(path)]
+        return [_single(path.absolute())]
     recordings = _in_bids(path) or [_loose(file) for file in path.iterdir() if is_recording(file)]
     if not recordings:
         raise UserError(
             f"{path} holds no EEG. Give the top folder of a BIDS dataset (the one with sub-*/eeg/), recordings "
             f"({listing(RECORDING_SUFFIXES)}) or a table of features."
         )
+    if twice := [name for name, count in Counter(recording.name for recording in recordings).items() if count > 1]:
+        raise UserError(f"{path} holds {twice[0]} in two formats. Keep one, or its trials would count twice.")
     return sorted(recordings, key=lambda recording: (natural_order(recording.subject), natural_order(recording.name)))
 
 
@@ -51,6 +54,12 @@ def chosen_subjects(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
         if name.removeprefix("sub-") not in labels:
             raise UserError(f'There is no subject "{name}". {suggestion(name, labels, "Subjects")}')
     return [labels[name.removeprefix("sub-")] for name in wanted] or list(labels.values())
+
+
+def _single(file: Path) -> Recording:
+    """A file that lies in a BIDS dataset keeps its sidecars."""
+    roots = [folder.parent for folder in file.parents[1:3] if folder.name.startswith("sub-")]
+    return next((run for root in roots for run in _in_bids(root) if run.signals == file), _loose(file))
 
 
 def _loose(file: Path) -> Recording:

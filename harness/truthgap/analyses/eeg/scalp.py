@@ -84,7 +84,9 @@ def _scalp_maps(maps: dict[str, pd.Series], montage: mne.channels.DigMontage, ca
     limit = max(values.abs().max() for values in maps.values())
     for ax, (task, values) in zip(axes, maps.items(), strict=True):
         info = mne.create_info(list(values.index), 1.0, "eeg").set_montage(montage)
-        image, _ = mne.viz.plot_topomap(values.to_numpy(), info, axes=ax, vlim=(-limit, limit), show=False)
+        image, _ = mne.viz.plot_topomap(
+            values.to_numpy(), info, axes=ax, vlim=(-limit, limit), image_interp="linear", show=False
+        )
         ax.set_title(literal(task))
         ax.figure.colorbar(image, ax=ax, shrink=0.7, label="Positive − negative (µV)")
     return Figure.of(axes, caption)

@@ -80,7 +80,7 @@ class Settings(Declaration):
     # Held by content, not by name, so that an edited mapping is another setting.
     mapping: Mapping = Field(default_factory=lambda: read_mapping(PAPER_MAPPING))
     subjects: tuple[str, ...] = ()
-    workers: int | None = Field(None, ge=1, le=256)
+    workers: int | None = Field(None, ge=1, le=256, exclude=True)  # no result depends on it
     signal: SignalSettings = SignalSettings()
     table: TableSettings = TableSettings()
     max_feedback_without_choice: float = Field(0.01, ge=0, le=1)
@@ -88,7 +88,7 @@ class Settings(Declaration):
     folds: int = Field(3, ge=2, le=20)
     contiguous_folds: bool = False
     min_class_trials: int = Field(5, ge=2)
-    permutations: int = Field(500, ge=19, le=10_000)
+    permutations: int = Field(500, ge=20, le=10_000)  # fewer could never give p < 0.05
     seed: int = 0
 
     smoothing: int = Field(15, ge=1, le=200)

@@ -18,7 +18,9 @@ def command(
         str | None, Option(help="Event codes and channels: a shipped name or a YAML file. Default: ds004295.")
     ] = None,
     subject: Annotated[list[str] | None, Option(help="Only this subject; may be repeated.")] = None,
-    workers: Annotated[int | None, Option(help="People processed at once. Default: one a core.")] = None,
+    workers: Annotated[
+        int | None, Option(help="People processed at once. Default: one a core, as memory allows.")
+    ] = None,
     contiguous_folds: Annotated[
         bool, Option("--contiguous-folds", help="Hold out stretches of trials instead of scattered ones.")
     ] = False,

@@ -11,25 +11,25 @@ def saved(folder):
 
 
 def test_the_analysis_recovers_a_scripted_players_learning_rates(browser, serve, folder):
-    server = serve()
-    player = Player(browser, server.url)
-    for task, rate in (("magnitude", 0.4), ("probability", 0.06)):
+    for server, task, n, rate in ((serve(), "magnitude", 75, 0.4), (serve(observations=20), "probability", 20, 0.06)):
+        player = Player(browser, server.url)
         player.choose("Scripted", task)
         player.start()
-        player.follow(75, rate)
+        player.follow(n, rate)
         player.sees("#rates", f"yours averaged {rate:.2f}")
         assert player.page.locator("#figure").evaluate("image => image.decode().then(() => image.naturalWidth)") > 0
         player.page.press("#results .leave", "Enter")
+        player.sees("#welcome")
+        assert player.errors == []
+        assert all(url.startswith((server.url, "data:")) for url in player.requests)
 
     values = analyze("changepoint", folder).values
     assert values["magnitude.learning_rate"] == pytest.approx(0.4, abs=0.005)
     assert values["probability.learning_rate"] == pytest.approx(0.06, abs=0.002)
     assert values["magnitude.rise"] == pytest.approx(0, abs=0.02)
-    assert values["magnitude.n_observations"] == values["probability.n_observations"] == 75
+    assert (values["magnitude.n_observations"], values["probability.n_observations"]) == (75, 20)
     for _, session in saved(folder).groupby("task"):  # within a frame of the schedule, with no drift
-        assert np.allclose(session.shown_ms, INTERVAL_MS * np.arange(1, 76), rtol=0, atol=17)
-    assert player.errors == []
-    assert all(url.startswith((server.url, "data:")) for url in player.requests)
+        assert np.allclose(session.shown_ms, INTERVAL_MS * (session.outcome_idx + 1), rtol=0, atol=17)
 
 
 def test_the_keyboard_moves_the_slider_and_a_hidden_tab_pauses(browser, serve, folder):

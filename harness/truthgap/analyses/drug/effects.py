@@ -131,7 +131,8 @@ def balance(crossover: Crossover) -> Section:
         ("accuracy", "Accuracy"): lambda s: s.correct[s.answered].mean(),
         ("noise_rate", "Noise rate"): lambda s: (s.correct != s.reward)[s.answered].mean(),
     }
-    values, rows = {}, []
+    values: dict[str, float] = {}
+    rows = []
     for (key, label), of_session in checks.items():
         own = by_condition(crossover, of_session)
         test = stats.one_sample(difference(own))

@@ -22,13 +22,13 @@ class EventCodes(Declaration):
     missed: CodeList = ()
     reward: CodeList
     no_reward: CodeList
-    pairs: dict[str, CodeList] = {}  # noqa: RUF012 - a pair's name -> the codes that show it
+    pairs: dict[str, CodeList] = {}
 
 
 class EventMapping(Declaration):
     events: EventCodes
     conditions: dict[Code, str]  # a session's label -> the column of participants.tsv with its condition
-    names: dict[Code, str] = {}  # noqa: RUF012 - a condition's code -> what to call it
+    names: dict[Code, str] = {}
     fingerprint: str | None = None  # of the paper's own data
 
 

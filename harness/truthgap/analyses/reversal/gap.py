@@ -75,6 +75,9 @@ def headline(sample: Sample, schedules: Schedules, settings: Settings) -> Sectio
         "after a reversal"
     )
     n_exceeded = sum(null_tests(other)[1].p < SIGNIFICANCE for other in sample.aug_pos.values())
+    notes = []
+    if np.nanmax(stats.mean_band(sample.feedback - sample.truth)[0]) <= 0:
+        notes.append("On average feedback exceeds truth at no lag: the gap is positive only against its baseline.")
     units = sample.table[["subject", "aug_pos", "aug_pos_accuracy_null", "t_recovery"]]
     return Section(
         values,
@@ -98,6 +101,7 @@ def headline(sample: Sample, schedules: Schedules, settings: Settings) -> Sectio
             ),
         },
         figures={"locked_curves": plots.locked_curves(sample, lags, area, ideal.mean(axis=1))},
+        notes=notes,
     )
 
 

@@ -21,14 +21,18 @@ def _gap_axes(ax: Axes, title: str) -> None:
     figures.zero_line(ax)
     figures.zero_line(ax, vertical=True)
     ax.set(title=title, xlabel=_LAG, ylabel="Gap less its baseline")
-    ax.legend(loc="upper right")
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
+    ax.legend(loc="upper right", ncols=2 if len(ax.get_legend_handles_labels()[0]) > 2 else 1, columnspacing=1)
 
 
 def locked_curves(sample: Sample, lags: Lags, area: WithNulls, ideal: Floats) -> Figure:
     rates, gap, people = axes = panels(3)
     band(rates, lags, sample.truth, TRUTH, "truth: best option chosen")
     band(rates, lags, sample.feedback, FEEDBACK, "feedback: rewarded")
-    figures.shade_gap(rates, lags, mean_band(sample.feedback)[0], mean_band(sample.truth)[0])
+    feedback, truth = mean_band(sample.feedback)[0], mean_band(sample.truth)[0]
+    if (feedback > truth).any():
+        figures.shade_gap(rates, lags, feedback, truth)
     figures.zero_line(rates, vertical=True)
     rates.set(title="Feedback and truth", xlabel=_LAG, ylabel="Share of trials", ylim=(0, 1))
     rates.legend(loc="lower right")
@@ -65,7 +69,8 @@ def smoothers(sample: Sample) -> Figure:
             ax.plot(x, [values.mean() for values in trailing], color=color, linestyle=line)
         mean = mean_interval(alone)
         half = None if index else mean.high - mean.value
-        ax.errorbar(apart, mean.value, half, color=color, linestyle=line, marker="o", markersize=4, label=label)
+        dodged = apart + 0.3 * (index - 1)
+        ax.errorbar(dodged, mean.value, half, color=color, linestyle=line, marker="o", markersize=4, label=label)
     ax.set_xticks([*x, apart], [*(f"{width:g}" for width in x), f"Gaussian\nσ = {gaussian.width:g}"])
     ax.set(xlabel="Trailing window (trials)", ylabel="Mean AUG_pos", ylim=(0, None))
     ax.legend(loc="lower left", ncols=3)

@@ -1,0 +1,83 @@
+"""Speed of the reversal study, and how often its nulls reject on simulated learners.
+
+python benchmarks/reversal.py speed
+python benchmarks/reversal.py nulls [STUDIES]
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from truthgap.analyses import reversal
+from truthgap.analyses.claims import SIGNIFICANCE
+from truthgap.analyses.figures import house_style
+from truthgap.analyses.reversal.example import simulated_source
+from truthgap.analyses.reversal.gap import null_tests
+from truthgap.analyses.reversal.locking import main_smoother
+from truthgap.analyses.reversal.measures import measure
+from truthgap.analyses.reversal.modelling import fit_all
+from truthgap.analyses.reversal.people import Person
+from truthgap.analyses.study import Request
+from truthgap.datasets.access import data_access
+from truthgap.hashing import generator
+from truthgap.stats import one_sample
+
+N_TRIALS = 140
+BEST = np.arange(N_TRIALS) // 20 % 2
+
+
+def speed() -> None:
+    people, settings = simulated_source(300, N_TRIALS).people, reversal.Settings()
+    sample = measure(people, settings)
+    start = time.perf_counter()
+    fit_all(sample, settings)
+    print(f"Four models, {settings.starts} starts, 300 people: {time.perf_counter() - start:.1f} s")
+    with tempfile.TemporaryDirectory() as folder, house_style():
+        path = Path(folder) / "trials.csv"
+        columns = ({"subject": p.name, "choice": p.choice, "best": p.best, "reward": p.reward} for p in people)
+        pd.concat(map(pd.DataFrame, columns)).to_csv(path, index=False)
+        start = time.perf_counter()
+        reversal.analyze(Request(path, data_access()), settings)
+        print(f"The whole study, from the file to the figures: {time.perf_counter() - start:.1f} s")
+
+
+def blind_to_feedback(accuracy: np.ndarray) -> Callable[[int], list[Person]]:
+    """Learners who are right with a set chance on each trial, whatever they were paid before."""
+
+    def sample(seed: int) -> list[Person]:
+        rng = generator("blind", seed)
+        correct = rng.random((30, N_TRIALS)) < accuracy
+        reward = (rng.random(correct.shape) < np.where(correct, 0.8, 0.2)).astype(float)
+        choice = np.where(correct, BEST, 1 - BEST)
+        return [Person(str(n), 0 * BEST, choice[n], BEST, reward[n]) for n in range(len(choice))]
+
+    return sample
+
+
+def nulls(n_studies: int) -> None:
+    settings = reversal.Settings(permutations=99, sensitivity_windows=())
+    learners = {
+        "steady accuracy": blind_to_feedback(np.full(N_TRIALS, 0.75)),
+        "a dip after each reversal": blind_to_feedback(0.9 - 0.7 * np.exp(-(np.arange(N_TRIALS) % 20) / 3)),
+        "Rescorla-Wagner": lambda seed: simulated_source(30, N_TRIALS, seed=seed).people,
+    }
+    print(f"Share of {n_studies} studies of 30 learners with p <= {SIGNIFICANCE}: t-test, chance, accuracy alone")
+    for name, sample in learners.items():
+        areas = (measure(sample(seed), settings).aug_pos[main_smoother(settings)] for seed in range(n_studies))
+        p = [(one_sample(area.observed).p, *(test.p for test in null_tests(area))) for area in areas]
+        print(f"{name:26}", *(f"{share:7.1%}" for share in np.mean(np.array(p) <= SIGNIFICANCE, axis=0)), flush=True)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["speed"]:
+            speed()
+        case ["nulls", *count]:
+            nulls(int(count[0]) if count else 300)
+        case _:
+            sys.exit(__doc__)

@@ -1,0 +1,166 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from truthgap.analyses import drug
+from truthgap.analyses.claims import judge
+from truthgap.analyses.drug import effects
+from truthgap.analyses.drug.crossover import Crossover, Session
+from truthgap.analyses.drug.example import simulated_source
+from truthgap.analyses.drug.measures import Specification, difference, observed, under_null
+from truthgap.analyses.drug.sources import read_source
+from truthgap.analyses.drug.specifications import joint_p
+from truthgap.analyses.study import Request, read_study
+from truthgap.analyses.trial_nulls import accuracy_null
+from truthgap.datasets.access import data_access
+from truthgap.errors import UserError
+
+MAIN = Specification.of(drug.Settings())
+
+
+def analyze(path, **settings):
+    return drug.analyze(Request(path, data_access()), drug.Settings(permutations=99, sign_flips=999, **settings))
+
+
+@pytest.fixture
+def trials():
+    return pd.concat(
+        pd.DataFrame({"correct": s.correct, "reward": s.reward, "pair": s.pair}).assign(
+            subject=s.subject, condition=s.condition, session=s.visit + 1
+        )
+        for s in simulated_source(6).sessions
+    )
+
+
+def crossover_in(frame, tmp_path, **settings):
+    frame.to_csv(tmp_path / "trials.csv", index=False)
+    chosen = drug.Settings(**settings)
+    return Crossover.of(read_source(tmp_path / "trials.csv", chosen).sessions, chosen)
+
+
+def test_ds004532_gives_the_reference_values(shared_data):
+    result = analyze(shared_data / "ds004532")
+    reference = {"n_subjects": 27, "slope_t": 2.292, "slope_d": 0.441, "slope_p": 0.0151, "aug_t": -1.682}
+    reference |= {"aug_d": -0.324, "aug_p": 0.0523, "slope_full_windows_t": 1.320, "slope_full_windows_p": 0.099}
+    reference |= {"slope_centred_p": 0.030, "n_specifications": 54, "n_missed": 18}
+    assert {key: result.values[key] for key in reference} == pytest.approx(reference, abs=5.1e-4)
+    noise = [result.values[f"pair.{pair}.noise_rate"] for pair in ("AB", "CD", "EF")]
+    assert noise == pytest.approx([0.2, 0.3, 0.4], abs=0.005)
+    assert result.basis == "paper"
+    assert {verdict.outcome for verdict in judge(read_study("drug").claims, [result], "")} == {"reproduced"}
+
+
+@given(st.lists(st.integers(-1, 1), min_size=1, max_size=40), st.integers(1, 25), st.booleans(), st.booleans())
+def test_smoothing_is_a_rolling_mean(gap, window, centred, partial):
+    rolled = pd.Series(gap).rolling(window, center=centred, min_periods=1 if partial else None).mean().dropna()
+    specification = Specification(window, "centred" if centred else "trailing", partial, "answered")
+    assert specification.smooth(np.array(gap, dtype=float)) == pytest.approx(rolled.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("inclusion", "expected"), [("answered", [1, 0, 1]), ("missed_as_wrong", [1, 0, 0, 1]), ("equal_length", [1, 0])]
+)
+def test_inclusion_decides_which_trials_count(inclusion, expected):
+    long, short = np.array([1, np.nan, 0, 1]), np.ones(2)
+    sessions = [Session("p", "drug", long, long), Session("p", "placebo", short, short)]
+    correct, _ = Specification(2, "trailing", True, inclusion).trials(
+        sessions[0], Crossover.of(sessions, drug.Settings())
+    )
+    assert correct.tolist() == expected
+
+
+def test_the_joint_test_of_copies_of_one_specification_is_the_exact_sign_flip_test():
+    changes = np.random.default_rng(0).normal(0.5, 1, 10)
+    exact = stats.permutation_test((changes,), np.mean, permutation_type="samples", alternative="greater").pvalue
+    assert joint_p(np.tile(changes, (5, 1)), "greater", 9999) == pytest.approx(exact, abs=0.01)
+    assert joint_p(-np.tile(changes, (5, 1)), "less", 9999) == pytest.approx(exact, abs=0.01)
+
+
+def test_the_joint_test_and_the_accuracy_null_reject_one_study_in_twenty_without_an_effect():
+    rng, p = np.random.default_rng(0), []
+    for _ in range(300):
+        # The drug changes how fast accuracy rises, and nothing else.
+        correct = (rng.random((2, 4, 60)) < np.linspace([0.5, 0.5], [0.6, 1], 60).T[:, None]).astype(float)
+        reward = (rng.random(correct.shape) < 0.2 + 0.6 * correct).astype(float)
+        sessions = [
+            Session(str(n), name, correct[arm, n], reward[arm, n])
+            for arm, name in enumerate(("drug", "placebo"))
+            for n in range(4)
+        ]
+        crossover = Crossover.of(sessions, drug.Settings())
+        change, draws = (
+            difference(observed(crossover, MAIN)),
+            difference(under_null(crossover, MAIN, accuracy_null, 19)),
+        )
+        dependent = rng.normal(size=20) + 0.5 * rng.normal(size=(9, 20))
+        p.append([effects.against_null(change[0], draws[0], "greater").p, joint_p(dependent, "greater", 99)])
+    assert np.mean(np.array(p) <= 0.05, axis=0) == pytest.approx([0.05, 0.05], abs=0.03)
+
+
+def test_a_planted_effect_of_the_second_visit_is_told_from_one_of_the_drug():
+    rng, sessions = np.random.default_rng(0), []
+    for n in range(12):
+        for arm, name in enumerate(("drug", "placebo")):
+            visit = (n + arm) % 2
+            reward = rng.random(100) < (np.linspace(0.2, 0.8, 100) if visit else 0.5)
+            sessions.append(Session(str(n), name, np.ones(100), reward.astype(float), visit))
+    section = effects.order(Crossover.of(sessions, drug.Settings()), drug.Settings())
+    assert section.values["slope_period_t"] > 4
+    assert section.values["slope_adjusted_p"] > 0.05
+
+
+def test_the_command_gives_the_paired_test_of_a_users_table(trials, tmp_path, truthgap_cli):
+    def slope(session):
+        smoothed = (session.reward - session.correct).rolling(20, min_periods=1).mean()
+        return np.polyfit(range(len(session)), smoothed, 1)[0]
+
+    slopes = trials.groupby(["subject", "condition"]).apply(slope).unstack()
+    expected = stats.ttest_rel(slopes.drug, slopes.placebo, alternative="greater")
+    trials.rename(columns={"condition": "arm"}).replace({"drug": "$A$", "placebo": "B"}).to_csv(tmp_path / "own.csv")
+    command = ["analyze", "drug", tmp_path / "own.csv", "--condition", "arm", "--json", "--set", "permutations=19"]
+    status, _, err = truthgap_cli(*command)
+    assert status == 2
+    assert "Which is the treatment" in err
+    values = json.loads(truthgap_cli(*command, "--control", "b")[1])
+    assert (values["slope_t"], values["slope_p"]) == pytest.approx((expected.statistic, expected.pvalue))
+    assert values["n_treatment_first"] == 3
+
+
+def test_people_without_both_conditions_are_reported(trials, tmp_path):
+    crossover = crossover_in(trials[(trials.subject != "simulated 2") | (trials.condition == "drug")], tmp_path)
+    assert len(crossover.people) == 5
+    assert crossover.notes == ["Left out people who lack one of the two conditions (1): simulated 2."]
+    with pytest.raises(UserError, match="Nobody has trials under both"):
+        crossover_in(trials.assign(subject=trials.subject + trials.condition), tmp_path)
+
+
+def test_the_word_incorrect_is_not_read_as_correct(trials, tmp_path):
+    worded = trials.assign(correct=trials.correct.map({1: "Correct", 0: "Incorrect"}))
+    assert (observed(crossover_in(worded, tmp_path), MAIN) == observed(crossover_in(trials, tmp_path), MAIN)).all()
+
+
+def test_events_pair_each_response_with_the_feedback_that_follows_it(tmp_path):
+    (tmp_path / "participants.tsv").write_text(
+        "participant_id\tsess1_Drug\tsess2_Drug\nsub-1\tCab\tPlacebo\nsub-2\tn/a\tn/a\n"
+    )
+    codes = ["S116", "S101", "S  8", "S125", "S103", "S134", "S  9", "S143", "S105", "S  7", "S161", "S104", "S_9"]
+    for name in ("sub-1/ses-01/sub-1_ses-01", "sub-2/ses-01/sub-2_ses-01"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        events = pd.DataFrame({"onset": range(len(codes)), "value": codes})
+        events[::-1].to_csv(tmp_path / f"{name}_events.tsv", sep="\t", index=False)
+    source = read_source(tmp_path, drug.Settings())
+    (session,) = source.sessions
+    assert (source.basis, session.condition, session.pair.tolist()) == ("own", "cabergoline", ["AB", "EF", "AB"])
+    np.testing.assert_equal([session.correct, session.reward], [[1, np.nan, 0], [1, np.nan, 0]])
+    assert {"Left out responses without feedback: 1.", "Left out feedback without a response: 1."} < set(source.notes)
+
+
+def test_the_simulated_example_is_labelled():
+    result = analyze(None, curve_windows=())
+    assert result.basis == "simulated"
+    assert result.notes[0].startswith("Simulated data")

@@ -1,0 +1,82 @@
+"""Rank the recipes by noisy validation: accuracy on held-out given labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap.audit.folds import FoldedRows
+from truthgap.audit.networks import FoldRun, needs_noise, train_folds
+from truthgap.declarations import shipped_names
+from truthgap.hashing import generator
+from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
+from truthgap.models.recipes import load_recipe
+from truthgap.stats import Interval, mean_interval
+from truthgap.workers import Pool, Shared
+
+NOISE_SAMPLE = 10_000
+# Rows times epochs below which starting workers takes longer than it saves.
+WORTH_WORKERS = 200_000
+
+
+def compare_recipes(
+    rows: FoldedRows, groups: NDArray[np.int64], epochs: int, progress: Callable[[str], None]
+) -> pd.DataFrame:
+    """A row a shipped recipe, best first, with 95% intervals for its accuracy and its distance from the best."""
+    progress("Estimating the noise within each fold, for the recipes that need it.")
+    noise, shared = _noise_of_folds(rows), Shared(rows)
+    recipes = [load_recipe(name) for name in shipped_names("models")]
+    jobs = [(shared, recipe, epochs, noise if needs_noise(recipe) else None) for recipe in recipes]
+    runs: dict[int, FoldRun] = {}
+    with Pool() as pool:
+        for index, run in pool.map(train_folds, jobs, here=len(rows.given) * epochs < WORTH_WORKERS):
+            if isinstance(run, Exception):
+                raise run
+            runs[index] = run
+            progress(f"Compared {recipes[index].name} ({len(runs)} of {len(recipes)}).")
+
+    hits = {index: hits_at_stop(runs[index], rows)[rows.judged] for index in sorted(runs)}
+    ranked = sorted(hits, key=lambda index: -hits[index].mean())
+    lines = []
+    for index in ranked:
+        accuracy = mean_over_groups(hits[index], groups[rows.judged])
+        behind = mean_over_groups(hits[ranked[0]] - hits[index], groups[rows.judged])
+        lines.append(
+            {
+                "recipe": recipes[index].name,
+                "noisy_val_acc": accuracy.value,
+                "low": max(accuracy.low, 0.0),
+                "high": min(accuracy.high, 1.0),
+                "behind_best": behind.value,
+                "behind_low": behind.low,
+                "behind_high": behind.high,
+                "clearly_worse": behind.low > 0,
+                "stop_epoch": runs[index].curves.stop_epoch,
+            }
+        )
+    return pd.DataFrame(lines)
+
+
+def hits_at_stop(run: FoldRun, rows: FoldedRows) -> NDArray[np.float64]:
+    """Each fold is scored at the epoch that the other folds choose: its own best would flatter jumpy recipes."""
+    hits, accuracy = np.zeros(len(rows.given)), run.curves.noisy_val_acc
+    for n, fold in enumerate(rows.folds):
+        hits[fold.held_out] = run.hits[np.delete(accuracy, n, axis=0).mean(axis=0).argmax(), fold.held_out]
+    return hits
+
+
+def mean_over_groups(values: NDArray[np.float64], groups: NDArray[np.int64]) -> Interval:
+    """The rows' mean, with an interval that takes groups, not rows, to be independent."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    deviations = np.bincount(numbers, values - values.mean())
+    return mean_interval(values.mean() + deviations * len(deviations) / len(values))
+
+
+def _noise_of_folds(rows: FoldedRows) -> list[NoiseKnowledge]:
+    """From training rows alone, so that no recipe is told anything about the labels that score it."""
+    known = []
+    for train, given, _ in rows.scaled():
+        sample = generator("audit", "noise", rows.seed).permutation(len(train))[:NOISE_SAMPLE]
+        known.append(estimate_noise(train[sample], given[sample], rows.n_classes))
+    return known

@@ -1,0 +1,72 @@
+"""An audit from end to end."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from truthgap.audit import checks, tables
+from truthgap.audit.features import features_of
+from truthgap.audit.folds import FoldedRows
+from truthgap.audit.inputs import gather
+from truthgap.audit.labels import labels_of
+from truthgap.audit.result import AuditResult
+from truthgap.audit.saving import check_folder
+from truthgap.audit.settings import AuditSettings
+from truthgap.declarations import validate
+from truthgap.workers import core_count
+
+
+def audit(
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    ignore: str | Iterable[str] = (),
+    out: str | Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+    **options: Any,
+) -> AuditResult:
+    """How noisy the labels are, which rows to check, when a network starts to memorise them, and what to train.
+
+    `X` is a table's path, a DataFrame or an array (rows, columns). `y` and `groups` are each a column's name or a
+    value for every row; rows of one group stay in one fold. With `out`, the result is also saved in that folder.
+    The options are `compare`, `epochs`, `folds` and `seed`, and the reader's `sheet`, `decimal` and `day_first`.
+    """
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    settings = validate(AuditSettings, {"ignore": ignored, **options}, "audit")
+    inputs = gather(X, y, groups, settings)
+    if out is not None:
+        check_folder(Path(out), inputs.path)
+    labels = labels_of(inputs, settings.folds, settings.seed)
+    features = features_of(inputs, settings.ignore)
+    progress(f"Read {len(inputs.table):,} rows: {len(labels.classes)} classes, {len(features.spans)} columns in use.")
+
+    # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
+    from truthgap.audit.comparing import compare_recipes
+    from truthgap.audit.judging import judge
+
+    rows = FoldedRows.of(features.values, features.numeric, labels.given, labels.fold_of, settings.seed)
+    judgement = judge(rows, settings.epochs, core_count(), progress)
+    suspects, renamings = tables.suspects(inputs, labels, judgement)
+    read = [inputs.table, inputs.label.table]
+    result = AuditResult(
+        name=inputs.table.name,
+        source=inputs.path,
+        suspects=suspects,
+        estimated_noise_rate=judgement.noise_rate,
+        classes=tables.classes(labels, judgement),
+        confusions=tables.confusions(labels, judgement),
+        curves=judgement.curves,
+        comparison=compare_recipes(rows, labels.groups, settings.epochs, progress) if settings.compare else None,
+        columns=features.columns,
+        warnings=[
+            *checks.weak_columns(judgement.beliefs.given[rows.judged], labels.given[rows.judged]),
+            *checks.giveaways(features, labels),
+            *labels.warnings,
+            *checks.conflicting_duplicates(features, labels),
+        ],
+        notes=[*dict.fromkeys(note for table in read for note in table.notes), *labels.notes, *renamings],
+    )
+    if out is not None:
+        result.save(out)
+    return result

@@ -1,0 +1,86 @@
+"""An audit as an Excel workbook, in which text is always stored as text and so never runs."""
+
+import re
+from datetime import date, time
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from openpyxl import Workbook
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
+
+from truthgap.audit.findings import findings
+from truthgap.audit.result import AuditResult
+
+# A workbook is for reading, and takes about ten seconds a million cells to write. suspects.csv has everything.
+MOST_CELLS = 1_000_000
+EXCEL_COLUMNS = 16_384
+EXCEL_DIGITS = 15
+# Only what a spreadsheet shows again as it was typed: not 007, 1.50 or a long account number.
+_SURVIVES_AS_NUMBER = re.compile(r"0|-?(?:[1-9]\d*|(?:0|[1-9]\d*)\.\d*[1-9])", re.ASCII)
+_NOT_IN_XML = re.compile(f"{ILLEGAL_CHARACTERS_RE.pattern}|[\ufffe\uffff]")
+
+
+def write_workbook(result: AuditResult, path: Path) -> None:
+    suspects = result.suspects.iloc[:, :EXCEL_COLUMNS]
+    suspects = suspects.head(MOST_CELLS // suspects.shape[1])
+    remarks = [*findings(result), *result.warnings, *result.notes]
+    if suspects.shape != result.suspects.shape:
+        n_rows, n_columns = suspects.shape
+        remarks.append(f"This workbook has the worst {n_rows:,} rows and {n_columns:,} columns; suspects.csv has all.")
+    sheets = {
+        "suspects" if len(suspects) == result.n_rows else f"worst {len(suspects)} suspects": suspects,
+        "findings": pd.DataFrame({"finding": remarks}),
+        "classes": result.classes,
+        "confusions": result.confusions,
+        "columns": result.columns,
+        "curves": result.curves.table(),
+        "recipes": result.comparison,
+    }
+    book = Workbook(write_only=True)
+    for title, frame in sheets.items():
+        if frame is not None:
+            _fill(book.create_sheet(title), frame)
+    book.save(path)
+
+
+def _fill(sheet: Any, frame: pd.DataFrame) -> None:
+    sheet.freeze_panes = "A2"
+    sheet.auto_filter.ref = f"A1:{get_column_letter(frame.shape[1])}{len(frame) + 1}"
+    for place, (name, column) in enumerate(frame.head(50).items(), 1):
+        longest = max([len(str(name)) + 2, *(len(cell) for cell in column if isinstance(cell, str))])
+        sheet.column_dimensions[get_column_letter(place)].width = min(
+            max(longest + 2, 10), 160 // min(frame.shape[1], 4)
+        )
+    headings = [_text(sheet, str(name)) for name in frame.columns]
+    for heading in headings:
+        heading.font = Font(bold=True)
+    sheet.append(headings)
+    for row in frame.itertuples(index=False, name=None):
+        sheet.append([_cell(sheet, value) for value in row])
+
+
+def _cell(sheet: Any, value: Any) -> Any:
+    if isinstance(value, str):
+        if len(value) <= EXCEL_DIGITS and _SURVIVES_AS_NUMBER.fullmatch(value):
+            return float(value)
+        return _text(sheet, value) if value else None
+    if pd.isna(value) is True:
+        return None
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    is_number = (isinstance(value, float) and isfinite(value)) or (
+        isinstance(value, int) and abs(value) < 10**EXCEL_DIGITS
+    )
+    is_local_time = isinstance(value, date | time) and getattr(value, "tzinfo", None) is None
+    return value if is_number or is_local_time else _text(sheet, str(value))
+
+
+def _text(sheet: Any, text: str) -> Any:
+    cell = WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", text))
+    cell.data_type = "s"  # openpyxl would take a leading "=" for a formula
+    return cell

@@ -56,3 +56,21 @@ def browser():
     only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
+
+
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    from truthgap.store.connection import Store
+
+    return Store(tmp_path_factory.mktemp("empty")).folder
+
+
+@pytest.fixture
+def store(_empty_store, tmp_path, monkeypatch):
+    """A new store that is also the default one. Copied, since MLflow takes seconds to make a database."""
+    from truthgap.store.connection import Store
+
+    (tmp_path / "store").mkdir()
+    shutil.copy(_empty_store / "mlflow.db", tmp_path / "store")
+    monkeypatch.setenv("TRUTHGAP_STORE", str(tmp_path / "store"))
+    return Store()

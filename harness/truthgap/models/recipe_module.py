@@ -36,11 +36,11 @@ class RecipeModule(pl.LightningModule):
     ) -> None:
         super().__init__()
         # As plain values, which torch loads from a checkpoint without unpickling objects.
-        matrix = None if transition is None else np.asarray(transition, dtype=float).tolist()
-        shape = {"n_features": int(n_features), "n_classes": int(n_classes)}
-        told = {"noise_rate": noise_rate, "transition": matrix}
-        self.save_hyperparameters({"recipe": str(recipe), **shape, "seed": seed, **told, **settings})
-        member = Member(load_recipe(recipe, settings), (seed,), _told(noise_rate, matrix, n_classes))
+        recipe, n_features, n_classes = str(recipe), int(n_features), int(n_classes)
+        noise_rate = None if noise_rate is None else float(noise_rate)
+        transition = None if transition is None else np.asarray(transition, dtype=float).tolist()
+        self.save_hyperparameters()
+        member = Member(load_recipe(recipe, settings), (seed,), _told(noise_rate, transition, n_classes))
         self.stack = Stack([member], n_features, n_classes)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class RecipeModule(pl.LightningModule):
         return self.stack(features.to(self.dtype).T[None])[0].T
 
     def configure_optimizers(self) -> torch.optim.Adam:
-        return self.stack.optimizer(fused=not self.trainer.gradient_clip_val)
+        return torch.optim.Adam(self.parameters(), lr=self.stack.learning_rate)
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         features, given = batch

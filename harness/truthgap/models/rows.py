@@ -10,7 +10,7 @@ from torch import Tensor
 from truthgap.models.stack import Stack
 
 # Few enough rows that a stack's activations stay in the cache; a GPU wants many.
-_ROWS_A_PASS = {"cpu": 128, "cuda": 2048}
+_ROWS_A_PASS = {"cpu": 64, "cuda": 2048}
 
 
 class Rows:

@@ -73,7 +73,6 @@ class Stack(nn.Module):
         )
         return torch.stack([rule.forward(own, labels, epoch) for rule, own, labels in parts]).sum()
 
-    @torch.no_grad()
     def add_l2_gradients(self) -> None:
         """What Adam's `weight_decay` would add, with a strength for each member."""
         if not self._has_l2:
@@ -81,10 +80,11 @@ class Stack(nn.Module):
         stacked = self.members[0].recipe.stacks_with_others
         for weights in self.networks.parameters():
             if weights.grad is not None:
-                weights.grad.addcmul_(weights, self.l2[:, None, None] if stacked else self.l2[0])
+                weights.grad.addcmul_(weights.detach(), self.l2[:, None, None] if stacked else self.l2[0])
 
-    def optimizer(self, *, fused: bool = True) -> torch.optim.Adam:
-        return torch.optim.Adam(self.parameters(), lr=self.members[0].recipe.training.learning_rate, fused=fused)
+    @property
+    def learning_rate(self) -> float:
+        return self.members[0].recipe.training.learning_rate
 
     def weights_of(self, member: int) -> dict[str, Tensor]:
         """A copy of the member's reported network."""
@@ -92,9 +92,12 @@ class Stack(nn.Module):
         return {name: tensor.clone() for name, tensor in state.items()}
 
     def load_weights_of(self, member: int, weights: dict[str, Tensor]) -> None:
-        for name, tensor in self.networks.state_of(int(self.reported[member])).items():
-            tensor.copy_(weights[name])
-        self.networks.load_state_dict(self.networks.state_dict())  # lets layers derive their indices again
+        state = self.networks.state_of(int(self.reported[member]))
+        rewired = any(not own.is_floating_point() and not own.equal(weights[name]) for name, own in state.items())
+        for name, own in state.items():
+            own.copy_(weights[name])
+        if rewired:
+            self.networks.load_state_dict(self.networks.state_dict())  # lets layers index their wiring again
 
     def _for_each_network(self, x: Tensor) -> Tensor:
         # Gathered as rows, so that the memory layout, and with it the rounding, is the same with or without peers.

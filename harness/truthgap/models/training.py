@@ -15,6 +15,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from truthgap.hashing import generator
+from truthgap.models.adam import LeanAdam
 from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
 
@@ -30,19 +31,19 @@ class StackModule(pl.LightningModule):
         self._given = given
         self._orders = [generator(*member.names, "order") for member in stack.members]
 
-    def configure_optimizers(self) -> torch.optim.Adam:
-        return self.stack.optimizer()
+    def configure_optimizers(self) -> LeanAdam:
+        return LeanAdam(self.parameters(), self.stack.learning_rate)
 
     def train_dataloader(self) -> list[int]:
         return [0]
 
     def training_step(self, _epoch: int) -> None:
         stack, optimizer, epoch = self.stack, self.trainer.optimizers[0], self.current_epoch + 1
+        assert isinstance(optimizer, LeanAdam)
         for places, given in self._batches():
             stack.loss(self.rows.take(places), given, epoch).backward()
             stack.add_l2_gradients()
-            optimizer.step()
-            optimizer.zero_grad()
+            optimizer.update()
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each member's own shuffle. Members with more rows than others sample an epoch of equal length."""

@@ -19,6 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from truthgap.errors import UserError, suggestion
 from truthgap.hashing import digest
 from truthgap.store import folder as folders
+from truthgap.store.database import Database
 
 FORMAT = 1
 FORMAT_TAG = "truthgap.format"
@@ -42,6 +43,10 @@ class StoredRun:
     tags: dict[str, str]
     artifact_uri: str
 
+    def __post_init__(self) -> None:
+        if int(self.tags.get(FORMAT_TAG, FORMAT)) > FORMAT:
+            raise UserError(f"Run {self.run_id} was stored by a newer truthgap. Upgrade to read it.")
+
     @property
     def kind(self) -> str:
         """`run`, `summary` or `study`; `foreign` if other code logged it."""
@@ -64,6 +69,7 @@ class Store:
             if self.folder:
                 folders.prepare(self.folder)
             self.client = MlflowClient(self.uri)
+            self.database = Database(self.uri) if Database.is_at(self.uri) else None
 
     @property
     def is_server(self) -> bool:
@@ -136,10 +142,13 @@ class Store:
 
     def search(self, experiment_ids: Sequence[str], **tags: str) -> list[StoredRun]:
         """Runs with these `truthgap.` tags, oldest first. Pass hashes and slugs, never users' text."""
-        condition = " and ".join(f"tags.`truthgap.{key}` = '{value}'" for key, value in tags.items())
-        found: dict[str, StoredRun] = {}
-        token = None
+        wanted = {f"truthgap.{key}": value for key, value in tags.items()}
         with self.errors():
+            if self.database:
+                return [StoredRun(*fields) for fields in self.database.runs(experiment_ids, wanted)]
+            condition = " and ".join(f"tags.`{key}` = '{value}'" for key, value in wanted.items())
+            found: dict[str, StoredRun] = {}
+            token = None
             while experiment_ids:
                 page = self.client.search_runs(
                     list(experiment_ids), condition, max_results=_PAGE, order_by=["start_time ASC"], page_token=token
@@ -147,7 +156,7 @@ class Store:
                 found |= {run.info.run_id: _stored(run) for run in page}
                 if not (token := page.token):
                     break
-        return list(found.values())
+            return list(found.values())
 
     def run(self, run_id: str) -> StoredRun:
         try:
@@ -177,8 +186,6 @@ def _folder_of(location: str) -> Path | None:
 
 def _stored(run: Run) -> StoredRun:
     info, data = run.info, run.data
-    if int(data.tags.get(FORMAT_TAG, FORMAT)) > FORMAT:
-        raise UserError(f"Run {info.run_id} was stored by a newer truthgap. Upgrade to read it.")
     return StoredRun(
         info.run_id,
         info.experiment_id,

@@ -76,9 +76,14 @@ def _write(
     points = [(key, value, step) for key, curve in record.curves.items() for step, value in enumerate(curve, 1)]
     points += [(key, value, 0) for key, value in record.metrics.items()]
     now, status = int(time.time() * 1000), "FAILED" if record.diverged else "FINISHED"
-    metrics = [Metric(key, float(value), now, step) for key, value, step in points if math.isfinite(value)]
+    points = [(key, float(value), step) for key, value, step in points if math.isfinite(value)]
+    last = {point[0]: point for point in points}
     with store.errors():
         info = store.client.create_run(experiment_id, tags=tags, run_name=record.name[:250]).info
+        if store.database and len(points) > len(last):
+            store.database.add_history(info.run_id, [point for point in points if point is not last[point[0]]], now)
+            points = list(last.values())
+        metrics = [Metric(key, value, now, step) for key, value, step in points]
         store.client.log_batch(info.run_id, metrics, [Param(key, value) for key, value in params.items()])
         _upload(store, info.run_id, {**record.files, **(extra_files or {})})
         store.client.set_terminated(info.run_id, status)

@@ -72,7 +72,7 @@ def test_a_resumed_fit_keeps_the_earlier_epochs(where, tmp_path):
 
 
 def test_a_wrong_name_lists_the_logged_ones(tmp_path):
-    with pytest.raises(UserError, match='no metric "hold". Did you mean "held"'):
+    with pytest.raises(UserError, match=r'no metric "hold"\. Did you mean "held"'):
         fit(Scripted(), GapCallback("fit", "hold"), tmp_path)
 
 

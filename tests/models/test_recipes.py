@@ -39,11 +39,11 @@ def plain_copy(recipe, stack, member):
         own = [layer for layer in network if not isinstance(layer, torch.nn.ReLU)]
         for source, layer in zip(stacked, own, strict=True):
             if isinstance(layer, Block):
-                layer.weight.data = source.branch.weight[index].detach().double()
+                layer.weight.data = source.branch.weight[index].detach().double().clone()
                 layer.wiring = source.branch.wiring[index] if layer.wiring is not None else None
             else:
-                layer.weight.data = source.weight[index].detach().double()
-                layer.bias.data = source.bias[index, :, 0].detach().double()
+                layer.weight.data = source.weight[index].detach().double().clone()
+                layer.bias.data = source.bias[index, :, 0].detach().double().clone()
     return plain
 
 

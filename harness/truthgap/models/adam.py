@@ -8,32 +8,51 @@ from torch import Tensor
 _VECTOR = 16  # floats in the widest vector register
 
 
-class LeanAdam(torch.optim.Optimizer):
-    """`torch.optim.Adam(fused=True)` without the bookkeeping, which costs a small stack as much as its arithmetic.
+class _Slot:
+    """What the kernel takes for one parameter.
 
     The kernel rounds the values past a tensor's last whole vector differently, so a member's result would depend
-    on its place in the stack. Such tensors, and their gradients, are therefore moved into padded ones.
+    on its place in the stack. Such a parameter therefore becomes a view of a padded tensor.
     """
 
+    def __init__(self, parameter: Tensor) -> None:
+        self.parameter = self.values = parameter
+        self._gradient = None
+        if padding := -parameter.numel() % _VECTOR:
+            self.values = torch.nn.functional.pad(parameter.detach().flatten(), (0, padding))
+            parameter.data = self.values[:-padding].view_as(parameter)
+            self._gradient = torch.zeros_like(self.values)
+            self._unpadded_gradient = self._gradient[:-padding].view_as(parameter)
+        self.mean, self.square = torch.zeros_like(self.values), torch.zeros_like(self.values)
+
+    def take_gradient(self) -> Tensor:
+        gradient, self.parameter.grad = self.parameter.grad, None
+        assert gradient is not None
+        if self._gradient is None:
+            return gradient
+        self._unpadded_gradient.copy_(gradient)
+        return self._gradient
+
+
+class LeanAdam(torch.optim.Optimizer):
+    """`torch.optim.Adam(fused=True)` without the bookkeeping, which costs a small stack more than the kernel does."""
+
     def __init__(self, parameters: Iterable[Tensor], learning_rate: float) -> None:
-        trained = [weights for weights in parameters if weights.requires_grad]
-        super().__init__(trained, {"lr": learning_rate})
-        self._whole = [(w, *_moments(w)) for w in trained if w.numel() % _VECTOR == 0]
-        self._padded = [_pad(w) for w in trained if w.numel() % _VECTOR]
-        self._steps_taken = torch.zeros((), device=trained[0].device)
+        super().__init__(parameters, {"lr": learning_rate})
+        self._slots = [_Slot(parameter) for parameter in self.param_groups[0]["params"]]
+        self._steps_taken = torch.zeros((), device=self._slots[0].values.device)
 
     def update(self) -> None:
         """Step, and clear the gradients. Not called `step`, which torch wraps in hooks."""
-        used = [(w, w.grad, mean, square) for w, mean, square in self._whole if w.grad is not None] + self._padded
-        weights, gradients, means, squares = zip(*used, strict=True)
+        slots = [slot for slot in self._slots if slot.parameter.grad is not None]
         self._steps_taken += 1
         torch._fused_adam_(
-            weights,
-            gradients,
-            means,
-            squares,
-            (),
-            (self._steps_taken,) * len(used),
+            [slot.values for slot in slots],
+            [slot.take_gradient() for slot in slots],
+            [slot.mean for slot in slots],
+            [slot.square for slot in slots],
+            [],
+            [self._steps_taken] * len(slots),
             lr=self.param_groups[0]["lr"],
             beta1=0.9,
             beta2=0.999,
@@ -42,23 +61,3 @@ class LeanAdam(torch.optim.Optimizer):
             amsgrad=False,
             maximize=False,
         )
-        for own, *_ in self._whole:
-            own.grad = None
-        for _, gradient, *_ in self._padded:
-            gradient.zero_()
-
-    def zero_grad(self, set_to_none: bool = False) -> None:
-        super().zero_grad(set_to_none=False)  # the padded gradients must stay attached
-
-
-def _moments(weights: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.zeros_like(weights), torch.zeros_like(weights)
-
-
-def _pad(weights: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Padded values, of which `weights` becomes a view; their gradient and moments."""
-    size = weights.numel()
-    values = torch.nn.functional.pad(weights.detach().flatten(), (0, -size % _VECTOR))
-    gradient = torch.zeros_like(values)
-    weights.data, weights.grad = values[:size].view_as(weights), gradient[:size].view_as(weights)
-    return values, gradient, *_moments(values)

@@ -23,10 +23,7 @@ from truthgap.sweeps.views import NoisyView, SeedView
 def train_runs(dataset: Dataset, runs: Sequence[Run], device: str = "cpu", save_models: bool = False) -> list[Record]:
     """Train the runs as one stack or, if the device's memory overflows, as two halves."""
     try:
-        # For a batch of one matrix, torch takes a routine that rounds differently. With a twin, a lone run
-        # gives the very bits that it gives in any stack.
-        lone = len(runs) == 1 and runs[0].recipe.stacks_with_others and device == "cpu"
-        return _train(dataset, [*runs] * (2 if lone else 1), device, save_models)[: len(runs)]
+        return _train(dataset, runs, device, save_models)
     except torch.OutOfMemoryError:
         if len(runs) == 1:
             raise

@@ -71,6 +71,15 @@ def test_missed_trials_are_counted_whether_blank_worded_or_coded(read, trials):
     assert "Left out missed trials: 3 of 240." in source.notes
 
 
+def test_a_dash_among_outcomes_is_a_missing_one_but_blanks_for_every_loss_get_a_question(read, trials):
+    frame = trials.astype({"reward": object})
+    frame.loc[3, "reward"] = "-"
+    assert [len(p.reward) for p in read(frame).people] == [59, 60, 60, 60]
+    assert_holds(read(recoded(trials, reward="-+"), codes={"rewarded": "+"}), trials)
+    with pytest.raises(UserError, match="Does empty mean its opposite"):
+        read(recoded(trials, reward=(None, "win")))
+
+
 def test_a_mistyped_best_option_is_not_taken_for_two_reversals(read, trials):
     frame = recoded(trials, choice=("left", "right"), best=("left", "right"))
     frame.loc[10, "best"] = "lfet"

@@ -22,6 +22,7 @@ _NO = {
 }
 # A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
 _SWAPPED_T = -4
+_MOST_BLANK = 0.05
 
 
 class TrialReader:
@@ -63,12 +64,19 @@ class TrialReader:
 
     def _usable(self, trials: pd.DataFrame, coded: list[str]) -> pd.Series:
         answer = "choice" if "choice" in trials else "correct"
-        words = (_NO_CHOICE if answer == "choice" else _NO_ANSWER | MISSING_NUMBER) - set(trials.get("best", ()))
-        missed = trials[answer].isna() | trials[answer].isin(words | set(map(_code, self._layout.codes.missed)))
+        options = set(trials.best[~_lacking(trials.best)]) if "best" in trials else set()
+        words = _NO_CHOICE - options if answer == "choice" else set()
+        missed = _lacking(trials[answer]) | trials[answer].isin(words | set(map(_code, self._layout.codes.missed)))
         if "answered" in trials:
             missed |= trials.answered.isna()
-        others = trials[[role for role in coded if role != answer]]
-        incomplete = ~missed & (others.isna() | others.isin(_NO_ANSWER)).any(axis=1)
+        others = [role for role in coded if role != answer]
+        incomplete = ~missed & pd.concat([_lacking(trials[role]) for role in others], axis=1).any(axis=1)
+        for role in {"reward", "correct"} & set(coded):
+            if trials[role].nunique() == 1 and (blank := trials[role].isna()).mean() > _MOST_BLANK:
+                raise UserError(
+                    f"{self._where(trials[blank], role)} is empty, like {blank.mean():.0%} of a column whose only "
+                    f'code is "{trials[role].dropna().iloc[0]}". Does empty mean its opposite? Then fill it in.'
+                )
         if missed.any():
             self.notes.append(f"Left out missed trials: {missed.sum():,} of {len(trials):,}.")
         if incomplete.any():
@@ -117,10 +125,11 @@ class TrialReader:
         meaning = "a reward" if role == "reward" else "a correct choice"
         yes = set(map(_code, stated)) & codes if stated else _evident_yes(codes)
         if yes is None or (stated and not yes):
+            missed = "" if "choice" in trials or role == "reward" else "; name one for missed trials with --missed"
             rarest = trials[trials[role] == trials[role].value_counts().index[-1]]
             raise UserError(
                 f"{self._where(rarest, role)}: the codes are {listing(sorted(codes))}. Which means {meaning}? "
-                f"Say it with {flag} CODE, once for each such code."
+                f"Say it with {flag} CODE, once for each such code{missed}."
             )
         if not (codes <= {"0", "1"} or codes <= {"-1", "1"}) or stated:
             no = listing(sorted(codes - yes)) or "nothing"
@@ -178,6 +187,12 @@ def _code(text: str) -> str:
     if number and not number[1]:
         return f"{number[0] + 0:.12g}"
     return re.sub(r"(?<=[a-z])[_-](?=[a-z])|(?<=[a-z])[.!]$", " ", text).strip()
+
+
+def _lacking(codes: pd.Series) -> pd.Series:
+    """Cells without a value. A dash is such a cell beside two other codes; beside one, it is the second code."""
+    placeholder = codes.isin(MISSING_NUMBER - {"none"})
+    return codes.isna() | codes.isin(_NO_ANSWER) | (placeholder & (codes[~placeholder].nunique() > 1))
 
 
 def _evident_yes(codes: set[str]) -> set[str] | None:

@@ -42,7 +42,7 @@ class Codes(Declaration):
     rewarded: CodeList = ()
     correct: CodeList = ()
     missed: CodeList = ()
-    options: dict[Code, Code] = {}  # noqa: RUF012 - a code of `choice` -> the same option's code in `best`
+    options: dict[Code, Code] = {}
 
 
 class Layout(Declaration):

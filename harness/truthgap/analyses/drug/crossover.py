@@ -24,7 +24,7 @@ class Session:
     condition: str
     correct: Floats
     reward: Floats
-    visit: int | None = None  # its place among the person's sessions, if that is known
+    visit: float | None = None  # its place among the person's sessions, if that is known
     pair: NDArray[np.object_] | None = None  # the stimuli of each trial
 
     @property

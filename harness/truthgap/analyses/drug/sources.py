@@ -15,6 +15,7 @@ from truthgap.analyses.trial_files import bids_entity, holds_trials, open_tables
 from truthgap.analyses.trial_layout import Layout, read_mapping
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.tables import read_table
+from truthgap.datasets.tables.cells import parse_number
 from truthgap.declarations import validate
 from truthgap.errors import listing
 from truthgap.hashing import digest
@@ -87,7 +88,9 @@ def _read_tables(path: Path, layout: Layout, settings: Settings) -> Source:
     return Source(path.resolve().name, "own", sessions, notes)
 
 
-def _number_in(label: str) -> int | None:
+def _number_in(label: str) -> float | None:
     """2 from `2`, `ses-02` or `day 2`."""
+    if number := parse_number(label, "."):
+        return number[0]
     numbers = re.findall(r"\d{1,9}", label)
     return int(numbers[0]) if len(numbers) == 1 else None

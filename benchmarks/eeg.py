@@ -50,7 +50,7 @@ def run(folder: Path) -> None:
                 while process.poll() is None:
                     with suppress(psutil.NoSuchProcess):
                         peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(True)]))
-                    time.sleep(0.02)
+                    time.sleep(0.05)
                 seconds = time.perf_counter() - start
                 output.seek(0)
                 kept = json.load(output)["reward.n_epochs_kept"]

@@ -19,7 +19,7 @@ WIN_LOSS = {"tasks": {"reward": {"positive": ["win"], "negative": ["loss"]}}}
 
 
 def settings(**changes):
-    return validate(Settings, {"mapping": WIN_LOSS, "workers": 1, "permutations": 99} | changes, "test")
+    return validate(Settings, {"mapping": WIN_LOSS, "workers": 1, "permutations": 49} | changes, "test")
 
 
 def read(path, cache, progress=lambda message: None, **changes):

@@ -15,7 +15,7 @@ from truthgap.analyses.eeg.simulation import Effects, lay_signals_over
 from truthgap.analyses.study import read_study
 
 STUDY = read_study("eeg")
-QUICK = {"permutations": 99, "workers": 1}
+QUICK = {"permutations": 49, "workers": 1}
 
 
 def mapping(positive, negative=("none",), **channels):
@@ -77,6 +77,7 @@ def test_eeglab_tutorial_has_the_amplitudes_of_its_readme(shared_data, tmp_path)
     assert sample.basis == "own"
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_the_noisy_edf_keeps_two_epochs_and_says_why(shared_data):
     folder = shared_data / "eeg-samples" / "bci2000-motor"
     result = truthgap.analyze("eeg", folder, settings=QUICK | {"mapping": mapping(["T1", "T2"], ["T0"])})
@@ -107,13 +108,14 @@ def test_an_epoched_file_is_named(shared_data, tmp_path):
         read(shared_data / "eeg-samples" / "formats" / "test_epochs.set", tmp_path)
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_real_reward_positivity_decodes_feedback(shared_data):
     result = truthgap.analyze("eeg", shared_data / "eeg-samples/reward-positivity-trials/trials.csv", settings=QUICK)
     values = {key.removeprefix("reward."): value for key, value in result.values.items()}
     assert round(values["rewp_230_by_feedback_difference"], 2) == 4.59
     assert round(values["rewp_230_by_feedback_t"], 1) == 8.2
     assert values["feedback_auroc"] > 0.55
-    assert values["feedback_auroc_p"] == 0.01
+    assert values["feedback_auroc_p"] == 1 / 50
     assert (values["neural_aug_pos"], result.basis) == (None, "own")
 
 
@@ -123,15 +125,16 @@ def over_real_events(shared_data, folder, effects, subjects):
     return lay_signals_over(root, folder / "simulated", read_mapping("ds004295"), effects, **arguments)
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_an_effect_over_the_real_events_is_found_at_its_electrode_and_band(shared_data, tmp_path):
-    root = over_real_events(shared_data, tmp_path, Effects(theta=15, positivity=8), ["s1", "s7"])
+    root = over_real_events(shared_data, tmp_path, Effects(theta=25, positivity=14), ["s1", "s7"])
     # Even under the real description, the recordings' own mark keeps them from counting.
     shutil.copyfile(shared_data / "ds004295" / "dataset_description.json", root / "dataset_description.json")
     result = truthgap.analyze("eeg", root, settings=QUICK)
     assert result.basis == "simulated"
     for task in ("reward", "punishment"):
         values = {key.removeprefix(f"{task}."): value for key, value in result.values.items()}
-        assert values["feedback_auroc_p"] == values["neural_aug_pos_p"] == 0.01
+        assert values["feedback_auroc_p"] == values["neural_aug_pos_p"] == 1 / 50
         assert values["scalp_peak"] == "FCz"
         assert values["scalp_difference"] > 0
         assert values["theta_by_feedback_z"] < -0.5

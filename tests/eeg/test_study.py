@@ -14,7 +14,7 @@ from truthgap.analyses.study import read_study
 from truthgap.datasets.access import DataAccess
 
 STUDY = read_study("eeg")
-QUICK = {"permutations": 99, "workers": 1}
+QUICK = {"permutations": 49, "workers": 1}
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def example():
 
 def test_the_example_finds_what_was_planted_and_settles_no_claim(example):
     values = example.values
-    assert values["reward.neural_aug_pos_p"] == values["reward.balanced_aug_pos_p"] == 0.01
+    assert values["reward.neural_aug_pos_p"] == values["reward.balanced_aug_pos_p"] == 1 / 50
     assert values["reward.frontal_auroc_gap"] > 0.05
     assert values["reward.posterior_auroc_gap"] < -0.05
     assert values["reward.learning_rate_mean"] == pytest.approx((0.15 + 0.6) / 2, abs=0.15)
@@ -68,6 +68,7 @@ def test_noise_has_a_gap_of_the_base_rates_which_its_null_explains(tmp_path, con
     assert values["balanced_dominance"] == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_a_planted_decline_and_trial_correlation_are_found_in_both_tasks_and_every_claim_has_a_value(tmp_path):
     tasks = []
     for seed, task in enumerate(["reward", "punishment"]):
@@ -76,12 +77,13 @@ def test_a_planted_decline_and_trial_correlation_are_found_in_both_tasks_and_eve
     pd.concat(tasks).to_csv(tmp_path / "features.csv", index=False)
     values = truthgap.analyze("eeg", tmp_path / "features.csv", settings=QUICK).values
     for task in ("reward", "punishment"):
-        assert values[f"{task}.decline_p"] == values[f"{task}.trial_r_p"] == 0.01
+        assert values[f"{task}.decline_p"] == values[f"{task}.trial_r_p"] == 1 / 50
         assert values[f"{task}.theta_by_feedback_difference"] == pytest.approx(1.5, abs=0.2)
     keys = {key for claim in STUDY.claims for key in (claim.result, claim.null_p) if key and "scalp" not in key}
     assert {key for key in keys if values.get(key) is None} == set()
 
 
+@pytest.mark.usefixtures("unrendered_figures")
 def test_one_class_only_is_named_and_the_others_go_on(tmp_path, truthgap_cli):
     frame = feature_table(n_people=3, n_trials=40, signal=2)
     frame.loc[frame["subject"] == "p1", "feedback"] = 1

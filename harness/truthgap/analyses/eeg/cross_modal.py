@@ -106,7 +106,7 @@ def _add_sweep(section: Section, by_task: dict[str, list[Neural]], settings: Set
         commitment = [one.person.commitment for one in people]
         scatter_with_fit(scatter, draws_of(people, "neural_aug_pos")[:, 0], commitment, color, literal(task))
     scatter.set(title="By person", xlabel="Neural AUG_pos", ylabel="Commitment")
-    scatter.legend()
+    scatter.legend(frameon=True)
     ax.plot(sweep["threshold"], sweep["r"], "o-", color=INK, markersize=3, label="data")
     ax.fill_between(sweep["threshold"], sweep["low"], sweep["high"], color=INK, alpha=0.12, linewidth=0)
     ax.plot(sweep["threshold"], nulls["Null ρ"], "--", color=NULL, label="permuted features")

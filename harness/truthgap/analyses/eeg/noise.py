@@ -44,7 +44,7 @@ def noise_section(by_task: dict[str, list[Person]], settings: Settings) -> Secti
         ax.set(
             xlabel="Share of positive feedback − share of positive expectations", ylabel="AUG_pos of random features"
         )
-        ax.legend()
+        ax.legend(frameon=True)
         caption = (
             "Without any signal, each decoder returns its label's base rate, and the neural gap is their "
             "difference. A point is a person."

@@ -52,7 +52,7 @@ def behaviour_figure(by_task: dict[str, list[Person]]) -> Figure:
     zero_line(axes[0])
     axes[1].axline((0.7, 0.7), slope=1, color=NULL, linewidth=0.8, label="feedback makes no difference")
     axes[1].set(title="Staying", xlabel="Stays after negative feedback", ylabel="Stays after positive feedback")
-    axes[1].legend()
+    axes[1].legend(frameon=True)
     return Figure.of(axes, "A point is a person; black marks the mean and its 95% interval.")
 
 
@@ -94,8 +94,8 @@ def decoder_figure(by_task: dict[str, list[Neural]], features: Sequence[str]) ->
     axes[0].set(title="Decoders", ylabel="Held-out AUROC")
     axes[1].set_xticks(range(len(features)), features, rotation=0 if len(features) < 4 else 45)
     axes[1].set(title="Features", ylabel="Positive − negative feedback (SDs)")
-    axes[1].margins(y=0.15)
-    axes[1].legend(loc="upper center", ncols=4)
+    axes[1].margins(y=0.2)
+    axes[1].legend(loc="upper center", ncols=4, frameon=True)
     zero_line(axes[1])
     caption = "A point is a person, black the mean with its 95% interval, grey the middle 95% of the null's mean."
     return Figure.of(axes, caption)

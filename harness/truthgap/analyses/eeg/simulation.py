@@ -23,7 +23,7 @@ from truthgap.hashing import generator
 
 EXAMPLE_MAPPING = "plain"
 CAP = (*Channels().frontal, "T7", "C3", "Cz", "C4", "T8", *Channels().posterior)
-_SPREAD_METRES = 0.035  # how far over the scalp an effect reaches
+_SPREAD_METRES = 0.025  # how far over the scalp an effect reaches
 _BACKGROUND_MICROVOLTS = 10
 _BACKGROUND_KNEE_HERTZ = 3
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from truthgap.analyses import reversal
 from truthgap.analyses.claims import SIGNIFICANCE
@@ -34,16 +35,16 @@ BEST = np.arange(N_TRIALS) // 20 % 2
 def speed() -> None:
     people, settings = simulated_source(300, N_TRIALS).people, reversal.Settings()
     sample = measure(people, settings)
-    start = time.perf_counter()
+    start = time.process_time()
     fit_all(sample, settings)
-    print(f"Four models, {settings.starts} starts, 300 people: {time.perf_counter() - start:.1f} s")
+    print(f"Four models, {settings.starts} starts, 300 people: {time.process_time() - start:.1f} CPU s")
     with tempfile.TemporaryDirectory() as folder, house_style():
         path = Path(folder) / "trials.csv"
         columns = ({"subject": p.name, "choice": p.choice, "best": p.best, "reward": p.reward} for p in people)
         pd.concat(map(pd.DataFrame, columns)).to_csv(path, index=False)
-        start = time.perf_counter()
+        start = time.process_time()
         reversal.analyze(Request(path, data_access()), settings)
-        print(f"The whole study, from the file to the figures: {time.perf_counter() - start:.1f} s")
+        print(f"The whole study, from the file to the figures: {time.process_time() - start:.1f} CPU s")
 
 
 def blind_to_feedback(accuracy: np.ndarray) -> Callable[[int], list[Person]]:
@@ -74,6 +75,7 @@ def nulls(n_studies: int) -> None:
 
 
 if __name__ == "__main__":
+    threadpool_limits(1, "blas")
     match sys.argv[1:]:
         case ["speed"]:
             speed()

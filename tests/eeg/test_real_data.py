@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from eeg.making import CHANNELS, neural_values, read
 
 import truthgap
+from eeg.making import CHANNELS, neural_values, read
 from truthgap import UserError, stats
 from truthgap.analyses.claims import judge
 from truthgap.analyses.eeg.mapping import read_mapping

@@ -3,9 +3,9 @@ import json
 import pandas as pd
 import pytest
 from downloads.servers import serving
-from eeg.making import feature_table, in_bids, neural_values, recording, settings
 
 import truthgap
+from eeg.making import feature_table, in_bids, neural_values, recording, settings
 from truthgap.analyses.claims import judge
 from truthgap.analyses.eeg import inputs_at_hand
 from truthgap.analyses.eeg.feature_table import read_feature_table

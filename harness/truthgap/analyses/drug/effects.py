@@ -107,6 +107,8 @@ def _findings(values: dict[str, float], crossover: Crossover, settings: Settings
     treatment, control = crossover.conditions
 
     def result(key: str) -> str:
+        if np.isnan(values[f"{key}_p"]):
+            return "untestable without differences that vary between people"
         sided = "two-sided" if settings.alternatives[key] == "two-sided" else "one-sided"
         direction = "higher" if values[f"{key}_mean"] > 0 else "lower"
         expected = {"greater": "higher", "less": "lower", "two-sided": "different"}[settings.alternatives[key]]

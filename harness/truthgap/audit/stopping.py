@@ -26,7 +26,7 @@ class StopOnNoisyValidation(pl.Callback):
         logits, epoch = self._rows.logits(self._stack)[0].T, trainer.current_epoch + 1
         self.accuracies.append(int((logits.argmax(dim=1) == self._given).sum()) / len(self._given))
         self._losses.append(float(functional.cross_entropy(logits, self._given)))
-        if np.lexsort((self._losses, np.negative(self.accuracies)))[0] + 1 == epoch:
+        if np.lexsort((np.array(self._losses), np.negative(self.accuracies)))[0] + 1 == epoch:
             self.best_epoch, self.best_weights = epoch, self._stack.weights_of(0)
         # Accuracy can rest at the largest class's share for many epochs while the loss still falls.
         trainer.should_stop = epoch - max(self.best_epoch, int(np.argmin(self._losses)) + 1) >= self._patience

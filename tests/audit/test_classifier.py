@@ -1,0 +1,117 @@
+"""RobustClassifier, on simulated data."""
+
+import json
+import pickle
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from truthgap.audit.classifier import RobustClassifier
+from truthgap.declarations import shipped_names
+from truthgap.errors import UserError
+
+
+@pytest.fixture(scope="module")
+def trees(simulate):
+    frame, true = simulate(120, noise=0.2)
+    frame.loc[3, "width"] = np.nan
+    return frame[["length", "width"]], frame["kind"], true
+
+
+@pytest.fixture
+def saved(trees, tmp_path):
+    RobustClassifier(epochs=1).fit(*trees[:2]).save(tmp_path / "model.npz")
+    return tmp_path / "model.npz"
+
+
+def rewrite(path, header=(), **arrays):
+    with np.load(path) as file:
+        content = dict(file)
+    content["header"] = json.dumps(json.loads(str(content["header"])) | dict(header))
+    np.savez(path, **content | arrays)
+
+
+@parametrize_with_checks([RobustClassifier(epochs=8)])
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_stopping_on_noisy_labels_beats_training_on():
+    rng = np.random.default_rng(0)
+    true = rng.integers(2, size=2600)
+    features = rng.normal(size=(2600, 30)) + 0.6 * true[:, None]
+    given = np.where(rng.random(2600) < 0.25, 1 - true, true)
+    stopped, trained_on = (
+        RobustClassifier(early_stopping=stops).fit(features[:600], given[:600]) for stops in (True, False)
+    )
+    assert stopped.score(features[600:], true[600:]) > trained_on.score(features[600:], true[600:]) + 0.1
+    assert len(stopped.validation_scores_) < trained_on.stop_epoch_ == 50
+    assert stopped.validation_scores_[stopped.stop_epoch_ - 1] == stopped.validation_scores_.max()
+    # The weights kept are those of that epoch, not the last.
+    cut_short = RobustClassifier(epochs=stopped.stop_epoch_).fit(features[:600], given[:600])
+    assert np.array_equal(cut_short.predict_proba(features), stopped.predict_proba(features))
+
+
+@pytest.mark.parametrize("recipe", shipped_names("models"))
+def test_every_recipe_learns_the_truth_and_survives_saving(recipe, trees, tmp_path):
+    features, given, true = trees
+    model = RobustClassifier(recipe, epochs=12, settings={"learning_rate": 0.01}).fit(features, given)
+    assert model.score(features, true) > 0.9
+    model.save(tmp_path / "model")
+    joblib.dump(model, tmp_path / "model.joblib")
+    for copy in (RobustClassifier.load(tmp_path / "model"), joblib.load(tmp_path / "model.joblib")):
+        assert np.array_equal(copy.predict_proba(features), model.predict_proba(features))
+        assert copy.predict(features).tolist() == model.predict(features).tolist()
+        assert (copy.get_params(), copy.stop_epoch_) == (model.get_params(), model.stop_epoch_)
+        assert copy.feature_names_in_.tolist() == ["length", "width"]
+
+
+def test_a_grid_search_over_a_pipeline_picks_the_setting_that_learns(trees):
+    features, given, true = trees
+    features = features.assign(soil=["clay", "sand"] * 60)
+    with pytest.raises(UserError, match='"soil"'):
+        RobustClassifier().fit(features, given)
+    encoder = make_column_transformer((OneHotEncoder(sparse_output=False), ["soil"]), remainder="passthrough")
+    pipeline = make_pipeline(encoder, RobustClassifier("co_teaching", noise_rate=0.2, epochs=8))
+    grid = {"robustclassifier__settings": [{"learning_rate": 1e-9}, {"learning_rate": 0.01}]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(features, given)
+    assert search.best_index_ == 1
+    assert search.score(features, true) > 0.9
+
+
+class LeavesAMark:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_loading_unpickles_nothing(saved, tmp_path):
+    mark = LeavesAMark(tmp_path / "mark")
+    rewrite(saved, classes=np.array([mark], dtype=object))
+    (tmp_path / "model.pickle").write_bytes(pickle.dumps(mark))
+    for path in (saved, tmp_path / "model.pickle"):
+        with pytest.raises(UserError, match="not written by"):
+            RobustClassifier.load(path)
+    assert not mark.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ({"version": 2}, "Upgrade"),
+        ({"network": {"architecture": "mine.py:Net"}}, "names code"),
+        ({"network": {"architecture": "dense", "hidden": [3]}}, "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused(saved, header, message):
+    rewrite(saved, header)
+    with pytest.raises(UserError, match=message):
+        RobustClassifier.load(saved)

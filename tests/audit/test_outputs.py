@@ -1,0 +1,92 @@
+"""The command and the files that it writes, from a simulated table."""
+
+import csv
+import json
+
+import openpyxl
+import pandas as pd
+import pytest
+
+import truthgap.audit
+from truthgap.audit import workbook
+
+QUICK = ("--epochs", 2, "--folds", 2)
+MARKUP = "<img src=x onerror=document.title='ran'>"
+CELLS = ["=1+1", "@SUM(A1)", "-3", "007", "1.50", "12345678901234567890", "2.5", 'two\nlines, "quoted"', "é\x07"]
+
+
+@pytest.fixture(scope="module")
+def table(simulate, tmp_path_factory):
+    frame, _ = simulate(90, noise=0.1)
+    path = tmp_path_factory.mktemp("input") / "simulated.csv"
+    frame.replace({"ash": MARKUP, "birch": "=A1"}).assign(**{"=note": CELLS * 10}).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def saved(table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    return truthgap.audit(table, "kind", epochs=2, folds=2, out=folder), folder
+
+
+def test_the_command_prints_flat_json_and_leaves_its_input_alone(truthgap_cli, table, tmp_path):
+    before = table.read_bytes()
+    status, out, err = truthgap_cli("audit", table, "--label", "Kind", "--out", tmp_path / "new", "--json", *QUICK)
+    values, suspects = json.loads(out), pd.read_csv(tmp_path / "new" / "suspects.csv")
+    assert status == 0
+    assert values == json.loads((tmp_path / "new" / "summary.json").read_text())
+    assert (values["n_rows"], values["n_flagged"]) == (90, suspects["flagged"].sum())
+    assert values["estimated_noise_rate"] == pytest.approx(suspects["score"].mean(), abs=1e-5)
+    assert values["stop_epoch"] in (1, 2)
+    assert "Columns, number: length, width." in err
+    assert table.read_bytes() == before
+
+
+def test_the_csv_keeps_cells_as_typed_and_defuses_formulas(saved):
+    with (saved[1] / "suspects.csv").open(newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["row", "given_label", "suggested_label", "score", "flagged", "length", "width", "kind", "'=note"]
+    rows.sort(key=lambda row: int(row[0]))
+    assert [row[-1] for row in rows] == ["'=1+1", "'@SUM(A1)", *CELLS[2:]] * 10
+    assert not any(cell.startswith("=") for row in rows for cell in row)
+
+
+def test_the_workbook_has_no_formula_and_keeps_what_a_number_would_lose(saved):
+    book = openpyxl.load_workbook(saved[1] / "suspects.xlsx")
+    assert not any(cell.data_type == "f" for sheet in book for row in sheet for cell in row)
+    rows = sorted(book["suspects"].iter_rows(min_row=2, values_only=True))
+    assert [row[-1] for row in rows[:9]] == [*CELLS[:2], -3, *CELLS[3:6], 2.5, CELLS[7], "é\ufffd"]
+
+
+def test_a_long_workbook_says_that_it_holds_only_the_worst_rows(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "MOST_CELLS", 9 * 20)
+    workbook.write_workbook(saved[0], tmp_path / "short.xlsx")
+    sheets = pd.read_excel(tmp_path / "short.xlsx", sheet_name=None, engine="openpyxl")
+    assert sheets["worst 20 suspects"]["row"].tolist() == saved[0].suspects["row"].head(20).tolist()
+    assert "suspects.csv has all" in sheets["findings"]["finding"].iloc[-1]
+
+
+def test_the_page_stands_alone_and_shows_users_text_as_text(saved, browser):
+    result, folder = saved
+    page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((folder / "audit.html").as_uri())
+    text = page.inner_text("main")
+    assert MARKUP in text
+    assert "Hard rows and wrong rows can look alike" in text
+    assert f"{result.estimated_noise_rate:.1%}" in page.inner_text(".tiles")
+    assert page.inner_text("#rows tbody td") == str(result.suspects["row"].iloc[0])
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert requests == [page.url]
+
+
+def test_it_refuses_to_write_over_its_input_or_into_a_file(truthgap_cli, table, tmp_path):
+    source = tmp_path / "suspects.csv"
+    source.write_bytes(table.read_bytes())
+    for out, message in ((tmp_path, "over its own input"), (source, "is a file")):
+        status, _, err = truthgap_cli("audit", source, "--label", "kind", "--out", out)
+        assert status == 2
+        assert message in err
+        assert "Training" not in err
+    assert source.read_bytes() == table.read_bytes()

@@ -91,7 +91,8 @@ def test_a_group_column_keeps_related_rows_from_vouching_for_each_other():
     )
     assert together.values["noisy_val_acc"] < 0.7 < apart.values["noisy_val_acc"]
     assert any("little or nothing" in warning for warning in together.warnings)
-    assert not any("little or nothing" in warning for warning in apart.warnings)
+    assert "only a guess" in repr(together)
+    assert (together.reliable, apart.reliable) == (False, True)
 
 
 def test_the_seed_decides_the_result(simulate):

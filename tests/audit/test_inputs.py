@@ -37,7 +37,7 @@ def messy(simulate):
     frame.loc[10:13, "length"] = np.nan
     frame.loc[0:5, "kind"] = ["Ash", "birch ", "cedarr", None, "NA", "cedar"]
     frame.loc[6] = frame.loc[5].replace({"cedar": "ash"})
-    frame.index = [f"tree {n}" for n in range(150)]
+    frame.index = pd.Index([f"tree {n}" for n in range(150)], name="flagged")
     before = frame.copy()
     result = audit(frame, groups="plot", ignore="score")
     pd.testing.assert_frame_equal(frame, before)

@@ -14,6 +14,10 @@ from truthgap.stats import mean_interval
 # A column gives the label away if, alone, it leaves no more than this share of the errors of a constant guess.
 GIVEAWAY_ERRORS = 0.02
 GIVEAWAY_SAMPLE = 4000
+WEAK_COLUMNS = (
+    "The columns say little or nothing about the label, so wrong labels cannot be told from right ones. "
+    "Do not rely on the noise rate or the flags."
+)
 
 
 def conflicting_duplicates(features: Features, labels: Labels) -> list[str]:
@@ -46,18 +50,12 @@ def giveaways(features: Features, labels: Labels) -> list[str]:
     ]
 
 
-def weak_columns(predicted: NDArray[np.float64], given: NDArray[np.int64]) -> list[str]:
-    """Whether held-out predictions of the given labels are no better than the classes' shares."""
+def columns_predict_label(predicted: NDArray[np.float64], given: NDArray[np.int64]) -> bool:
+    """Whether held-out predictions of the given labels are clearly better than the classes' shares."""
     shares = np.bincount(given) / len(given)
-    gain = np.log(predicted[np.arange(len(given)), given] / shares[given])
+    gain = mean_interval(np.log(predicted[np.arange(len(given)), given] / shares[given]))
     # Twice the usual margin, because the blend of learners was fitted to these same labels.
-    interval = mean_interval(gain)
-    if interval.value > 2 * (interval.value - interval.low):
-        return []
-    return [
-        "The columns say little or nothing about the label, so wrong labels cannot be told from right ones. "
-        "Do not rely on the noise rate or the flags."
-    ]
+    return gain.value > max(2 * (gain.value - gain.low), 1e-3)
 
 
 def _errors_alone(values: NDArray[np.float64], given: NDArray[np.int64]) -> int:

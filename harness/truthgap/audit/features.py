@@ -15,8 +15,8 @@ from truthgap.errors import UserError, listing
 
 TEXT_COMPONENTS = 64
 FEWEST_WORDS = 3  # names and codes have fewer
-# Squares of larger numbers overflow while they are standardised.
-LARGEST_NUMBER = 1e100
+# Larger numbers overflow the single precision in which the learners work.
+LARGEST_NUMBER = 1e30
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from truthgap import metrics
 from truthgap.analyses.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, band, panels, shade_gap, zero_line
 from truthgap.audit.curves import Curves
+
+
+def _percent() -> FuncFormatter:
+    return FuncFormatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
 
 
 def scores(suspects: pd.DataFrame) -> Figure:
@@ -18,7 +22,7 @@ def scores(suspects: pd.DataFrame) -> Figure:
     ax.set_yscale("symlog", linthresh=1, linscale=0.3)
     ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.set(xlabel="Score: estimated chance that the label is wrong", ylabel="Rows (logarithmic)", xlim=(0, 1))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter(_percent())
     ax.legend(loc="upper center", ncols=2)
     return Figure.of(ax, "How sure the audit is. Rows near either end are clear cases; those between are open.")
 
@@ -43,8 +47,8 @@ def memorisation(curves: Curves) -> Figure:
     gap.set(title="The matched gap", ylabel="Difference in accuracy")
     for ax in axes:
         ax.set_xlabel("Epoch (passes through the table)")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_formatter(_percent())
         ax.legend()
     return Figure.of(
         axes, f"Means of {len(curves.train_acc)} networks, each kept from a part of the rows, with 95% intervals."
@@ -61,7 +65,7 @@ def ranking(comparison: pd.DataFrame) -> Figure:
         ax.hlines(places, comparison[low], comparison[high], colors)
         ax.scatter(comparison[value], places, color=colors, s=20)
         ax.xaxis.set_major_locator(MaxNLocator(5))
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_formatter(_percent())
     accuracy.set_yticks(places, comparison["recipe"])
     accuracy.invert_yaxis()
     accuracy.set_xlabel("Accuracy on unseen rows")

@@ -9,6 +9,8 @@ def findings(result: AuditResult) -> list[str]:
 
 
 def how_noisy(result: AuditResult) -> str:
+    if not result.reliable:
+        return f"The noise cannot be estimated from these columns: {result.estimated_noise_rate:.0%} is only a guess."
     sentence = f"About {result.estimated_noise_rate:.1%} of the {result.n_judged:,} judged labels are estimated wrong."
     if not result.n_flagged:
         return sentence

@@ -70,8 +70,8 @@ def _as_frame(X: Any) -> pd.DataFrame:
 
 
 def _place(given: Any, name: str, table: Table, X: Any) -> Place:
-    if isinstance(given, str):
-        return Place(table, table.column(given))
+    if isinstance(given, str | int):
+        return Place(table, table.column(str(given)))
     if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
         given = given.iloc[:, 0]
     if np.shape(given) not in ((len(table),), (len(table), 1)):

@@ -15,7 +15,7 @@ _HEADINGS = {
     "suggested_label": "looks like",
     "n_rows": "rows",
     "n_flagged": "flagged",
-    "estimated_noise_rate": "share estimated wrong",
+    "estimated_noise_rate": "% estimated wrong",
     "estimated_rows": "estimated rows",
 }
 
@@ -27,6 +27,7 @@ def page_of(result: AuditResult) -> str:
             "memorisation": figures.memorisation(result.curves),
             "ranking": None if result.comparison is None else figures.ranking(result.comparison),
         }
+    classes = result.classes.sort_values("estimated_noise_rate", ascending=False, kind="stable")
     confusions = result.confusions.assign(estimated_rows=result.confusions["estimated_rows"].round().astype(int))
     return render(
         "truthgap.audit",
@@ -36,7 +37,9 @@ def page_of(result: AuditResult) -> str:
         say=findings,
         drawn=drawn,
         worst=_worst(result.suspects),
-        classes=_readable(result.classes.sort_values("estimated_noise_rate", ascending=False, kind="stable")),
+        classes=_readable(
+            classes.assign(estimated_noise_rate=(classes["estimated_noise_rate"] * 100).round().astype(int))
+        ),
         confusions=_readable(confusions),
     )
 

@@ -15,6 +15,7 @@ class AuditResult:
     source: Path | None  # the file that was read, which `save` never writes over
     suspects: pd.DataFrame  # every row, worst first, under the index of the input
     estimated_noise_rate: float
+    reliable: bool  # false if the columns predict the label too poorly for the rate and flags to mean much
     classes: pd.DataFrame
     confusions: pd.DataFrame
     curves: Curves
@@ -48,6 +49,7 @@ class AuditResult:
             "n_judged": self.n_judged,
             "n_flagged": self.n_flagged,
             "estimated_noise_rate": self.estimated_noise_rate,
+            "reliable": self.reliable,
             "stop_epoch": self.stop_epoch,
             "t_star": int(onset.epoch),
             "t_star_censored": bool(onset.censored),

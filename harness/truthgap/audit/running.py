@@ -48,19 +48,21 @@ def audit(
     rows = FoldedRows.of(features.values, features.numeric, labels.given, labels.fold_of, settings.seed)
     judgement = judge(rows, settings.epochs, core_count(), progress)
     suspects, renamings = tables.suspects(inputs, labels, judgement)
+    reliable = checks.columns_predict_label(judgement.beliefs.given[rows.judged], labels.given[rows.judged])
     read = [inputs.table, inputs.label.table]
     result = AuditResult(
         name=inputs.table.name,
         source=inputs.path,
         suspects=suspects,
         estimated_noise_rate=judgement.noise_rate,
+        reliable=reliable,
         classes=tables.classes(labels, judgement),
         confusions=tables.confusions(labels, judgement),
         curves=judgement.curves,
         comparison=compare_recipes(rows, labels.groups, settings.epochs, progress) if settings.compare else None,
         columns=features.columns,
         warnings=[
-            *checks.weak_columns(judgement.beliefs.given[rows.judged], labels.given[rows.judged]),
+            *([] if reliable else [checks.WEAK_COLUMNS]),
             *checks.giveaways(features, labels),
             *labels.warnings,
             *checks.conflicting_duplicates(features, labels),

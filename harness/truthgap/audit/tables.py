@@ -37,8 +37,9 @@ def suspects(inputs: Inputs, labels: Labels, judgement: Judgement) -> tuple[pd.D
     notes = [
         f'Your column "{old}" is "{new}" among the suspects, which have their own.' for old, new in renamed.items()
     ]
-    frame = pd.concat([verdicts, own.rename(columns=renamed)], axis=1).set_axis(inputs.index)
-    return frame.sort_values("score", ascending=False, kind="stable"), notes
+    frame = pd.concat([verdicts, own.rename(columns=renamed)], axis=1)
+    frame = frame.sort_values("score", ascending=False, kind="stable")
+    return frame.set_axis(inputs.index[frame.index]), notes
 
 
 def classes(labels: Labels, judgement: Judgement) -> pd.DataFrame:

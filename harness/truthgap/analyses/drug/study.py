@@ -1,7 +1,5 @@
 """Run the drug study."""
 
-from threadpoolctl import threadpool_limits
-
 from truthgap.analyses.drug import effects
 from truthgap.analyses.drug.crossover import Crossover
 from truthgap.analyses.drug.example import simulated_source
@@ -30,13 +28,12 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
             "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
             "and aug_alternative to two-sided."
         )
-    with threadpool_limits(1, "blas"):  # as in the reversal study: the matrix products are small and many
-        sections = [
-            effects.main_effects(crossover, settings),
-            Section(counts, notes=notes),
-            specification_curve(crossover, settings),
-            effects.pairs(crossover, settings),
-            effects.order(crossover, settings),
-            effects.balance(crossover),
-        ]
+    sections = [
+        effects.main_effects(crossover, settings),
+        Section(counts, notes=notes),
+        specification_curve(crossover, settings),
+        effects.pairs(crossover, settings),
+        effects.order(crossover, settings),
+        effects.balance(crossover),
+    ]
     return joined(source.name, source.basis, sections)

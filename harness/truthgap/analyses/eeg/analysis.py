@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from threadpoolctl import threadpool_limits
 
 from truthgap.analyses.eeg import plots
 from truthgap.analyses.eeg.behaviour import commitment_section, learning_section, truths_section
@@ -59,8 +58,7 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
-    # The decoders' matrices are so small that more threads only wait for each other.
-    with threadpool_limits(1), Pool(settings.workers or _workers_that_fit()) as pool:
+    with Pool(settings.workers or _workers_that_fit()) as pool:
         if request.path is None:
             settings = settings.model_copy(update={"mapping": read_mapping(EXAMPLE_MAPPING)})
             sample = _example(settings, pool, request.progress)

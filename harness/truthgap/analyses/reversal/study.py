@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from truthgap.analyses.result import Basis, ResultTable, StudyResult
 from truthgap.analyses.reversal import differences, gap, modelling
@@ -20,9 +19,7 @@ from truthgap.errors import UserError, listing
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
     sources = read_sources(request.path, settings) if request.path else [simulated_source()]
-    # There are thousands of small matrix products, and on a busy machine BLAS threads stall on each.
-    with threadpool_limits(1, "blas"):
-        results = [_analyze_source(source, settings, request.progress) for source in sources]
+    results = [_analyze_source(source, settings, request.progress) for source in sources]
     if len(results) == 1:
         return results[0]
     basis: Basis = "own" if any(result.basis == "own" for result in results) else "substitute"

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from truthgap.cli import options
+from truthgap.cli import trial_options as trials
 from truthgap.cli.options import given, parse_settings
-from truthgap.cli.studies import reversal as trials
 from truthgap.cli.studies import run_study
 
 

@@ -16,17 +16,30 @@ _HOMES = {
     "RecipeModule": "models.recipe_module",
     "estimate_noise": "models.noise_knowledge",
     "sweep": "sweeps.sweeping",
+    "tune": "sweeps.search.tuning",
     "load_model": "sweeps.saved_models",
     "load_runs": "store.exporting",
     "export": "store.exporting",
+    "RobustClassifier": "audit.classifier",
+    "AuditResult": "audit.result",
+    "MagnitudeTask": "analyses.changepoint",
+    "ProbabilityTask": "analyses.changepoint",
+    "delta_rule": "analyses.changepoint",
+    "apparent_learning_rate": "analyses.changepoint",
+    "task_server": "task",
+    "fetch": "datasets.downloads",
     "analyze": "analyses.running",
+    "export_result": "analyses.exporting",
+    "write_report": "report.writing",
     "StudyResult": "analyses.result",
 }
 
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "audit"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "audit":  # a package that can be called
+        return import_module("truthgap.audit")
     if name not in _HOMES:
         raise AttributeError(f"module 'truthgap' has no attribute {name!r}")
     return getattr(import_module(f"truthgap.{_HOMES[name]}"), name)

@@ -1,9 +1,12 @@
-"""Write a file whole or not at all."""
+"""Write files safely: whole or not at all, and under harmless names."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+from truthgap.hashing import digest
 
 
 @contextmanager
@@ -16,3 +19,9 @@ def written_whole(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def file_name(text: str) -> str:
+    """A user's text as one harmless part of a path, or as an MLflow key. Different texts stay different."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]|^\.|\.$", "_", text)[:120]
+    return safe if safe == text else f"{safe}-{digest(text)[:6]}"

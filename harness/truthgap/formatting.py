@@ -6,6 +6,8 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from truthgap.stats import Interval
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"\s*[+-]?[\d.,]*([eE][+-]?\d+)?%?\s*")
 
@@ -22,6 +24,12 @@ def show(value: object) -> str:
     if 0 < size < 0.001:
         return f"{value:.1e}"
     return f"{value:.0f}" if size >= 1000 else f"{value:.1f}" if size >= 10 else f"{value:.3f}"
+
+
+def show_interval(interval: Interval) -> str:
+    """`0.642 [0.610, 0.674]`, or the value alone if it has no interval."""
+    low, high = interval.low, interval.high
+    return show(interval.value) + (f" [{show(low)}, {show(high)}]" if np.isfinite(low) else "")
 
 
 def show_p(p: float) -> str:

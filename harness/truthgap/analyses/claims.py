@@ -17,7 +17,7 @@ RULE = (
     "10% of a published figure (or within its rounding, if that is wider). Otherwise it differs. With no value "
     "from real data it needs data: simulated data and users' own never count."
 )
-_BEST_FIRST = ("paper", "subset", "substitute")
+CLOSEST_FIRST = ("paper", "subset", "substitute")
 
 
 class Claim(Declaration):
@@ -30,6 +30,7 @@ class Claim(Declaration):
     above: float | None = None
     below: float | None = None
     null_p: str | None = None  # the key of the p-value against the effect's null
+    requires: str | None = None  # the key of a yes-or-no value without which it cannot hold, such as a good fit
     substitute: str | None = None  # what stands in for something that the paper leaves undefined
     needs: str | None = None  # the command that gets the data, if it is not the study's
 
@@ -65,7 +66,7 @@ class Verdict:
 
 def judge(claims: Sequence[Claim], results: Sequence[StudyResult], needs: str) -> list[Verdict]:
     """Hold each claim against the result that has its value and whose data is closest to the paper's."""
-    real = [result for basis in _BEST_FIRST for result in results if result.basis == basis]
+    real = [result for basis in CLOSEST_FIRST for result in results if result.basis == basis]
     return [_verdict(claim, real, needs) for claim in claims]
 
 
@@ -77,7 +78,7 @@ def _verdict(claim: Claim, results: list[StudyResult], needs: str) -> Verdict:
             data = None if result.basis == "paper" else f"{result.basis} data ({result.source})"
             return Verdict(
                 claim,
-                "reproduced" if claim.holds_for(value) else "differs",
+                "reproduced" if claim.holds_for(value) and result.values.get(claim.requires or "", True) else "differs",
                 value,
                 stand_in="; ".join(filter(None, [data, claim.substitute])) or None,
                 within_null=isinstance(null_p, int | float) and null_p >= SIGNIFICANCE,

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from truthgap.analyses.result import StudyResult
 from truthgap.formatting import show, spreadsheet_safe
+from truthgap.pages import render
 
 
 def export_result(result: StudyResult, folder: str | Path) -> None:
-    """Write `values.json`, each table as CSV and LaTeX, and each figure as SVG and PDF."""
+    """Write `values.json`, each table as CSV and LaTeX, and each figure as SVG and PDF.
+
+    Those whose names start with `quality` also make a page of their own.
+    """
     out = Path(folder)
     out.mkdir(parents=True, exist_ok=True)
     label = "simulated_" if result.basis == "simulated" else ""
@@ -21,3 +25,8 @@ def export_result(result: StudyResult, folder: str | Path) -> None:
     for name, figure in result.figures.items():
         (out / f"{label}{name}.svg").write_text(figure.svg, encoding="utf-8")
         (out / f"{label}{name}.pdf").write_bytes(figure.pdf)
+    tables = [table for name, table in result.tables.items() if name.startswith("quality")]
+    figures = [figure for name, figure in result.figures.items() if name.startswith("quality")]
+    if tables or figures:
+        page = render("truthgap", "quality.html", result=result, tables=tables, figures=figures)
+        (out / f"{label}quality.html").write_text(page, encoding="utf-8")

@@ -70,11 +70,15 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def panels(n: int = 1, *, columns: int = 3, height: float = 2.9, **shared: Any) -> list[Axes]:
+def panels(
+    n: int = 1, *, columns: int = 3, height: float = 2.9, width: float | None = None, **shared: Any
+) -> list[Axes]:
     """`n` axes in rows of at most `columns`. `shared` takes `sharex` and `sharey`."""
     columns = min(n, columns)
     rows = -(-n // columns)
-    drawing = matplotlib.figure.Figure(((6.0, 8.2, 9.6)[min(columns, 3) - 1], height * rows), layout="constrained")
+    drawing = matplotlib.figure.Figure(
+        (width or (6.0, 8.2, 9.6)[min(columns, 3) - 1], height * rows), layout="constrained"
+    )
     axes = list(drawing.subplots(rows, columns, squeeze=False, **shared).ravel())
     for unused in axes[n:]:
         unused.remove()

@@ -39,7 +39,7 @@ class StudyResult:
     notes: list[str] = field(default_factory=list)  # what was left out, assumed or substituted
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", {key: _plain(value) for key, value in self.values.items()})
+        object.__setattr__(self, "values", {key: plain(value) for key, value in self.values.items()})
 
 
 def prefixed(prefix: str, statistic: Any) -> dict[str, Value]:
@@ -47,7 +47,7 @@ def prefixed(prefix: str, statistic: Any) -> dict[str, Value]:
     return {prefix if key == "value" else f"{prefix}_{key}": value for key, value in asdict(statistic).items()}
 
 
-def _plain(value: object) -> Value:
+def plain(value: object) -> Value:
     """A value as JSON holds it: None for what could not be computed."""
-    plain: Any = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    return None if isinstance(plain, float) and not math.isfinite(plain) else plain
+    item: Any = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return None if item is pd.NA or (isinstance(item, float) and not math.isfinite(item)) else item

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from truthgap.cli import analyze, audit, data, runs, sweep, task
+from truthgap.cli import analyze, audit, data, report, runs, sweep, task, tune
 from truthgap.cli.printing import stderr
 from truthgap.errors import UserError
 
@@ -15,8 +15,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(sweep.app)
+app.add_typer(tune.app)
 app.add_typer(runs.app)
 app.add_typer(analyze.app, name="analyze")
+app.add_typer(report.app)
 app.add_typer(data.app, name="data")
 app.add_typer(audit.app)
 app.add_typer(task.app)

@@ -23,6 +23,7 @@ Workers = Annotated[int | None, Option(help="Worker processes. Default: one a co
 Device = Annotated[str, Option(help="cpu or cuda.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Train on the Dask cluster with this scheduler.")]
 Memory = Annotated[int | None, Option("--memory", metavar="MB", help="Budget of one stack. Default: 512.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check the config and its data; train nothing.")]
 Name = Annotated[str | None, Option(help="The MLflow experiment.")]
 Datasets = Annotated[
     list[str] | None, Option("--datasets", "--dataset", help="Suites, openml:ID, sklearn:NAME or a file with --label.")

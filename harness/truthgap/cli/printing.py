@@ -11,6 +11,10 @@ from rich.table import Table
 if TYPE_CHECKING:
     import pandas as pd
 
+    from truthgap.analyses.result import StudyResult
+
+MOST_PRINTED_ROWS = 30
+
 # Without markup, users' text stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -29,7 +33,9 @@ def print_frame(frame: "pd.DataFrame", title: str | None = None) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, dtype in frame.dtypes.items():
-        table.add_column(str(name), justify="right" if dtype.kind in "iuf" else "left", overflow="fold")
+        # A first column of names stays whole; headings and other text give way to it.
+        whole = not table.columns and frame[name].astype(str).str.len().max() <= 36
+        table.add_column(str(name), justify="right" if dtype.kind in "iuf" else "left", overflow="fold", no_wrap=whole)
     for row in frame.itertuples(index=False):
         table.add_row(*map(show, row))
     if title:
@@ -37,3 +43,15 @@ def print_frame(frame: "pd.DataFrame", title: str | None = None) -> None:
     # A log file has no width, so nothing is folded there.
     wide = stdout if stdout.is_terminal else Console(markup=False, highlight=False, emoji=False, width=200)
     wide.print(table)
+
+
+def print_result(heading: str, result: "StudyResult") -> None:
+    label = " (simulated data)" if result.basis == "simulated" else ""
+    stdout.print(f"\n{heading}{label}\n", style="bold")
+    for table in result.tables.values():
+        if table.in_report and len(table.frame) <= MOST_PRINTED_ROWS:
+            print_frame(table.frame, table.caption)
+    for note in result.notes:
+        stdout.print(f"Note: {note}", style="dim")
+    for finding in result.findings:
+        stdout.print(f"\n{finding}")

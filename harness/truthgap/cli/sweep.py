@@ -27,7 +27,7 @@ def sweep(
     epochs: options.Epochs = None,
     settings: options.Settings = None,
     save_models: Annotated[bool, typer.Option("--save-models", help="Keep weights and predictions.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the config and its data; train nothing.")] = False,
+    dry_run: options.DryRun = False,
     workers: options.Workers = None,
     device: options.Device = "cpu",
     scheduler: options.Scheduler = None,

@@ -42,7 +42,12 @@ def read_human_labels(
     else:
         import torch
 
-        allowed = [(_REBUILD_ARRAY, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype, np.dtypes.Int64DType]
+        allowed: list[Any] = [
+            (_REBUILD_ARRAY, "numpy.core.multiarray._reconstruct"),
+            np.ndarray,
+            np.dtype,
+            np.dtypes.Int64DType,
+        ]
         try:
             with torch.serialization.safe_globals(allowed):
                 labels = torch.load(path, weights_only=True)

@@ -46,6 +46,7 @@ class Runner:
         self._stored = {slot_of(run): run for run in completed(found)}
         self._by_hash = {slot[0]: run for slot, run in self._stored.items()}
         self._searched_data: set[str] = set()
+        self._seconds_planned = 0.0
         self.n_trained = 0
         self.failures: dict[str, str] = {}
 
@@ -77,7 +78,8 @@ class Runner:
         seconds = sum(stack.seconds for stack in stacks)
         jobs = [(self._shared[stack.runs[0].dataset], stack.runs, hardware.device, save_models) for stack in stacks]
         self._observer.add_work(len(waiting), seconds)
-        small = hardware.workers is None and seconds < _WORTH_WORKERS_SECONDS
+        self._seconds_planned += seconds
+        small = hardware.workers is None and self._seconds_planned < _WORTH_WORKERS_SECONDS
         for index, records in self._pool.map(work, jobs, here=small):
             stack = stacks[index]
             if isinstance(records, Exception):

@@ -3,9 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from truthgap.cli.printing import print_frame, print_json, say, stdout
-
-MOST_PRINTED_ROWS = 30
+from truthgap.cli.printing import print_json, print_result, say
 
 
 def run_study(study: str, path: Path | None, *, as_json: bool, out: Path | None, **options: Any) -> None:
@@ -22,12 +20,4 @@ def run_study(study: str, path: Path | None, *, as_json: bool, out: Path | None,
             say(note)
         print_json(result.values)
         return
-    label = " (simulated data)" if result.basis == "simulated" else ""
-    stdout.print(f"\n{study}: {result.source}{label}\n", style="bold")
-    for table in result.tables.values():
-        if table.in_report and len(table.frame) <= MOST_PRINTED_ROWS:
-            print_frame(table.frame, table.caption)
-    for note in result.notes:
-        stdout.print(f"Note: {note}", style="dim")
-    for finding in result.findings:
-        stdout.print(f"\n{finding}")
+    print_result(f"{study}: {result.source}", result)

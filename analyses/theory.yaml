@@ -1,0 +1,47 @@
+study: theory
+title: Theory
+paper: 'Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"'
+needs: truthgap analyze theory
+reads_store: true
+claims:
+  # The model
+  - text: Closed form and simulation agree over 40 ratios (R²)
+    where: Results
+    result: peak_r2
+    above: 0.99
+    substitute: log-spaced ratios from 1 to 50, without noise
+  - text: The gap is positive whenever the rates differ (the least simulated peak)
+    where: Results; Supplement 1.3
+    result: least_peak_at_unequal_rates
+    above: 0
+  - text: Equal rates leave no gap at 20% noise, if both channels see the feedback
+    where: Results; Fig. 2d
+    result: peak_at_equal_rates.slow_sees_feedback
+    below: 1.0e-05
+    substitute: one of two readings of the model
+  - text: Equal rates leave no gap at 20% noise, if the slow channel sees the truth
+    where: Results; Supplement equations 1 and 2
+    result: peak_at_equal_rates.slow_sees_truth
+    below: 1.0e-05
+  - text: The model's gap grows with the noise rate (change of the mean curve's peak)
+    where: Discussion
+    result: peak_change_with_noise
+    above: 0
+    substitute: both channels see the feedback
+  # Where the systems lie
+  - text: Dense networks have a ratio of 10 to 20
+    where: Results; Fig. 2d
+    result: dense.ratio
+    above: 10
+    below: 20
+    requires: dense.fits
+    substitute: our fit of equation 5 to the mean curve, for a change of size 1; a bad fit counts as differing
+    needs: truthgap sweep breadth
+  - text: People have a ratio of 3 to 5
+    where: Results; Fig. 2d
+    result: people.ratio
+    above: 3
+    below: 5
+    requires: people.fits
+    substitute: our fit of equation 5 to the mean curve, for a change of size 1; a bad fit counts as differing
+    needs: truthgap data fetch eckstein2022

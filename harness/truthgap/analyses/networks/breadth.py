@@ -1,0 +1,151 @@
+"""The paper's experiments on 30 datasets: win rates, noise types, wiring."""
+
+import numpy as np
+import pandas as pd
+
+from truthgap import stats
+from truthgap.analyses.figures import Figure, panels
+from truthgap.analyses.networks.experiment import Experiment, Part, under, where
+from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.comparison import BASELINE
+from truthgap.formatting import show, show_interval, show_p
+from truthgap.hashing import generator
+
+NARROW, WIDE = FORMS = ("sparse_residual", "sparse_residual_wide")
+_TIE = 1e-9
+
+
+def paired(means: pd.DataFrame, variant: str, baseline: str = BASELINE) -> pd.DataFrame:
+    """`variant` minus `baseline`, a row a dataset, averaged over whatever conditions `means` holds."""
+    ours, theirs = (where(means, variant=v).groupby("dataset").mean(numeric_only=True) for v in (variant, baseline))
+    return (ours - theirs).assign(macs_ratio=ours["macs"] / theirs["macs"]).dropna(subset="aug_norm")
+
+
+def share(holds: pd.Series) -> stats.Interval:
+    return stats.share_interval(holds.sum(), len(holds))
+
+
+def _percent(interval: stats.Interval) -> str:
+    return f"{interval.value:.0%} [{interval.low:.0%}, {interval.high:.0%}]"
+
+
+def win_rates(experiment: Experiment) -> Part:
+    part, rows = Part(), []
+    (ax,) = panels()
+    for shift, form in zip((-0.004, 0.004), FORMS, strict=True):
+        wins = {}
+        for rate, means in experiment.means.groupby("noise_rate"):
+            lead = paired(means, form)["test_acc"]
+            wins[rate], gain = share(lead > _TIE), stats.bootstrap_interval(lead, np.median)
+            part.values |= prefixed(f"{form}.wins_at_{100 * rate:.0f}", wins[rate])
+            part.values |= prefixed(f"{form}.gain_at_{100 * rate:.0f}", gain)
+            rows.append((form, rate, len(lead), _percent(wins[rate]), show_interval(gain), stats.wilcoxon_p(lead)))
+        value, low, high = np.array([(w.value, w.low, w.high) for w in wins.values()]).T
+        ax.errorbar(np.array(list(wins)) + shift, value, np.abs([value - low, high - value]), fmt="o-", label=form)
+    ax.axhline(0.5, color="grey", linestyle=":")
+    ax.set(xlabel="noise rate", ylabel="share of datasets won against dense", ylim=(0, 1), xticks=list(wins))
+    ax.legend(loc="lower right")
+    headings = ["recipe", "noise rate", "datasets", "beats dense", "median gain in test accuracy", "Wilcoxon p"]
+    part.tables["win_rates"] = ResultTable(
+        pd.DataFrame(rows, columns=headings), "Sparse-residual against dense, with 95% intervals."
+    )
+    part.figures["win_rates"] = Figure.of(
+        ax, "How often each sparse-residual form beats dense, with 95% Wilson intervals."
+    )
+    return part.add(_against_clean_labels(experiment))
+
+
+def _against_clean_labels(experiment: Experiment) -> Part:
+    """A network's null is the same run with clean labels."""
+    part, rows = Part(), []
+    for variant, suffix in ((BASELINE, ""), (NARROW, None), (WIDE, "_sparse")):
+        means = where(experiment.means, variant=variant)
+        noisy = under(means, experiment.noisiest).set_index("dataset")
+        clean = where(means, noise_rate=0).set_index("dataset")["aug_norm"].reindex(noisy.index)
+        excess = (noisy["aug_norm"] - clean).dropna().to_numpy()
+        if not len(excess):
+            continue
+        swapped = (generator("clean labels").choice([-1, 1], (9999, len(excess))) * excess).mean(axis=1)
+        p = stats.against_null(excess.mean(), swapped).p
+        part.values |= {
+            f"{variant}.clean_aug_norm": clean.mean(),
+            f"{variant}.excess": excess.mean(),
+            f"{variant}.excess_p": p,
+        }
+        rows.append((variant, noisy["aug_norm"].mean(), clean.mean(), show_interval(stats.mean_interval(excess)), p))
+        if variant == BASELINE:
+            part.findings.append(
+                f"Dense networks have a gap with clean labels too: AUG_norm {show(clean.mean())}, against "
+                f"{show(noisy['aug_norm'].mean())} at {experiment.noisiest[1]:.0%} noise "
+                f"(means over datasets; {show_p(p)})."
+            )
+        if suffix is not None:
+            runs = where(under(experiment.finished, experiment.noisiest), variant=variant)
+            mean, low, high = stats.mean_band(experiment.unit_curves(runs, "gap"))
+            curve = pd.DataFrame({"x": np.arange(1, len(mean) + 1), "mean": mean, "low": low, "high": high})
+            units = pd.DataFrame({"gap": noisy["aug_norm"], "null": clean, "outcome": noisy["val_acc"]})
+            part.tables[f"system_curve{suffix}"] = ResultTable(curve, f"The gap of {variant}", in_report=False)
+            part.tables[f"system_units{suffix}"] = ResultTable(
+                units.reset_index(names="unit"), variant, in_report=False
+            )
+    headings = ["recipe", "noisy labels", "clean labels", "excess", "permutation p"]
+    part.tables["clean_labels"] = ResultTable(pd.DataFrame(rows, columns=headings), "Mean AUG_norm beside its null.")
+    return part
+
+
+def noise_types(experiment: Experiment) -> Part:
+    """Extended Data Table 2."""
+    part, rows = Part(), []
+    for rate, at_rate in experiment.means.groupby("noise_rate"):
+        for kind, means in [("all", at_rate), *at_rate.groupby("noise_type")]:
+            lead = paired(means, WIDE)
+            less_gap, better = share(lead["aug_norm"] < -_TIE), share(lead["test_acc"] > _TIE)
+            results = {
+                "aug_change": lead["aug_norm"].median(),
+                "less_gap": less_gap.value,
+                "acc_change": lead["test_acc"].median(),
+                "better": better.value,
+                "delayed": (lead["t_star"] > _TIE).mean(),
+            }
+            part.values |= {f"{kind}.{name}_at_{100 * rate:.0f}": value for name, value in results.items()}
+            shown = (results["aug_change"], _percent(less_gap), results["acc_change"], _percent(better))
+            rows.append((rate, kind, *shown, f"{results['delayed']:.0%}"))
+    part.values["macs_ratio"] = ratio = paired(experiment.means, WIDE)["macs_ratio"].median()
+    headings = [
+        "noise rate",
+        "noise type",
+        "median change of AUG",
+        "less gap",
+        "median gain in accuracy",
+        "more accurate",
+        "T* later",
+    ]
+    caption = f"{WIDE} minus dense (the paper's Extended Data Table 2). "
+    caption += f"Its median share of dense's multiply-accumulates is {show(ratio)}."
+    part.tables["noise_types"] = ResultTable(pd.DataFrame(rows, columns=headings), caption)
+    return part
+
+
+def topology(experiment: Experiment) -> Part:
+    """Extended Data Table 3."""
+    part, rows = Part(), []
+    for form in FORMS:
+        lead = paired(experiment.means, f"{form} wiring=random_regular", form)
+        results = {
+            "aug_change": lead["aug_norm"].median(),
+            "within_0.01": (lead["aug_norm"].abs() < 0.01).mean(),
+            "acc_change": lead["test_acc"].median(),
+            "acc_p": stats.wilcoxon_p(lead["test_acc"]),
+        }
+        part.values |= {f"{form}.{name}": value for name, value in results.items()}
+        rows.append((form, len(lead), *results.values()))
+    headings = [
+        "recipe",
+        "datasets",
+        "median change of AUG",
+        "share within 0.01",
+        "median change of accuracy",
+        "Wilcoxon p",
+    ]
+    part.tables["topology"] = ResultTable(pd.DataFrame(rows, columns=headings), "Random regular minus expander wiring.")
+    return part

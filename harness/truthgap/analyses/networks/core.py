@@ -1,0 +1,112 @@
+"""The paper's experiments on its five core datasets: prevalence, and the alpha grid."""
+
+import numpy as np
+import pandas as pd
+
+from truthgap import stats
+from truthgap.analyses.figures import FEEDBACK, GAP, NULL, SERIES, Figure, panels
+from truthgap.analyses.networks.breadth import FORMS, NARROW
+from truthgap.analyses.networks.experiment import Experiment, Part, under, where
+from truthgap.analyses.networks.prediction import early_prediction
+from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.comparison import BASELINE, MEASURABLE_GAP
+from truthgap.formatting import show
+
+STRONG_GAP = 0.05
+
+
+def prevalence(experiment: Experiment) -> Part:
+    means, runs = experiment.means, experiment.finished
+    bins = [-np.inf, MEASURABLE_GAP, STRONG_GAP, np.inf]
+    size = pd.cut(means["aug_norm"], bins, right=False, labels=["absent", "weak", "strong"])
+    counts = pd.crosstab(means["noise_rate"], size, dropna=False)
+    measurable = (size != "absent").groupby(means["noise_rate"]).mean()
+    by_rate = means.groupby("noise_rate")["aug_norm"].mean()
+
+    bars, lines = axes = panels(2)
+    rates, below = [f"{rate:.0%}" for rate in counts.index], np.zeros(len(counts))
+    for name, color in (("strong", GAP), ("weak", "#f0c9a0"), ("absent", NULL)):
+        bars.bar(rates, counts[name], bottom=below, color=color, label=name)
+        below = below + counts[name].to_numpy()
+    bars.set(xlabel="noise rate", ylabel="conditions", ylim=(0, 1.2 * below.max()))
+    bars.legend(ncols=3, loc="upper center")
+    for variant, own in means.groupby("variant"):
+        mean = own.groupby("noise_rate")["aug_norm"].mean()
+        lines.plot(mean.index, mean, "o-", ms=3, label=variant)
+    lines.set(xlabel="noise rate", ylabel="mean AUG_norm", xticks=counts.index)
+    lines.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+    dense, sparse = where(runs, variant=BASELINE), where(runs[runs["noise_rate"] > 0], variant=NARROW)
+    part = Part(
+        {
+            "share": (size != "absent").mean(),
+            **{f"share_at_{100 * rate:.0f}": value for rate, value in measurable.items()},
+            "clean_aug_norm": by_rate.get(0.0),
+            "smallest_rise_with_noise": by_rate.diff().min(),
+            **prefixed("dense_gap_accuracy", stats.spearman(dense["gap"], dense["val_acc"])),
+            **prefixed("sparse_gap_accuracy", stats.spearman(sparse["gap"], sparse["val_acc"])),
+        },
+        figures={
+            "prevalence": Figure.of(
+                axes, f"The gap in {len(means)} conditions: strong from an AUG_norm of 0.05, weak from 0.005."
+            )
+        },
+    )
+    noisiest = under(runs, experiment.noisiest)
+    return part.add(
+        early_prediction(experiment, noisiest[noisiest["variant"].isin([BASELINE, NARROW])], "early_prediction_core")
+    )
+
+
+def trend(by_alpha: pd.Series) -> float:
+    """Spearman's rho with alpha; 0 for a result that does not move at all."""
+    return 0.0 if by_alpha.nunique() == 1 else stats.spearman(by_alpha.index, by_alpha).r
+
+
+def alpha_grid(experiment: Experiment) -> Part:
+    runs, part, rows = experiment.finished, Part(), []
+    results = {"aug_norm": "AUG_norm", "t_star": "T* (epochs)", "test_acc": "test accuracy"}
+    dense = where(runs, variant=BASELINE)
+    axes = panels(3)
+    for form, color, shift in zip(FORMS, SERIES[1:], (0.97, 1.03), strict=False):
+        own = where(runs, model=form)
+        if not len(own):
+            continue
+        by_alpha = own.groupby("alpha")[list(results)]
+        by_dataset = own.pivot_table(index="alpha", columns="dataset", values="aug_norm")
+        with_gap = by_dataset.loc[:, by_dataset.mean() > MEASURABLE_GAP]
+        part.values |= {
+            f"{form}.aug_rho": trend(by_alpha.median()["aug_norm"]),
+            f"{form}.t_star_rho": trend(by_alpha.median()["t_star"]),
+            f"{form}.monotonic_share": (with_gap.diff().iloc[1:] > 0).all().mean(),
+            f"{form}.best_alpha": by_alpha.mean()["test_acc"].idxmax(),
+            f"{form}.dense_excess": dense["aug_norm"].mean() - by_alpha.mean()["aug_norm"].max(),
+        }
+        rows += [(form, alpha, *row) for alpha, row in by_alpha.mean().iterrows()]
+        for ax, result in zip(axes, results, strict=True):
+            by_seed = own.pivot_table(index="seed", columns="alpha", values=result)
+            mean, low, _ = stats.mean_band(by_seed)
+            ax.errorbar(
+                by_seed.columns * shift, mean, np.nan_to_num(mean - low), fmt="o-", ms=4, color=color, label=form
+            )
+        least, most = by_alpha.mean()["aug_norm"].iloc[[0, -1]]
+        part.findings.append(
+            f"From the least alpha to the greatest, the AUG_norm of {form} goes from {show(least)} to {show(most)}."
+        )
+    part.findings = [" ".join(part.findings)]
+    alphas = sorted(runs["alpha"].dropna().unique())
+    for ax, (result, label) in zip(axes, results.items(), strict=True):
+        ax.axhline(dense[result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
+        ax.set(xscale="log", xlabel="alpha", ylabel=label)
+        ax.set_xticks(alphas, map("{:g}".format, alphas))
+        ax.minorticks_off()
+    axes[0].legend()
+    rows.append((BASELINE, np.nan, *dense[list(results)].mean()))
+    part.tables["alpha_grid"] = ResultTable(
+        pd.DataFrame(rows, columns=["recipe", "alpha", *results.values()]),
+        "The alpha grid: means over datasets and seeds.",
+    )
+    part.figures["alpha_grid"] = Figure.of(
+        axes, "The alpha grid: means over the five datasets, with 95% intervals over seeds."
+    )
+    return part

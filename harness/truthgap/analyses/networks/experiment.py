@@ -1,0 +1,88 @@
+"""An experiment's runs as the analyses take them, and the pieces of a result that they return."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap.analyses.figures import Figure
+from truthgap.analyses.result import ResultTable, Value
+from truthgap.comparison import CONDITION, dataset_means
+from truthgap.store.connection import Store, StoredRun
+from truthgap.store.reading import Curves, completed, read_curves, run_table
+
+
+class Experiment:
+    """`runs` has a row for each of truthgap's runs that is current; `others` are the runs of other code."""
+
+    def __init__(self, store: Store, name: str, experiment_id: str) -> None:
+        self.store, self.name, self.id = store, name, experiment_id
+        self.stored = store.search([experiment_id])
+        done = completed(self.stored)
+        self._by_id: dict[str, StoredRun] = {run.run_id: run for run in done if run.kind == "run"}
+        self.others = [run for run in done if run.kind == "foreign"]
+        self.runs = _current(run_table(list(self._by_id.values()))) if self._by_id else pd.DataFrame()
+        self.n_outdated = len(self._by_id) - len(self.runs)
+        self._curves: dict[str, Curves] = {}
+
+    @cached_property
+    def finished(self) -> pd.DataFrame:
+        return self.runs[self.runs["status"] == "finished"] if len(self.runs) else self.runs
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        return dataset_means(self.runs)
+
+    @cached_property
+    def noisiest(self) -> tuple[str, float]:
+        """The condition that figures show: the highest rate, and symmetric noise if that is among them."""
+        conditions = self.finished[CONDITION].drop_duplicates().itertuples(index=False, name=None)
+        return max(conditions, key=lambda condition: (condition[1], condition[0] == "symmetric"))
+
+    def curves(self, runs: pd.DataFrame, name: str) -> NDArray[np.float64]:
+        """Shape (runs, epochs); NaN for a run that lacks the curve."""
+        missing = [self._by_id[run_id] for run_id in runs["run_id"] if run_id not in self._curves]
+        self._curves |= read_curves(self.store, missing)
+        blank = np.full(int(runs["epochs"].iloc[0]), np.nan)
+        return np.array([self._curves[run_id].get(name, blank) for run_id in runs["run_id"]])
+
+    def unit_curves(self, runs: pd.DataFrame, name: str) -> NDArray[np.float64]:
+        """A curve for each dataset, its seeds averaged; for each seed, if there is only one dataset."""
+        unit = "dataset" if runs["dataset"].nunique() > 1 else "seed"
+        return pd.DataFrame(self.curves(runs, name)).groupby(runs[unit].to_numpy()).mean().to_numpy()
+
+
+def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
+    return table[np.logical_and.reduce([table[column] == value for column, value in wanted.items()])]
+
+
+def under(table: pd.DataFrame, condition: tuple[str, float]) -> pd.DataFrame:
+    return where(table, noise_type=condition[0], noise_rate=condition[1])
+
+
+def _current(runs: pd.DataFrame) -> pd.DataFrame:
+    """Without the runs that later ones replaced: those of an edited table or recipe, or of another length."""
+    runs = runs[runs["epochs"] == runs["epochs"].iloc[-1]]
+    runs = runs[runs["data_hash"] == runs.groupby("dataset")["data_hash"].transform("last")]
+    runs = runs.drop_duplicates(["dataset", "variant", *CONDITION, "seed"], keep="last")
+    return runs.sort_values("variant", kind="stable")
+
+
+@dataclass
+class Part:
+    values: dict[str, Value] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
+    tables: dict[str, ResultTable] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, other: "Part", prefix: str = "") -> Self:
+        self.values |= {f"{prefix}{key}": value for key, value in other.values.items()}
+        self.findings += other.findings
+        self.tables |= other.tables
+        self.figures |= other.figures
+        self.notes += other.notes
+        return self

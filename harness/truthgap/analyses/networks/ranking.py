@@ -1,0 +1,134 @@
+"""Rank recipes across datasets (Demšar, 2006; Benavoli et al., 2016)."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.stats import friedmanchisquare
+from statsmodels.stats.multitest import multipletests
+
+from truthgap import stats
+from truthgap.analyses.claims import SIGNIFICANCE
+from truthgap.analyses.figures import FEEDBACK, INK, TRUTH, Figure, literal, panels
+from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.result import ResultTable
+from truthgap.comparison import BASELINE, condition_name
+from truthgap.formatting import show, show_interval, show_p
+
+LEAST_DATASETS = 3
+MOST_RECIPES = 20
+
+
+@dataclass(frozen=True)
+class Ranking:
+    ranks: pd.Series  # mean rank, best first
+    friedman_p: float
+    pairs: pd.DataFrame  # first, second, median_difference, p, holm_p
+    ties: list[tuple[int, int]]  # spans of `ranks` within which no pair differs
+
+
+def holm(p_values: list[float]) -> list[float]:
+    return list(multipletests(p_values, method="holm")[1])
+
+
+def rank(scores: pd.DataFrame) -> Ranking:
+    """`scores` has a row a dataset and a column a recipe; higher is better."""
+    scores = scores.round(12)  # means of equal accuracies must tie
+    ranks = scores.rank(axis=1, ascending=False).mean().sort_values(kind="stable")
+    leads = {(a, b): scores[a] - scores[b] for a, b in combinations(ranks.index, 2)}
+    pairs = pd.DataFrame(
+        [(*pair, lead.median(), stats.wilcoxon_p(lead)) for pair, lead in leads.items()],
+        columns=["first", "second", "median_difference", "p"],
+    )
+    pairs["holm_p"] = holm(list(pairs["p"]))
+    alike = {pair for pair, p in zip(leads, pairs["holm_p"], strict=True) if p >= SIGNIFICANCE}
+    ties: list[tuple[int, int]] = []
+    for start in range(len(ranks)):
+        end = max(e for e in range(start, len(ranks)) if alike >= set(combinations(ranks.index[start : e + 1], 2)))
+        if end > start and not (ties and ties[-1][1] >= end):
+            ties.append((start, end))
+    with np.errstate(invalid="ignore"):  # every score tied
+        overall = friedmanchisquare(*scores.to_numpy().T).pvalue if len(ranks) > 2 else pairs["p"].iloc[0]
+    return Ranking(ranks, float(overall), pairs, ties)
+
+
+def ranks_across_datasets(experiment: Experiment) -> Part:
+    means = under(experiment.means, experiment.noisiest)
+    scores = means.pivot(index="dataset", columns="variant", values="test_acc").dropna()
+    if len(scores) < LEAST_DATASETS or not 2 <= scores.shape[1] <= MOST_RECIPES:
+        return Part(
+            notes=[f"Ranks need 2 to {MOST_RECIPES} recipes that all ran on {LEAST_DATASETS} or more datasets."]
+        )
+    ranking = rank(scores)
+    best = ranking.ranks.index[0]
+    n_beaten = (ranking.pairs.loc[ranking.pairs["first"] == best, "holm_p"] < SIGNIFICANCE).sum()
+    caption = (
+        f"Mean rank by test accuracy over {len(scores)} datasets at {condition_name(*experiment.noisiest)}. "
+        "A bar joins recipes that Holm-corrected Wilcoxon tests do not tell apart."
+    )
+    return Part(
+        {"friedman_p": ranking.friedman_p, **{f"{variant}.rank": value for variant, value in ranking.ranks.items()}},
+        [
+            f"Over {len(scores)} datasets {best} ranks first (Friedman {show_p(ranking.friedman_p)}), and is "
+            f"reliably better than {n_beaten} of the other {len(ranking.ranks) - 1} recipes."
+        ],
+        {"pairwise_tests": ResultTable(ranking.pairs, "Wilcoxon tests of test accuracy", in_report=False)},
+        {"critical_difference": _diagram(ranking, caption)},
+    )
+
+
+def against_early_stopping(experiment: Experiment) -> Part:
+    """Each recipe's last epoch against the cheapest remedy: dense, stopped at its best noisy validation."""
+    means = under(experiment.means, experiment.noisiest)
+    if BASELINE not in set(means["variant"]):
+        return Part()
+    last, stopped = (means.pivot(index="dataset", columns="variant", values=v) for v in ("test_acc", "test_acc_best"))
+    leads = last.sub(stopped[BASELINE], axis=0)
+    p = holm([np.nan_to_num(stats.wilcoxon_p(leads[variant]), nan=1) for variant in leads])
+    table = pd.DataFrame(
+        {
+            "recipe": leads.columns,
+            "last epoch minus stopped dense": [show_interval(stats.mean_interval(leads[variant])) for variant in leads],
+            "datasets ahead": [f"{(leads[variant] > 1e-9).sum()} of {leads[variant].count()}" for variant in leads],
+            "Holm p": p,
+            "both stopped early": [show_interval(stats.mean_interval(stopped[v] - stopped[BASELINE])) for v in leads],
+        }
+    )
+    ahead = [
+        variant for variant, own in zip(leads, p, strict=True) if own < SIGNIFICANCE and leads[variant].median() > 0
+    ]
+    gain = -leads[BASELINE].mean()
+    return Part(
+        {"early_stopping_gain": gain, "n_beat_early_stopping": len(ahead)},
+        [
+            f"Stopping dense early on noisy validation changes its test accuracy by {show(gain)} on average. "
+            f"Reliably better than that after all their epochs: {', '.join(ahead) or 'no recipe'}."
+        ],
+        {
+            "early_stopping": ResultTable(
+                table, "Test accuracy against dense stopped early: mean and 95% interval over datasets."
+            )
+        },
+    )
+
+
+def _diagram(ranking: Ranking, caption: str) -> Figure:
+    ranks = ranking.ranks
+    half, depth = (len(ranks) + 1) // 2, 1 + 0.4 * len(ranking.ties)
+    (ax,) = panels(height=0.9 + 0.27 * (half + depth), width=8.2)
+    for place, (variant, value) in enumerate(ranks.items()):
+        left = place < half
+        edge, row = (0.8, place) if left else (len(ranks) + 0.2, len(ranks) - 1 - place)
+        ax.plot([value, value, edge], [0, -depth - row, -depth - row], color=FEEDBACK, linewidth=0.9, clip_on=False)
+        label = f" {literal(variant)} ({value:.1f}) "
+        ax.text(edge, -depth - row, label, ha="right" if left else "left", va="center", color=INK)
+    for row, (start, end) in enumerate(ranking.ties):
+        ax.plot([ranks.iloc[start] - 0.04, ranks.iloc[end] + 0.04], [-0.5 - 0.4 * row] * 2, color=TRUTH, linewidth=3)
+    ax.set(xlim=(0.8, len(ranks) + 0.2), ylim=(-depth - half, 0), yticks=[], xticks=range(1, len(ranks) + 1))
+    ax.set_xlabel("mean rank (1 is best)")
+    ax.xaxis.tick_top()
+    ax.xaxis.set_label_position("top")
+    ax.spines[["left", "bottom"]].set_visible(False)
+    ax.spines["top"].set_visible(True)
+    return Figure.of(ax, caption)

@@ -1,0 +1,115 @@
+"""Which experiments the network study pulls, and what it computes on each."""
+
+from collections.abc import Callable
+
+from truthgap.analyses.archive import EXPERIMENT as STUDIES
+from truthgap.analyses.networks import breadth, core, memorisation, natural, ranking
+from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.networks.foreign import foreign_gaps
+from truthgap.analyses.networks.overview import overview
+from truthgap.analyses.networks.prediction import early_prediction
+from truthgap.analyses.result import StudyResult
+from truthgap.analyses.study import Request
+from truthgap.declarations import Declaration
+from truthgap.errors import UserError
+from truthgap.hashing import digest
+from truthgap.store.connection import Store
+from truthgap.store.reading import completed
+
+VERSION = 1
+PAPER_EPOCHS = 50
+
+
+class Settings(Declaration):
+    experiment: str | None = None  # analyse this one alone, instead of the paper's
+    train_metric: str = "train_acc"  # of runs that other code logged
+    val_metric: str = "val_acc"
+    pulls: dict[str, int] = {}  # the paper's experiments -> the number of runs that completes each
+
+
+def fingerprint(request: Request) -> str:
+    store = _store_of(request)
+    return digest(sorted(run.run_id for run in completed(store.search(list(_sweeps(store).values())))))
+
+
+def analyze(request: Request, settings: Settings) -> StudyResult:
+    store = _store_of(request)
+    names = _sweeps(store)
+    if settings.experiment:
+        return _of_one(Experiment(store, settings.experiment, store.existing_experiment(settings.experiment)), settings)
+    pulled = [Experiment(store, name, names[name]) for name in _PAPER_PARTS if name in names and name in settings.pulls]
+    if complete := [each for each in pulled if _is_complete(each, settings)]:
+        return _of_paper(complete, [each.name for each in pulled if each not in complete], request)
+    for name, experiment_id in names.items():
+        latest = Experiment(store, name, experiment_id)
+        if len(latest.finished) or latest.others:
+            return _of_one(latest, settings)
+    raise UserError(f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.")
+
+
+def in_depth(experiment: Experiment) -> Part:
+    """All that any sweep allows."""
+    part = overview(experiment)
+    for analysis in (
+        ranking.ranks_across_datasets,
+        ranking.against_early_stopping,
+        memorisation.hidden_memorisation,
+        memorisation.gap_against_accuracy,
+    ):
+        part.add(analysis(experiment))
+    return part.add(early_prediction(experiment, under(experiment.finished, experiment.noisiest), "early_prediction"))
+
+
+_PAPER_PARTS: dict[str, Callable[[Experiment], Part]] = {
+    "methods": in_depth,
+    "breadth": breadth.win_rates,
+    "noise_types": breadth.noise_types,
+    "topology": breadth.topology,
+    "prevalence": core.prevalence,
+    "alpha_grid": core.alpha_grid,
+    "cifar_synthetic": natural.image_noise,
+    "cifar_natural": natural.image_noise,
+}
+
+
+def _is_complete(experiment: Experiment, settings: Settings) -> bool:
+    """A claim must not be settled by a sweep that was cut short, or that only borrows a shipped config's name."""
+    runs = experiment.runs
+    if not len(experiment.finished):
+        return False
+    public = runs["data_source"].str.startswith(("openml:", "cifar10")).all()
+    return bool(public and (runs["epochs"] == PAPER_EPOCHS).all() and len(runs) >= settings.pulls[experiment.name])
+
+
+def _of_paper(experiments: list[Experiment], incomplete: list[str], request: Request) -> StudyResult:
+    whole = Part()
+    for experiment in experiments:
+        request.progress(f"Analysing {experiment.name}: {len(experiment.runs):,} runs")
+        whole.add(_PAPER_PARTS[experiment.name](experiment), prefix=f"{experiment.name}.")
+    human, synthetic = (whole.values.get(f"cifar_{kind}.aug_norm_r") for kind in ("natural", "synthetic"))
+    if isinstance(human, float) and isinstance(synthetic, float):
+        whole.values["natural_minus_synthetic_strength"] = abs(human) - abs(synthetic)
+    if incomplete:
+        whole.notes.append(f"Left out, as unfinished or not the shipped config: {', '.join(incomplete)}.")
+    whole.values["n_runs"] = sum(len(experiment.runs) for experiment in experiments)
+    return StudyResult("the paper's experiments", "paper", **vars(whole))
+
+
+def _of_one(experiment: Experiment, settings: Settings) -> StudyResult:
+    if len(experiment.finished):
+        part = in_depth(experiment)
+        part.values["n_runs"] = len(experiment.runs)
+    elif experiment.others:
+        part = foreign_gaps(experiment, settings.train_metric, settings.val_metric)
+    else:
+        raise UserError(f'The experiment "{experiment.name}" has no finished runs.')
+    return StudyResult(experiment.name, "own", **vars(part))
+
+
+def _store_of(request: Request) -> Store:
+    assert request.store is not None
+    return Store(request.path, create=False) if request.path else request.store
+
+
+def _sweeps(store: Store) -> dict[str, str]:
+    return {name: found for name, found in store.experiments().items() if name != STUDIES}

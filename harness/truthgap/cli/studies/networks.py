@@ -1,0 +1,29 @@
+"""`truthgap analyze networks`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from truthgap.cli import options
+from truthgap.cli.studies import run_study
+
+
+def command(
+    experiment: Annotated[
+        str | None, Argument(help="An experiment, or a store. Default: the paper's experiments, else the latest.")
+    ] = None,
+    train_metric: Annotated[str | None, Option(help="For runs of other code. Default: train_acc.")] = None,
+    val_metric: Annotated[str | None, Option(help="For runs of other code. Default: val_acc.")] = None,
+    as_json: options.Json = False,
+    out: options.Export = None,
+    settings: options.Settings = None,
+    store: options.Store = None,
+    data: options.Data = None,
+    offline: options.Offline = False,
+) -> None:
+    """The gap in the stored runs of networks, truthgap's own or those of other code."""
+    if experiment and ("://" in experiment or Path(experiment, "mlflow.db").is_file()):
+        experiment, store = None, experiment
+    chosen = options.parse_settings(settings, experiment=experiment, train_metric=train_metric, val_metric=val_metric)
+    run_study("networks", None, as_json=as_json, out=out, settings=chosen, store=store, data=data, offline=offline)

@@ -1,0 +1,70 @@
+"""The studies' results for a report: the stored ones, and the quick ones whose data is at hand."""
+
+from dataclasses import dataclass
+
+from truthgap.analyses.archive import Archived, archived
+from truthgap.analyses.claims import CLOSEST_FIRST, Verdict, judge
+from truthgap.analyses.result import StudyResult
+from truthgap.analyses.running import Analysis, prepare
+from truthgap.analyses.study import Progress, Request, StudyDeclaration, code_of, compute, read_study
+from truthgap.datasets.access import DataAccess
+from truthgap.store.connection import Store
+from truthgap.store.reading import completed
+from truthgap.workers import Pool
+
+STUDIES = ("networks", "theory", "reversal", "drug", "eeg", "changepoint")
+
+
+@dataclass(frozen=True)
+class StudySection:
+    declaration: StudyDeclaration
+    results: list[tuple[StudyResult, Archived]]  # the closest to the paper's data first
+    verdicts: list[Verdict]
+
+
+def refresh(store: Store, access: DataAccess, progress: Progress) -> list[str]:
+    """Compute and store what is missing or outdated. Returns what could not be computed, and why."""
+    declared = {name: read_study(name) for name in STUDIES}
+    of_files = [
+        prepare(study, Request(path, access), {})
+        for study in declared.values()
+        if not study.reads_store
+        for path in code_of(study).inputs_at_hand(access)
+    ]
+    problems = _compute_missing(store, of_files, progress)
+    has_runs = any(run.kind == "run" for run in completed(store.search(list(store.experiments().values()))))
+    # In this order: the theory is fitted to the other studies' curves.
+    for name in ("networks", "theory") if has_runs else ("theory",):
+        problems += _compute_missing(store, [prepare(declared[name], Request(None, access, store=store), {})], progress)
+    return problems
+
+
+def _compute_missing(store: Store, analyses: list[Analysis], progress: Progress) -> list[str]:
+    known = {each.origin for each in archived(store)}
+    missing = [analysis for analysis in analyses if analysis.origin not in known]
+    if missing:
+        progress(f"Computing {', '.join(dict.fromkeys(each.origin.study for each in missing))}")
+
+    with Pool() as pool:
+        results = dict(pool.map(compute, [(each.declaration, each.request, each.settings) for each in missing]))
+    problems = []
+    # Last to first, since of two results the later one leads, and a study lists its best data first.
+    for index, analysis in reversed(list(enumerate(missing))):
+        if isinstance(result := results[index], Exception):
+            problems.append(f"The {analysis.origin.study} study could not be computed: {result}")
+        else:
+            analysis.keep(store, result)
+    return problems
+
+
+def study_sections(store: Store) -> list[StudySection]:
+    order = [*CLOSEST_FIRST, "own", "simulated"]
+    stored = archived(store)
+    sections = []
+    for name in STUDIES:
+        declaration = read_study(name)
+        results = [(each.result(store), each) for each in stored if each.origin.study == name]
+        results.sort(key=lambda pair: order.index(pair[0].basis))
+        verdicts = judge(declaration.claims, [result for result, _ in results], declaration.needs)
+        sections.append(StudySection(declaration, results, verdicts))
+    return sections

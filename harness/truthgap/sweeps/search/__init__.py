@@ -1,0 +1,1 @@
+"""Search recipe settings with Optuna. A batch of trials trains through the same runner as a sweep."""

@@ -1,0 +1,51 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import truthgap
+
+PACKAGE = Path(truthgap.__file__).parent
+# A part may import only those after it; every single module at the package's top counts as `base`.
+LAYERS = ["cli", "report", "audit", "task", "sweeps", "analyses", "store", "models", "datasets", "base"]
+
+
+def imports():
+    """(file, the part that it belongs to, a module that it imports)"""
+    for file in PACKAGE.rglob("*.py"):
+        part = file.relative_to(PACKAGE).parts[0]
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom) and part != "__main__.py":
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for name in node.names:
+                    yield file, part if part in LAYERS else "base", prefix + name.name
+
+
+def test_imports_point_one_way():
+    def layer(module):
+        part = module.split(".")[1]
+        return LAYERS.index(part if part in LAYERS else "base")
+
+    ours = [(file, part, module) for file, part, module in imports() if module.startswith("truthgap.")]
+    assert len(ours) > 100
+    assert [(file, module) for file, part, module in ours if layer(module) < LAYERS.index(part)] == []
+
+
+def test_only_the_store_knows_mlflow():
+    assert {part for _, part, module in imports() if module.split(".")[0] == "mlflow"} == {"store"}
+
+
+def test_import_and_help_load_no_heavy_library():
+    script = (
+        "import sys, truthgap\nfrom truthgap.cli import app\napp(['--help'], standalone_mode=False)\n"
+        "print([name for name in ('torch', 'mlflow', 'mne', 'pandas') if name in sys.modules])"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "sweep" in printed
+    assert printed.splitlines()[-1] == "[]"
+
+
+def test_every_public_name_loads_and_is_documented():
+    root = Path(__file__).parents[1]
+    manual = "".join(page.read_text(encoding="utf-8") for page in (root / "docs").glob("*.md"))
+    assert [name for name in truthgap.__all__ if not callable(getattr(truthgap, name)) or name not in manual] == []

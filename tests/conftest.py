@@ -20,6 +20,7 @@ def _sealed_environment(tmp_path_factory):
         patch.setenv("TRUTHGAP_OFFLINE", "1")
         patch.setenv("TRUTHGAP_CACHE", str(home / "cache"))
         patch.setenv("TRUTHGAP_STORE", str(home / "store"))
+        patch.setenv("XDG_STATE_HOME", str(home / "state"))
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         yield
@@ -74,3 +75,11 @@ def store(_empty_store, tmp_path, monkeypatch):
     shutil.copy(_empty_store / "mlflow.db", tmp_path / "store")
     monkeypatch.setenv("TRUTHGAP_STORE", str(tmp_path / "store"))
     return Store()
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Skip rendering, which is most of a small study's time."""
+    monkeypatch.setattr(
+        "truthgap.analyses.figures.Figure.of", classmethod(lambda cls, axes, caption: cls(caption, "", b""))
+    )

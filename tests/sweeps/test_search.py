@@ -20,14 +20,6 @@ from truthgap.sweeps.views import SeedView
 SEARCH = config(models=["sparse_residual"], search={"alpha": [0.01, 1.0]}, trials=4, batch=2, fresh_seeds=3)
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    """They are most of a small search's time."""
-    monkeypatch.setattr(
-        "truthgap.analyses.figures.Figure.of", classmethod(lambda cls, axes, caption: cls(caption, "", b""))
-    )
-
-
 def search_function(tmp_path, objective, n_rungs=1, **changes):
     chosen = SearchConfig(**{**SEARCH, "batch": 4, **changes})
     study = open_study(open_journal(tmp_path / "journal.log"), "toy", ["maximize"], {})

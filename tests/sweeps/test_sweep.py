@@ -20,7 +20,8 @@ OWN_MODULE = """
 from torch import nn
 
 def Net(n_features, n_classes, width):
-    return nn.Sequential(nn.Linear(n_features, width), nn.BatchNorm1d(width), nn.Dropout(0.2), nn.Linear(width, n_classes))
+    hidden = nn.Linear(n_features, width), nn.BatchNorm1d(width), nn.Dropout(0.2)
+    return nn.Sequential(*hidden, nn.Linear(width, n_classes))
 """
 
 
@@ -165,7 +166,8 @@ def test_a_users_own_module_is_swept_and_an_edit_makes_new_runs(store, tmp_path)
     (tmp_path / "net.py").write_text(OWN_MODULE)
     recipe = tmp_path / "mine.yaml"
     recipe.write_text(
-        "architecture: net.py:Net\nrule: co_teaching\narguments: {width: 5}\nlearning_rate: 0.05\nbatch_size: 89\nl2: 0.001"
+        "architecture: net.py:Net\nrule: co_teaching\narguments: {width: 5}\n"
+        "learning_rate: 0.05\nbatch_size: 89\nl2: 0.001"
     )
     own = config(models=[str(recipe)], noise={"rates": [0.1]}, epochs=25, save_models=True)
     runs = truthgap.sweep(own).runs

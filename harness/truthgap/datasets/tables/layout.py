@@ -109,9 +109,9 @@ def _column(rows: list[Row], index: int) -> list[str]:
 
 
 def _words_over_numbers(rows: list[Row]) -> bool:
-    """Whether the first row has a word where the rows below it have only numbers."""
+    """Whether the first row has a word where the rows below have only numbers, but for a unit."""
     columns = (_column(rows[1:20], index) for index in range(len(rows[0].cells)) if _column(rows[:1], index))
-    return any(column and all(map(is_number, column)) for column in columns)
+    return any(column and all(map(is_number, column[1:] or column)) for column in columns)
 
 
 def _shares_a_word(row: Row, others: list[Row]) -> bool:

@@ -64,7 +64,9 @@ def outcome_of(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Study
         f"is {show_interval(stats.mean_interval(lead))}"
     )
     if best.params == worst.params:
-        verdict = f"No trial differs from another, so nothing shows that {names} makes a difference. Take {winner}."
+        verdict = (
+            f"No difference beyond seed noise was found for {names}: no trial does better than {winner}, or worse."
+        )
     elif differs:
         verdict = f"Best: {winner}. The choice matters: {check}, {show_p(effect_p)}."
     else:

@@ -1,0 +1,70 @@
+import pandas as pd
+import pytest
+from toys import blobs, config
+
+import truthgap
+from truthgap.analyses.archive import archived
+
+HOSTILE = "<script>alert(1)</script> $x^$"
+
+
+def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, browser, truthgap_cli):
+    blobs().to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "mine.yaml").write_text(f"name: '{HOSTILE}'")
+    datasets = [{"path": tmp_path / "t.csv", "label": "species", "name": HOSTILE}]
+    truthgap.sweep(config(name=HOSTILE, datasets=datasets, models=["dense", str(tmp_path / "mine.yaml")]))
+    store.client.set_terminated(store.client.create_run(store.experiment("of other code")).info.run_id)
+    status, _, err = truthgap_cli("report", "--out", tmp_path / "report.html", "--claims", tmp_path / "claims.csv")
+    assert (status, "could not" in err) == (0, False)
+
+    page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("h2").all_inner_texts() == ["Findings", "Published claims", "Networks", "Theory", "Experiments"]
+    assert page.locator("h3[id^=experiment]").all_inner_texts() == [HOSTILE, "of other code"]
+    assert page.locator("script").count() == 0
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert page.evaluate("document.images.length > 3 && [...document.images].every(image => image.naturalWidth)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator(f"a[href*='/experiments/{store.experiment(HOSTILE)}/runs']").count() == 1
+
+    claims = pd.read_csv(tmp_path / "claims.csv")
+    assert set(claims.loc[claims["study"] != "theory", "verdict"]) == {"needs data"}
+    assert claims.loc[claims["verdict"] == "needs data", "command"].notna().all()
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_stored_results_are_used_until_their_input_changes(store, tmp_path):
+    def computed():
+        truthgap.write_report(tmp_path / "report.html")
+        return {each.origin.study: each.run.run_id for each in archived(store)}
+
+    assert list(computed()) == ["theory"]
+    truthgap.sweep(config())
+    first = computed()
+    assert computed() == first
+    truthgap.sweep(config(seeds=3))
+    assert computed()["networks"] != first["networks"]
+
+
+def test_a_stored_result_reads_back_as_it_was(store):
+    result = truthgap.analyze("theory", settings={"seeds": 2})
+    (stored,) = archived(store)
+    read = stored.result(store)
+    assert (read.values, read.findings, read.figures) == (result.values, result.findings, result.figures)
+    pd.testing.assert_frame_equal(read.tables["phase_diagram"].frame, result.tables["phase_diagram"].frame)
+    assert (stored.run.metrics["peak_r2"], stored.run.params["seeds"]) == (result.values["peak_r2"], "2")
+    assert stored.origin.changed_settings == "seeds"
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_data_at_hand_is_analysed_and_set_beside_the_other_systems(store, tmp_path, shared_data):
+    (tmp_path / "mirror/prl").mkdir(parents=True)
+    (tmp_path / "mirror/prl/eckstein2022").symlink_to(shared_data / "prl/eckstein2022")
+    claims = truthgap.write_report(tmp_path / "report.html", data=tmp_path / "mirror")
+    settled = claims[(claims["study"] == "reversal") & (claims["verdict"] != "needs data")]
+    assert set(settled["verdict"]) == {"reproduced", "differs"}
+    assert settled["stand_in"].str.startswith("subset").all()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "31 people (eckstein2022)" in page
+    assert "EEG: needs data" in page

@@ -1,0 +1,128 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import zipfile
+from glob import glob
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import pytest
+from processes import running
+from toys import config
+
+import truthgap
+from truthgap.analyses.archive import archived
+from truthgap.store.connection import Store
+from truthgap.store.ui import free_port, serving
+
+
+def sweep_and_read_back(location):
+    """All that a sweep does with its store. Returns the curves."""
+    assert truthgap.sweep(config(save_models=True), store=location).n_trained == 2
+    store = Store(location)
+    unfinished = store.client.create_run(store.experiment("toy"), start_time=0, tags={"truthgap.kind": "run"})
+    assert truthgap.sweep(config(seeds=3), store=location).n_trained == 1
+    assert store.client.get_run(unfinished.info.run_id).info.lifecycle_stage == "deleted"
+    assert truthgap.sweep(config(name="copy"), store=location).n_trained == 0
+    curves = truthgap.load_runs("toy", store=location, curves=True)
+    assert len(truthgap.load_model(curves["run_id"][0], store=location).predictions) == 150
+    history = store.client.get_metric_history(curves["run_id"][0], "gap")
+    assert [point.value for point in sorted(history, key=lambda point: point.step)] == curves["gap"][:4].tolist()
+    return curves.drop(columns="run_id")
+
+
+def test_a_tracking_server_holds_the_same_as_a_folder(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
+    expected, port = sweep_and_read_back(tmp_path / "odd name #1 é"), free_port(0)
+    with serving(store, port):
+        pd.testing.assert_frame_equal(sweep_and_read_back(f"http://127.0.0.1:{port}"), expected)
+
+
+def test_postgresql_works_as_the_store():
+    found = shutil.which("initdb") or next(iter(glob("/usr/lib/postgresql/*/bin/initdb")), None)  # noqa: PTH207
+    if not found:
+        pytest.skip("needs a PostgreSQL server's programs")
+    programs, port = Path(found).parent, free_port(0)
+    with TemporaryDirectory() as folder:
+        user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            subprocess.run([programs / program, "-D", folder, *arguments], user=user, cwd=folder, check=True)
+
+        run("initdb", "--username=test", "--auth=trust", "--no-sync")
+        run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
+        try:
+            assert len(sweep_and_read_back(f"postgresql+psycopg://test@127.0.0.1:{port}/postgres")) == 3 * 4
+        finally:
+            run("pg_ctl", "stop", "-m", "immediate")
+
+
+def test_the_uis_link_lands_on_the_runs(store, browser, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
+    truthgap.sweep(config(datasets=["sklearn:iris", "sklearn:wine"], models=["dense", "co_teaching"]))
+    with running("ui", "--port", free_port(0)) as ui:
+        link = next(line for line in ui.stdout if line.startswith("toy: http://127.0.0.1:")).split()[1]
+        page = browser.new_page(viewport={"width": 1600, "height": 1000})
+        page.set_default_timeout(120_000)
+        page.goto(link)
+        page.get_by_text("SUMMARY co_teaching").first.wait_for()
+        assert page.get_by_text("wine, dense, 40% symmetric, seed 1").count() >= 1
+
+
+def test_a_deleted_experiment_starts_afresh(store):
+    truthgap.sweep(config())
+    store.client.delete_experiment(store.experiment("toy"))
+    assert truthgap.sweep(config()).n_trained == 2
+
+
+def test_curves_come_from_mlflow_when_their_file_is_gone(store):
+    truthgap.sweep(config())
+    expected = truthgap.load_runs(curves=True)
+    shutil.rmtree(store.folder / "artifacts")
+    pd.testing.assert_frame_equal(truthgap.load_runs(curves=True), expected)
+
+
+def test_a_sweep_leaves_the_runs_of_other_code_alone(store):
+    live = store.client.create_run(store.experiment("toy"))
+    truthgap.sweep(config())
+    assert store.client.get_run(live.info.run_id).info.lifecycle_stage == "active"
+
+
+def test_a_store_that_cannot_be_used_is_one_message(truthgap_cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    (tmp_path / "mlflow.db").write_text("not a database" * 100)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        down = f"http://user:secret@127.0.0.1:{unheard.getsockname()[1]}"
+        for location, cause in ((tmp_path / "none", "no store"), (tmp_path, "cannot be opened"), (down, "failed")):
+            status, _, err = truthgap_cli("export", "--out", tmp_path / "runs.csv", "--store", location)
+            assert (status, cause in err, "secret" in err) == (2, True, False), err
+
+
+def test_a_run_of_a_newer_format_is_refused(store):
+    store.client.create_run(store.experiment("toy"), tags={"truthgap.format": "99"})
+    with pytest.raises(truthgap.UserError, match="newer truthgap"):
+        truthgap.load_runs()
+
+
+def test_a_store_of_format_1_opens_whole_after_a_move(tmp_path):
+    """The archive was written by the release that introduced the format. Never write it again."""
+    with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:
+        archive.extractall(tmp_path)
+    runs, curves = (truthgap.load_runs("toy", store=tmp_path, curves=wanted) for wanted in (False, True))
+    expected = pd.read_csv(tmp_path / "toy.csv")
+    pd.testing.assert_frame_equal(runs[expected.columns], expected, check_dtype=False)
+    assert curves.groupby("seed")["val_acc"].last().tolist() == pytest.approx(expected["val_acc"].tolist())
+    model = truthgap.load_model(runs["run_id"][0], store=tmp_path)
+    first_iris = model.predictions.filter(like="p_").iloc[0].tolist()
+    assert model.predict_proba([[5.1, 3.5, 1.4, 0.2]])[0] == pytest.approx(first_iris, abs=1e-5)
+
+    store = Store(tmp_path)
+    (theory,) = (each.result(store) for each in archived(store))
+    assert (round(theory.values["peak_r2"], 3), len(theory.tables["phase_diagram"].frame)) == (0.992, 800)
+    assert truthgap.tune(tmp_path / "search.yaml", store=tmp_path, trials=3).values["n_trials"] == 3

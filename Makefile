@@ -16,7 +16,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable ".[dev,cluster]"
+	$(BIN)/pip install --quiet --editable ".[dev,cluster,embeddings]"
 	touch $@
 
 # Runs config $(2) with command $(1) or, if none of its data is to be had (status 2), says so and runs $(3).

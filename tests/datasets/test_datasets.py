@@ -149,3 +149,21 @@ def test_the_official_archive_is_read_colour_plane_by_colour_plane(tmp_path):
 def test_an_archive_that_pickles_more_than_arrays_is_refused(tmp_path):
     with pytest.raises(UserError, match="asks for builtins"):
         cifar.read_images(official_archive(tmp_path, {"data": print}))
+
+
+def test_embeddings_come_from_a_frozen_model_and_are_cached(tmp_path):
+    transformers = pytest.importorskip("transformers", reason="needs the extra `embeddings`")
+    shape = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[6], depths=[1], layer_type="basic")
+    transformers.ResNetModel(shape).save_pretrained(tmp_path / "tiny")
+    (tmp_path / "tiny/preprocessor_config.json").write_text(
+        '{"image_processor_type": "ConvNextImageProcessor", "do_resize": false}'
+    )
+    images = np.random.default_rng(0).integers(256, size=(2, 3072), dtype=np.uint8)
+    access = official_archive(tmp_path, {"data": images, "labels": [0, 1]})
+    source = ImageSource(images="cifar10", embedding=str(tmp_path / "tiny"))
+    dataset = load_images(source, access, None)
+    assert (dataset.name, dataset.features.shape) == ("cifar10-tiny", (10, 6))
+    np.testing.assert_allclose(dataset.features[0], dataset.features[8], atol=1e-5)  # the same image
+    assert not np.allclose(dataset.features[0], dataset.features[1])
+    (tmp_path / "tiny/model.safetensors").unlink()
+    assert load_images(source, access, None).content_hash == dataset.content_hash

@@ -144,7 +144,7 @@ def test_planted_effects_come_out_and_every_claim_finds_its_value(store):
     study = read_study("networks")
     for name in study.settings["pulls"]:
         plant(store, name)
-    assert truthgap.analyze("networks").basis == "own"  # too few runs to settle any claim
+    assert "unfinished or not the shipped config: methods, breadth" in truthgap.analyze("networks").notes[-1]
 
     result = truthgap.analyze("networks", settings={"pulls": dict.fromkeys(study.settings["pulls"], 1)})
     expected = {

@@ -15,7 +15,7 @@ def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, br
     truthgap.sweep(config(name=HOSTILE, datasets=datasets, models=["dense", str(tmp_path / "mine.yaml")]))
     store.client.set_terminated(store.client.create_run(store.experiment("of other code")).info.run_id)
     status, _, err = truthgap_cli("report", "--out", tmp_path / "report.html", "--claims", tmp_path / "claims.csv")
-    assert (status, "could not" in err) == (0, False)
+    assert (status, "could not" in err) == (0, False), err
 
     page, requests = browser.new_page(viewport={"width": 390, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))

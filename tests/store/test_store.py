@@ -23,7 +23,7 @@ def sweep_and_read_back(location):
     """All that a sweep does with its store. Returns the curves."""
     assert truthgap.sweep(config(save_models=True), store=location).n_trained == 2
     store = Store(location)
-    unfinished = store.client.create_run(store.experiment("toy"), start_time=0, tags={"truthgap.kind": "run"})
+    unfinished = store.client.create_run(store.experiment("toy"), start_time=1, tags={"truthgap.kind": "run"})
     assert truthgap.sweep(config(seeds=3), store=location).n_trained == 1
     assert store.client.get_run(unfinished.info.run_id).info.lifecycle_stage == "deleted"
     assert truthgap.sweep(config(name="copy"), store=location).n_trained == 0

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
-from urllib.parse import urlencode
 
 import psutil
 import requests
@@ -27,17 +26,12 @@ LEAN_SERVER = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
 _START_SECONDS = 180
-_COLUMNS = (
-    *(f"params.`{name}`" for name in ("dataset", "variant", "noise_rate", "seed")),
-    *(f"metrics.`{name}`" for name in ("aug_norm", "t_star", "val_acc", "test_acc")),
-)
 
 
 def runs_links(store: Store, port: int = UI_PORT) -> dict[str, str]:
-    """Experiment -> a link to its runs with the main columns shown, the latest experiment first."""
-    columns = urlencode({"selectedColumns": ",".join(_COLUMNS)})
+    """Experiment -> a link to its runs, the latest experiment first."""
     experiments = {name: found for name, found in store.experiments().items() if name != "Default"}
-    return {name: f"{store.link(found, port=port)}&{columns}" for name, found in experiments.items()}
+    return {name: store.link(found, port=port) for name, found in experiments.items()}
 
 
 def free_port(wanted: int | None) -> int:

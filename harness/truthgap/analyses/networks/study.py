@@ -40,10 +40,14 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     pulled = [Experiment(store, name, names[name]) for name in _PAPER_PARTS if name in names and name in settings.pulls]
     if complete := [each for each in pulled if _is_complete(each, settings)]:
         return _of_paper(complete, [each.name for each in pulled if each not in complete], request)
-    for name, experiment_id in names.items():
+    foreign = None
+    for name, experiment_id in names.items():  # the latest of our own, else of other code
         latest = Experiment(store, name, experiment_id)
-        if len(latest.finished) or latest.others:
+        if len(latest.finished):
             return _of_one(latest, settings)
+        foreign = foreign or (latest if latest.others else None)
+    if foreign:
+        return _of_one(foreign, settings)
     raise UserError(f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.")
 
 

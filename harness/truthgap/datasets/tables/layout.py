@@ -124,7 +124,7 @@ def _is_units_row(body: list[Row]) -> bool:
     return (
         len(body) > 1
         and not _has_number(body[0])
-        and _words_over_numbers(body)
+        and (_words_over_numbers(body) or set(filled(body[0])) <= {"-", "–", "[-]"})
         and not _shares_a_word(body[0], body[1:SAMPLE_ROWS])
     )
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -13,7 +14,7 @@ from truthgap.audit.comparing import hits_at_stop, mean_over_groups
 from truthgap.audit.curves import Curves
 from truthgap.audit.folds import FoldedRows, assign_folds
 from truthgap.audit.networks import FoldRun
-from truthgap.audit.noise_model import beliefs_from
+from truthgap.audit.noise_model import _NoiseModel, beliefs_from
 from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import draw_labels, transition_matrix
 from truthgap.datasets.openml_source import load_openml
@@ -70,6 +71,13 @@ def test_overlapping_classes_are_not_taken_for_noise():
     beliefs = beliefs_from(np.stack([1 - chance, chance], axis=1)[None], labels)
     assert ((chance > 0.5) != labels).mean() > 0.2
     assert 1 - beliefs.true[np.arange(4000), labels].mean() < 0.06
+
+
+def test_a_wild_step_of_the_fit_leaves_it_finite():
+    rng = np.random.default_rng(0)
+    model = _NoiseModel(2, torch.from_numpy(transition_matrix("symmetric", 0.2, 3)))
+    model.log_weights.data[0] = 800  # its exponential overflows
+    assert np.isfinite(model.fit(torch.from_numpy(rng.dirichlet(np.ones(3), (2, 30))), torch.arange(30) % 3))
 
 
 def test_noise_in_one_class_alone_is_laid_to_that_class(simulate):

@@ -24,6 +24,7 @@ BEND = 0.03
 FITTED_ROWS = 20_000
 # Of a class. Past a half nothing would say which class is which, and the matrix might have no inverse.
 HIGHEST_RATE = 0.499
+HIGHEST_LOG_WEIGHT = 10
 # The priors, each of which a few hundred telling rows outweigh.
 PRIOR_RIGHT, PRIOR_WRONG = 8, 4  # rows with a right and a wrong label, shared among the classes
 PRIOR_DESTINATIONS = 2  # wrong labels of each class, spread evenly over the others
@@ -80,7 +81,11 @@ class _NoiseModel(nn.Module):
 
     def true_probabilities(self, evidence: Tensor) -> Tensor:
         undone = nn.functional.softplus(evidence @ self.transition().inverse(), beta=1 / BEND)
-        return (torch.tensordot(self.log_weights.exp(), (undone + FLOOR).log(), 1) + self.biases).softmax(dim=1)
+        return (torch.tensordot(self.weights(), (undone + FLOOR).log(), 1) + self.biases).softmax(dim=1)
+
+    def weights(self) -> Tensor:
+        """Bounded, because a trial step of the line search can go far enough to overflow it."""
+        return self.log_weights.clamp(max=HIGHEST_LOG_WEIGHT).exp()
 
     def rates(self) -> Tensor:
         return HIGHEST_RATE * self.rate_logits.sigmoid()
@@ -94,7 +99,7 @@ class _NoiseModel(nn.Module):
         return torch.where(self.same, 1 - rates, rates * self.log_destinations().exp())
 
     def log_prior(self) -> Tensor:
-        rates, weights = self.rates(), self.log_weights.exp()
+        rates, weights = self.rates(), self.weights()
         alike = -2 * ((rates - rates.mean()) / RATE_SPREAD).square().log1p().sum()
         return (
             (PRIOR_RIGHT * (1 - rates).log() + PRIOR_WRONG * rates.log()).mean()

@@ -51,6 +51,8 @@ def readable(comparison: pd.DataFrame) -> pd.DataFrame:
         for name in ("has_gap", "above_dense")
     }
     headings = {
+        "noise_type": "noise",
+        "noise_rate": "rate",
         "variant": "recipe",
         "aug_norm": "AUG norm",
         "t_star": "T*",

@@ -1,9 +1,11 @@
 """The command line: it parses and prints, nothing else. Commands import what they need when they run."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+import truthgap
 from truthgap.cli import analyze, audit, data, report, runs, sweep, task, tune
 from truthgap.cli.printing import stderr
 from truthgap.errors import UserError
@@ -22,6 +24,19 @@ app.add_typer(report.app)
 app.add_typer(data.app, name="data")
 app.add_typer(audit.app)
 app.add_typer(task.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"truthgap {truthgap.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

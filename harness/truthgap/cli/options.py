@@ -1,11 +1,12 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from truthgap.errors import UserError
+from truthgap.errors import UserError, suggestion
 
 Store = Annotated[
     str | None,
@@ -62,6 +63,7 @@ def parse_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any
 
 
 def config_changes(
+    fields: Iterable[str],
     assignments: list[str] | None,
     datasets: list[str] | None,
     label: str | None,
@@ -81,4 +83,7 @@ def config_changes(
         raise UserError("--label goes with a file given by --datasets.")
     sources = [{"path": item, "label": label} if label and Path(item).suffix else item for item in items(datasets)]
     noise = given(types=items(noise_types), rates=items(rates))
-    return parse_settings(assignments, datasets=sources, models=items(models), noise=noise, **flags)
+    changes = parse_settings(assignments, datasets=sources, models=items(models), noise=noise, **flags)
+    for key in changes.keys() - set(fields):  # or it could be taken for an argument of the function
+        raise UserError(f'--set: a config has no key "{key}". {suggestion(key, fields, "Keys")}')
+    return changes

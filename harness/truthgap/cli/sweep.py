@@ -41,7 +41,8 @@ def sweep(
     from truthgap.sweeps import sweeping
 
     flags = {"name": name, "seeds": seeds, "epochs": epochs, "save_models": save_models or None}
-    changes = options.config_changes(settings, datasets, label, models, noise_types, rates, **flags)
+    fields = sweeping.SweepConfig.model_fields
+    changes = options.config_changes(fields, settings, datasets, label, models, noise_types, rates, **flags)
     with progress_bar() as observer:
         result = sweeping.sweep(
             config,
@@ -87,13 +88,13 @@ def _print_result(result: "SweepResult") -> None:
     from truthgap.errors import listing
 
     if len(comparison := result.comparison):
-        for condition, rows in readable(comparison).groupby(CONDITION):
+        for condition, rows in comparison.groupby(CONDITION):
             count = rows["datasets"].max()
             title = (
                 f"{condition_name(*condition)}: {f'medians over {count} datasets' if count > 1 else 'mean over seeds'}"
             )
             uneven = rows["datasets"].nunique() > 1
-            print_frame(rows.drop(columns=CONDITION if uneven else [*CONDITION, "datasets"]), title)
+            print_frame(readable(rows.drop(columns=CONDITION if uneven else [*CONDITION, "datasets"])), title)
     diverged = result.runs[result.runs["status"] == "diverged"]
     if len(diverged):
         where = listing(sorted(set(diverged["variant"] + " on " + diverged["dataset"])), 6)

@@ -41,8 +41,9 @@ def tune(
     from truthgap.sweeps.search import tuning
 
     flags = {"name": name, "seeds": seeds, "epochs": epochs, "trials": trials, "sampler": sampler}
+    fields = tuning.SearchConfig.model_fields
     changes = options.config_changes(
-        settings, datasets, label, models, noise_types, rates, objective=objective, **flags
+        fields, settings, datasets, label, models, noise_types, rates, objective=objective, **flags
     )
     changes |= {"workers": workers, "device": device, "scheduler": scheduler, "memory_mb": memory}
     with progress_bar() as observer:

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -70,9 +71,11 @@ def fit_stack(
             plugins=[LightningEnvironment()],  # or a worker under SLURM would take itself for a rank
             barebones=True,
         )
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit(StackModule(stack.to(rows.pool.dtype), rows, given))
-        except SystemExit:  # Lightning's answer to Ctrl-C
+        except SystemExit:  # Lightning's answer to Ctrl-C, after which it ignores the next
+            signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None
         stack.to(rows.pool.device)  # Lightning leaves it on the CPU
 

@@ -15,6 +15,7 @@ _CACHED_WEIGHTS = 300_000
 _MOST_NETWORKS = {"cpu": 64, "cuda": 4096}
 # A rough model of a step, in seconds, which only orders the stacks and feeds the estimate of time left.
 _STEP, _PER_NETWORK, _PER_MULTIPLY_ACCUMULATE = 250e-6, 10e-6, 0.12e-9
+_TRACKING_A_RUN = 0.04
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def pack(
             batch = recipe.training.batch_size
             steps = part[0].epochs * ceil(0.6 * len(dataset.true) / batch)
             step = _STEP + _networks(part) * (_PER_NETWORK + _PER_MULTIPLY_ACCUMULATE * size.macs * batch)
-            stacks.append(Packed(part, steps * step))
+            stacks.append(Packed(part, steps * step + _TRACKING_A_RUN * len(part)))
     return sorted(stacks, key=lambda stack: -stack.seconds)
 
 

@@ -20,7 +20,7 @@ def hidden_memorisation(experiment: Experiment) -> Part:
     runs = under(experiment.finished, experiment.noisiest)
     headings = {"aug_norm": "AUG norm", "gap": "last gap", "matched_gap": "last matched gap", "memorised": "memorised"}
     medians = under(experiment.means, experiment.noisiest).groupby("variant")[list(headings)].median()
-    axes = panels(2, height=3.2)
+    axes = panels(2, height=3.2, width=9.6)
     for ax, name, label in zip(axes, ("matched_gap", "memorised"), ("matched gap", "memorised share"), strict=True):
         for variant, own in list(runs.groupby("variant"))[:MOST_LINES]:
             mean, low, high = stats.mean_band(experiment.unit_curves(own, name))
@@ -66,9 +66,7 @@ def gap_against_accuracy(experiment: Experiment) -> Part:
     scatter_with_fit(overall, means["aug_norm"], means["val_acc"], INK)
     overall.set(xlabel="AUG_norm", ylabel="validation accuracy", title="Across datasets")
     scatter_with_fit(own, within["aug_norm"], within["val_acc"], GAP)
-    own.set(
-        xlabel="AUG_norm minus the dataset's mean", ylabel="accuracy minus the dataset's mean", title="Within datasets"
-    )
+    own.set(xlabel="AUG_norm minus the dataset's mean", ylabel="accuracy, likewise", title="Within datasets")
     values = prefixed("gap_slope", slope) | prefixed("gap_slope_test", test_slope) | prefixed("gap_spearman", rho)
     return Part(
         values | {"gap_slope_p": p, "gap_slope_test_p": test_p},

@@ -121,7 +121,7 @@ def _diagram(ranking: Ranking, caption: str) -> Figure:
         left = place < half
         edge, row = (0.8, place) if left else (len(ranks) + 0.2, len(ranks) - 1 - place)
         ax.plot([value, value, edge], [0, -depth - row, -depth - row], color=FEEDBACK, linewidth=0.9, clip_on=False)
-        label = f" {literal(variant)} ({value:.1f}) "
+        label = f"\N{NO-BREAK SPACE}{literal(variant)} ({value:.1f})\N{NO-BREAK SPACE}"
         ax.text(edge, -depth - row, label, ha="right" if left else "left", va="center", color=INK)
     for row, (start, end) in enumerate(ranking.ties):
         ax.plot([ranks.iloc[start] - 0.04, ranks.iloc[end] + 0.04], [-0.5 - 0.4 * row] * 2, color=TRUTH, linewidth=3)

@@ -9,18 +9,18 @@ from matplotlib.axes import Axes
 from truthgap import stats
 from truthgap.analyses.figures import GAP, INK, NULL, Figure, panels, zero_line
 from truthgap.analyses.networks.breadth import share
-from truthgap.analyses.networks.experiment import Part
 from truthgap.analyses.result import ResultTable, StudyResult
+from truthgap.analyses.sections import Section
 from truthgap.analyses.systems import SYSTEMS, System, closest_to_paper
 from truthgap.comparison import MEASURABLE_GAP
 from truthgap.formatting import show_interval
 
 
-def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Part:
+def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
     found = {system: result for system in SYSTEMS if (result := closest_to_paper(system, results))}
-    part = Part(notes=[f"{system.title}: needs data, so not shown." for system in SYSTEMS if system not in found])
+    section = Section(notes=[f"{system.title}: needs data, so not shown." for system in SYSTEMS if system not in found])
     if not found:
-        return part
+        return section
     units = {
         system: result.tables[system.units].frame.set_index("unit").astype(float) for system, result in found.items()
     }
@@ -39,13 +39,15 @@ def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Part:
         }
         for system, own in units.items()
     )
-    part.tables["systems"] = ResultTable(table, "Each system's gap beside its null. The units differ between systems.")
+    section.tables["systems"] = ResultTable(
+        table, "Each system's gap beside its null. The units differ between systems."
+    )
     shares = (
         f"{system.title}: {measurable[system].value:.0%} of {system.unit} have a gap, and "
         f"{above_null[system].value:.0%} have one above their null."
         for system in found
     )
-    part.findings.append(" ".join(shares))
+    section.findings.append(" ".join(shares))
 
     axes = panels(len(found), columns=4, height=2.6)
     for ax, (system, result) in zip(axes, found.items(), strict=True):
@@ -54,7 +56,7 @@ def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Part:
         ax.fill_between(curve["x"], curve["low"], curve["high"], color=GAP, alpha=0.2, linewidth=0)
         ax.set(title=system.title, xlabel=system.time, ylabel="feedback minus truth")
         zero_line(ax)
-    part.figures["curves"] = Figure.of(axes, "The gap over time in each system: mean and 95% interval.")
+    section.figures["curves"] = Figure.of(axes, "The gap over time in each system: mean and 95% interval.")
 
     prevalence, forest = axes = panels(2, height=1.4 + 0.45 * len(found), width=9.6)
     _dots(prevalence, measurable, NULL, 0.12, "gap above 0.005")
@@ -69,8 +71,8 @@ def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Part:
     caption = (
         "How common the gap is and what it goes with, with 95% intervals. A longer recovery time is a slower recovery."
     )
-    part.figures["prevalence"] = Figure.of(axes, caption)
-    return part
+    section.figures["prevalence"] = Figure.of(axes, caption)
+    return section
 
 
 def _dots(

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from truthgap.analyses.archive import EXPERIMENT as STUDIES
-from truthgap.analyses.networks.experiment import Experiment, Part
+from truthgap.analyses.networks.experiment import Experiment
 from truthgap.analyses.networks.foreign import foreign_gaps
 from truthgap.analyses.networks.overview import overview
+from truthgap.analyses.sections import Section
 from truthgap.analyses.stored import read_result
 from truthgap.errors import UserError, listing
 from truthgap.store.connection import Store
@@ -19,7 +20,7 @@ class ExperimentSection:
     name: str
     link: str
     made_from: str
-    content: Part
+    content: Section
 
 
 def experiment_sections(store: Store) -> list[ExperimentSection]:
@@ -33,8 +34,8 @@ def experiment_sections(store: Store) -> list[ExperimentSection]:
     return sections
 
 
-def _content(experiment: Experiment) -> Part:
-    content = Part()
+def _content(experiment: Experiment) -> Section:
+    content = Section()
     searches = [
         run
         for run in experiment.stored
@@ -51,7 +52,7 @@ def _content(experiment: Experiment) -> Part:
     if len(experiment.finished):
         seen = overview(experiment)
         # A search's runs are not to be ranked by test accuracy.
-        content.add(Part(figures=seen.figures) if searches else seen)
+        content.add(Section(figures=seen.figures) if searches else seen)
     elif len(experiment.runs):
         content.findings.append("Every run diverged.")
     if experiment.others:

@@ -21,8 +21,8 @@ from truthgap.analyses.drug.measures import (
 )
 from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.analyses.sections import Section
 from truthgap.analyses.trial_nulls import accuracy_null, chance_null
-from truthgap.analyses.trial_sections import Section
 from truthgap.errors import UserError
 from truthgap.formatting import show, show_p
 

@@ -16,7 +16,7 @@ from truthgap.analyses.drug.effects import as_expected
 from truthgap.analyses.drug.measures import MEASURES, Specification, difference, observed
 from truthgap.analyses.drug.settings import Alignment, Inclusion, Settings
 from truthgap.analyses.result import ResultTable
-from truthgap.analyses.trial_sections import Section
+from truthgap.analyses.sections import Section
 from truthgap.formatting import show, show_p
 from truthgap.hashing import generator
 

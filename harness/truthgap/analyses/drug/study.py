@@ -7,8 +7,8 @@ from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.drug.sources import read_source
 from truthgap.analyses.drug.specifications import specification_curve
 from truthgap.analyses.result import StudyResult
+from truthgap.analyses.sections import Section, joined
 from truthgap.analyses.study import Request
-from truthgap.analyses.trial_sections import Section, joined
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:

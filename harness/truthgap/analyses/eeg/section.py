@@ -1,7 +1,6 @@
 """One part of the study's result, and the group statistics that the parts share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from truthgap import stats
+from truthgap.analyses import sections
 from truthgap.analyses.eeg.decoding import Floats
-from truthgap.analyses.figures import SERIES, Figure
-from truthgap.analyses.result import ResultTable, Value
+from truthgap.analyses.figures import SERIES
+from truthgap.analyses.result import ResultTable
 
 
-@dataclass
-class Section:
-    values: dict[str, Value] = field(default_factory=dict)
-    tables: dict[str, ResultTable] = field(default_factory=dict)
-    figures: dict[str, Figure] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
+class Section(sections.Section):
     def record(self, task: str, **values: Any) -> None:
         self.values |= {f"{task}.{key}": value for key, value in values.items()}
 

@@ -5,8 +5,9 @@ import pandas as pd
 
 from truthgap import stats
 from truthgap.analyses.figures import Figure, panels
-from truthgap.analyses.networks.experiment import Experiment, Part, under, where
+from truthgap.analyses.networks.experiment import Experiment, under, where
 from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.analyses.sections import Section
 from truthgap.comparison import BASELINE
 from truthgap.formatting import show, show_interval, show_p
 from truthgap.hashing import generator
@@ -29,16 +30,16 @@ def _percent(interval: stats.Interval) -> str:
     return f"{interval.value:.0%} [{interval.low:.0%}, {interval.high:.0%}]"
 
 
-def win_rates(experiment: Experiment) -> Part:
-    part, rows = Part(), []
+def win_rates(experiment: Experiment) -> Section:
+    section, rows = Section(), []
     (ax,) = panels()
     for shift, form in zip((-0.004, 0.004), FORMS, strict=True):
         wins = {}
         for rate, means in experiment.means.groupby("noise_rate"):
             lead = paired(means, form)["test_acc"]
             wins[rate], gain = share(lead > _TIE), stats.bootstrap_interval(lead, np.median)
-            part.values |= prefixed(f"{form}.wins_at_{100 * rate:.0f}", wins[rate])
-            part.values |= prefixed(f"{form}.gain_at_{100 * rate:.0f}", gain)
+            section.values |= prefixed(f"{form}.wins_at_{100 * rate:.0f}", wins[rate])
+            section.values |= prefixed(f"{form}.gain_at_{100 * rate:.0f}", gain)
             rows.append((form, rate, len(lead), _percent(wins[rate]), show_interval(gain), stats.wilcoxon_p(lead)))
         value, low, high = np.array([(w.value, w.low, w.high) for w in wins.values()]).T
         ax.errorbar(np.array(list(wins)) + shift, value, np.abs([value - low, high - value]), fmt="o-", label=form)
@@ -46,18 +47,18 @@ def win_rates(experiment: Experiment) -> Part:
     ax.set(xlabel="noise rate", ylabel="share of datasets won against dense", ylim=(0, 1), xticks=list(wins))
     ax.legend(loc="lower right")
     headings = ["recipe", "noise rate", "datasets", "beats dense", "median gain in test accuracy", "Wilcoxon p"]
-    part.tables["win_rates"] = ResultTable(
+    section.tables["win_rates"] = ResultTable(
         pd.DataFrame(rows, columns=headings), "Sparse-residual against dense, with 95% intervals."
     )
-    part.figures["win_rates"] = Figure.of(
+    section.figures["win_rates"] = Figure.of(
         ax, "How often each sparse-residual form beats dense, with 95% Wilson intervals."
     )
-    return part.add(_against_clean_labels(experiment))
+    return section.add(_against_clean_labels(experiment))
 
 
-def _against_clean_labels(experiment: Experiment) -> Part:
+def _against_clean_labels(experiment: Experiment) -> Section:
     """A network's null is the same run with clean labels."""
-    part, rows = Part(), []
+    section, rows = Section(), []
     for variant, suffix in ((BASELINE, ""), (NARROW, None), (WIDE, "_sparse")):
         means = where(experiment.means, variant=variant)
         noisy = under(means, experiment.noisiest).set_index("dataset")
@@ -67,14 +68,14 @@ def _against_clean_labels(experiment: Experiment) -> Part:
             continue
         swapped = (generator("clean labels").choice([-1, 1], (9999, len(excess))) * excess).mean(axis=1)
         p = stats.against_null(excess.mean(), swapped).p
-        part.values |= {
+        section.values |= {
             f"{variant}.clean_aug_norm": clean.mean(),
             f"{variant}.excess": excess.mean(),
             f"{variant}.excess_p": p,
         }
         rows.append((variant, noisy["aug_norm"].mean(), clean.mean(), show_interval(stats.mean_interval(excess)), p))
         if variant == BASELINE:
-            part.findings.append(
+            section.findings.append(
                 f"Dense networks have a gap with clean labels too: AUG_norm {show(clean.mean())}, against "
                 f"{show(noisy['aug_norm'].mean())} at {experiment.noisiest[1]:.0%} noise "
                 f"(means over datasets; {show_p(p)})."
@@ -84,18 +85,18 @@ def _against_clean_labels(experiment: Experiment) -> Part:
             mean, low, high = stats.mean_band(experiment.unit_curves(runs, "gap"))
             curve = pd.DataFrame({"x": np.arange(1, len(mean) + 1), "mean": mean, "low": low, "high": high})
             units = pd.DataFrame({"gap": noisy["aug_norm"], "null": clean, "outcome": noisy["val_acc"]})
-            part.tables[f"system_curve{suffix}"] = ResultTable(curve, f"The gap of {variant}", in_report=False)
-            part.tables[f"system_units{suffix}"] = ResultTable(
+            section.tables[f"system_curve{suffix}"] = ResultTable(curve, f"The gap of {variant}", in_report=False)
+            section.tables[f"system_units{suffix}"] = ResultTable(
                 units.reset_index(names="unit"), variant, in_report=False
             )
     headings = ["recipe", "noisy labels", "clean labels", "excess", "permutation p"]
-    part.tables["clean_labels"] = ResultTable(pd.DataFrame(rows, columns=headings), "Mean AUG_norm beside its null.")
-    return part
+    section.tables["clean_labels"] = ResultTable(pd.DataFrame(rows, columns=headings), "Mean AUG_norm beside its null.")
+    return section
 
 
-def noise_types(experiment: Experiment) -> Part:
+def noise_types(experiment: Experiment) -> Section:
     """Extended Data Table 2."""
-    part, rows = Part(), []
+    section, rows = Section(), []
     for rate, at_rate in experiment.means.groupby("noise_rate"):
         for kind, means in [("all", at_rate), *at_rate.groupby("noise_type")]:
             lead = paired(means, WIDE)
@@ -107,10 +108,10 @@ def noise_types(experiment: Experiment) -> Part:
                 "better": better.value,
                 "delayed": (lead["t_star"] > _TIE).mean(),
             }
-            part.values |= {f"{kind}.{name}_at_{100 * rate:.0f}": value for name, value in results.items()}
+            section.values |= {f"{kind}.{name}_at_{100 * rate:.0f}": value for name, value in results.items()}
             shown = (results["aug_change"], _percent(less_gap), results["acc_change"], _percent(better))
             rows.append((rate, kind, *shown, f"{results['delayed']:.0%}"))
-    part.values["macs_ratio"] = ratio = paired(experiment.means, WIDE)["macs_ratio"].median()
+    section.values["macs_ratio"] = ratio = paired(experiment.means, WIDE)["macs_ratio"].median()
     headings = [
         "noise rate",
         "noise type",
@@ -122,13 +123,13 @@ def noise_types(experiment: Experiment) -> Part:
     ]
     caption = f"{WIDE} minus dense (the paper's Extended Data Table 2). "
     caption += f"Its median share of dense's multiply-accumulates is {show(ratio)}."
-    part.tables["noise_types"] = ResultTable(pd.DataFrame(rows, columns=headings), caption)
-    return part
+    section.tables["noise_types"] = ResultTable(pd.DataFrame(rows, columns=headings), caption)
+    return section
 
 
-def topology(experiment: Experiment) -> Part:
+def topology(experiment: Experiment) -> Section:
     """Extended Data Table 3."""
-    part, rows = Part(), []
+    section, rows = Section(), []
     for form in FORMS:
         lead = paired(experiment.means, f"{form} wiring=random_regular", form)
         results = {
@@ -137,7 +138,7 @@ def topology(experiment: Experiment) -> Part:
             "acc_change": lead["test_acc"].median(),
             "acc_p": stats.wilcoxon_p(lead["test_acc"]),
         }
-        part.values |= {f"{form}.{name}": value for name, value in results.items()}
+        section.values |= {f"{form}.{name}": value for name, value in results.items()}
         rows.append((form, len(lead), *results.values()))
     headings = [
         "recipe",
@@ -147,5 +148,7 @@ def topology(experiment: Experiment) -> Part:
         "median change of accuracy",
         "Wilcoxon p",
     ]
-    part.tables["topology"] = ResultTable(pd.DataFrame(rows, columns=headings), "Random regular minus expander wiring.")
-    return part
+    section.tables["topology"] = ResultTable(
+        pd.DataFrame(rows, columns=headings), "Random regular minus expander wiring."
+    )
+    return section

@@ -6,16 +6,17 @@ import pandas as pd
 from truthgap import stats
 from truthgap.analyses.figures import FEEDBACK, GAP, NULL, SERIES, Figure, panels
 from truthgap.analyses.networks.breadth import FORMS, NARROW
-from truthgap.analyses.networks.experiment import Experiment, Part, under, where
+from truthgap.analyses.networks.experiment import Experiment, under, where
 from truthgap.analyses.networks.prediction import early_prediction
 from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.analyses.sections import Section
 from truthgap.comparison import BASELINE, MEASURABLE_GAP
 from truthgap.formatting import show
 
 STRONG_GAP = 0.05
 
 
-def prevalence(experiment: Experiment) -> Part:
+def prevalence(experiment: Experiment) -> Section:
     means, runs = experiment.means, experiment.finished
     bins = [-np.inf, MEASURABLE_GAP, STRONG_GAP, np.inf]
     size = pd.cut(means["aug_norm"], bins, right=False, labels=["absent", "weak", "strong"])
@@ -37,7 +38,7 @@ def prevalence(experiment: Experiment) -> Part:
     lines.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
     dense, sparse = where(runs, variant=BASELINE), where(runs[runs["noise_rate"] > 0], variant=NARROW)
-    part = Part(
+    section = Section(
         {
             "share": (size != "absent").mean(),
             **{f"share_at_{100 * rate:.0f}": value for rate, value in measurable.items()},
@@ -53,7 +54,7 @@ def prevalence(experiment: Experiment) -> Part:
         },
     )
     noisiest = under(runs, experiment.noisiest)
-    return part.add(
+    return section.add(
         early_prediction(experiment, noisiest[noisiest["variant"].isin([BASELINE, NARROW])], "early_prediction_core")
     )
 
@@ -63,8 +64,8 @@ def trend(by_alpha: pd.Series) -> float:
     return 0.0 if by_alpha.nunique() == 1 else stats.spearman(by_alpha.index, by_alpha).r
 
 
-def alpha_grid(experiment: Experiment) -> Part:
-    runs, part, rows = experiment.finished, Part(), []
+def alpha_grid(experiment: Experiment) -> Section:
+    runs, section, rows = experiment.finished, Section(), []
     results = {"aug_norm": "AUG_norm", "t_star": "T* (epochs)", "test_acc": "test accuracy"}
     dense = where(runs, variant=BASELINE)
     axes = panels(3)
@@ -75,7 +76,7 @@ def alpha_grid(experiment: Experiment) -> Part:
         by_alpha = own.groupby("alpha")[list(results)]
         by_dataset = own.pivot_table(index="alpha", columns="dataset", values="aug_norm")
         with_gap = by_dataset.loc[:, by_dataset.mean() > MEASURABLE_GAP]
-        part.values |= {
+        section.values |= {
             f"{form}.aug_rho": trend(by_alpha.median()["aug_norm"]),
             f"{form}.t_star_rho": trend(by_alpha.median()["t_star"]),
             f"{form}.monotonic_share": (with_gap.diff().iloc[1:] > 0).all().mean(),
@@ -90,10 +91,10 @@ def alpha_grid(experiment: Experiment) -> Part:
                 by_seed.columns * shift, mean, np.nan_to_num(mean - low), fmt="o-", ms=4, color=color, label=form
             )
         least, most = by_alpha.mean()["aug_norm"].iloc[[0, -1]]
-        part.findings.append(
+        section.findings.append(
             f"From the least alpha to the greatest, the AUG_norm of {form} goes from {show(least)} to {show(most)}."
         )
-    part.findings = [" ".join(part.findings)]
+    section.findings = [" ".join(section.findings)]
     alphas = sorted(runs["alpha"].dropna().unique())
     for ax, (result, label) in zip(axes, results.items(), strict=True):
         ax.axhline(dense[result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
@@ -102,11 +103,11 @@ def alpha_grid(experiment: Experiment) -> Part:
         ax.minorticks_off()
     axes[0].legend()
     rows.append((BASELINE, np.nan, *dense[list(results)].mean()))
-    part.tables["alpha_grid"] = ResultTable(
+    section.tables["alpha_grid"] = ResultTable(
         pd.DataFrame(rows, columns=["recipe", "alpha", *results.values()]),
         "The alpha grid: means over datasets and seeds.",
     )
-    part.figures["alpha_grid"] = Figure.of(
+    section.figures["alpha_grid"] = Figure.of(
         axes, "The alpha grid: means over the five datasets, with 95% intervals over seeds."
     )
-    return part
+    return section

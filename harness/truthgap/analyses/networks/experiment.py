@@ -1,15 +1,11 @@
-"""An experiment's runs as the analyses take them, and the pieces of a result that they return."""
+"""An experiment's runs as the analyses take them."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.analyses.figures import Figure
-from truthgap.analyses.result import ResultTable, Value
 from truthgap.comparison import CONDITION, dataset_means
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import Curves, completed, read_curves, run_table
@@ -69,20 +65,3 @@ def _current(runs: pd.DataFrame) -> pd.DataFrame:
     runs = runs[runs["data_hash"] == runs.groupby("dataset")["data_hash"].transform("last")]
     runs = runs.drop_duplicates(["dataset", "variant", *CONDITION, "seed"], keep="last")
     return runs.sort_values("variant", kind="stable")
-
-
-@dataclass
-class Part:
-    values: dict[str, Value] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
-    tables: dict[str, ResultTable] = field(default_factory=dict)
-    figures: dict[str, Figure] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def add(self, other: "Part", prefix: str = "") -> Self:
-        self.values |= {f"{prefix}{key}": value for key, value in other.values.items()}
-        self.findings += other.findings
-        self.tables |= other.tables
-        self.figures |= other.figures
-        self.notes += other.notes
-        return self

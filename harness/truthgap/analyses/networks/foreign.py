@@ -6,8 +6,9 @@ from numpy.typing import NDArray
 
 from truthgap import metrics
 from truthgap.analyses.figures import FEEDBACK, GAP, TRUTH, Figure, panels, zero_line
-from truthgap.analyses.networks.experiment import Experiment, Part
+from truthgap.analyses.networks.experiment import Experiment
 from truthgap.analyses.result import ResultTable
+from truthgap.analyses.sections import Section
 from truthgap.errors import UserError, suggestion
 from truthgap.formatting import show
 from truthgap.store.connection import Store, StoredRun
@@ -16,7 +17,7 @@ from truthgap.store.reading import read_history
 MOST_DRAWN = 50
 
 
-def foreign_gaps(experiment: Experiment, train_metric: str, val_metric: str, most: int | None = None) -> Part:
+def foreign_gaps(experiment: Experiment, train_metric: str, val_metric: str, most: int | None = None) -> Section:
     logged = sorted({name for run in experiment.others for name in run.metrics})
     for name, flag in ((train_metric, "--train-metric"), (val_metric, "--val-metric")):
         if name not in logged:
@@ -62,7 +63,7 @@ def foreign_gaps(experiment: Experiment, train_metric: str, val_metric: str, mos
     zero_line(gaps)
     table = pd.DataFrame(rows, columns=["run", "epochs", "aug_norm", "t_star", "t_star_censored", "val_acc", "run_id"])
     values = {"n_runs": len(table), "aug_norm": table["aug_norm"].median(), "t_star": table["t_star"].median()}
-    return Part(
+    return Section(
         values,
         [
             f"Over {len(table)} runs logged by other code, the median AUG_norm is {show(values['aug_norm'])}; "

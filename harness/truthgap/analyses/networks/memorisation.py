@@ -6,16 +6,17 @@ from statsmodels.api import OLS
 
 from truthgap import stats
 from truthgap.analyses.figures import GAP, INK, Figure, literal, panels, scatter_with_fit, zero_line
-from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.networks.experiment import Experiment, under
 from truthgap.analyses.networks.ranking import LEAST_DATASETS
 from truthgap.analyses.result import ResultTable, prefixed
+from truthgap.analyses.sections import Section
 from truthgap.comparison import condition_name
 from truthgap.formatting import show_interval
 
 MOST_LINES = 9
 
 
-def hidden_memorisation(experiment: Experiment) -> Part:
+def hidden_memorisation(experiment: Experiment) -> Section:
     """A network that has learnt the truth has a gap near minus the noise rate, so clipping hides what these show."""
     runs = under(experiment.finished, experiment.noisiest)
     headings = {"aug_norm": "AUG norm", "gap": "last gap", "matched_gap": "last matched gap", "memorised": "memorised"}
@@ -35,7 +36,7 @@ def hidden_memorisation(experiment: Experiment) -> Part:
         "flipped training rows predicted as their wrong label"
     )
     table = medians.rename(columns=headings).rename_axis("recipe").reset_index()
-    return Part(
+    return Section(
         {
             f"{variant}.{name}": medians.at[variant, name]
             for variant in medians.index
@@ -55,11 +56,11 @@ def fixed_effects(means: pd.DataFrame, outcome: str) -> tuple[stats.Interval, fl
         return stats.Interval(float(fit.params[0]), *map(float, fit.conf_int()[0])), float(fit.pvalues[0])
 
 
-def gap_against_accuracy(experiment: Experiment) -> Part:
+def gap_against_accuracy(experiment: Experiment) -> Section:
     means = under(experiment.means, experiment.noisiest)
     within = means[["aug_norm", "val_acc"]] - means.groupby("dataset")[["aug_norm", "val_acc"]].transform("mean")
     if means["dataset"].nunique() < LEAST_DATASETS or np.allclose(within["aug_norm"], 0):
-        return Part()
+        return Section()
     (slope, p), (test_slope, test_p) = fixed_effects(means, "val_acc"), fixed_effects(means, "test_acc")
     rho = stats.spearman(means["aug_norm"], means["val_acc"])
     overall, own = axes = panels(2)
@@ -68,7 +69,7 @@ def gap_against_accuracy(experiment: Experiment) -> Part:
     scatter_with_fit(own, within["aug_norm"], within["val_acc"], GAP)
     own.set(xlabel="AUG_norm minus the dataset's mean", ylabel="accuracy, likewise", title="Within datasets")
     values = prefixed("gap_slope", slope) | prefixed("gap_slope_test", test_slope) | prefixed("gap_spearman", rho)
-    return Part(
+    return Section(
         values | {"gap_slope_p": p, "gap_slope_test_p": test_p},
         [
             f"Within a dataset, validation accuracy changes by {show_interval(slope)} for each unit of AUG_norm. "

@@ -3,15 +3,16 @@
 import numpy as np
 
 from truthgap.analyses.figures import FEEDBACK, NULL, TRUTH, Figure, band, literal, panels, shade_gap
-from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.networks.experiment import Experiment, under
 from truthgap.analyses.result import ResultTable
+from truthgap.analyses.sections import Section
 from truthgap.comparison import BASELINE, compare, condition_name, readable
 from truthgap.formatting import show
 
 MOST_PANELS = 12
 
 
-def overview(experiment: Experiment) -> Part:
+def overview(experiment: Experiment) -> Section:
     runs, condition = experiment.runs, experiment.noisiest
     comparison = compare(runs)
     shown = under(comparison, condition).set_index("variant")
@@ -36,7 +37,7 @@ def overview(experiment: Experiment) -> Part:
         "Medians over datasets of the mean over seeds. With gap: datasets with AUG_norm above 0.005. Stopped early: "
         "test accuracy at the best epoch by noisy validation. Beats dense: datasets with a higher test accuracy."
     )
-    return Part(
+    return Section(
         {f"{variant}.{key}": value for variant, row in shown.iloc[:, 2:].iterrows() for key, value in row.items()},
         [f"{finding}."],
         {"comparison": ResultTable(readable(comparison), caption)},

@@ -9,8 +9,9 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from truthgap.analyses.networks.experiment import Experiment, Part
+from truthgap.analyses.networks.experiment import Experiment
 from truthgap.analyses.result import ResultTable, Value
+from truthgap.analyses.sections import Section
 from truthgap.formatting import show
 from truthgap.metrics import ONSET_THRESHOLD, aug_norm
 from truthgap.stats import slope
@@ -59,13 +60,15 @@ def out_of_fold(features: pd.DataFrame, late: NDArray[np.bool_], groups: pd.Seri
     return chances
 
 
-def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> Part:
+def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> Section:
     if not len(runs) or runs["epochs"].iloc[0] < LATE_FROM:
-        return Part(notes=[f"Predicting the late regime needs runs of {LATE_FROM} epochs or more."])
+        return Section(notes=[f"Predicting the late regime needs runs of {LATE_FROM} epochs or more."])
     train, val = experiment.curves(runs, "train_acc"), experiment.curves(runs, "val_acc")
     features, late = early_features(train, val), memorises_late(train, val)
     if min(late.sum(), (~late).sum()) < FOLDS:
-        return Part(notes=[f'In "{experiment.name}" nearly all runs end in one regime, so there is none to predict.'])
+        return Section(
+            notes=[f'In "{experiment.name}" nearly all runs end in one regime, so there is none to predict.']
+        )
     trials = {
         "": ("14 features", "runs", features, None),
         "_slope": ("gap slope alone", "runs", features[["gap_slope"]], None),
@@ -84,7 +87,7 @@ def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> P
     unseen = f", and {show(values['early_auc_new_datasets'])} on unseen datasets" if len(trials) > 2 else ""
     caption = f"Predicting a mean gap above 0.05 from epoch {LATE_FROM} on: "
     caption += f'{late.sum()} of {len(late)} runs of "{experiment.name}".'
-    return Part(
+    return Section(
         values,
         [
             f'In "{experiment.name}", epochs 1 to {EARLY_EPOCHS} predict which runs memorise late with an AUC of '

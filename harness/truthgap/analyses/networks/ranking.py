@@ -11,8 +11,9 @@ from statsmodels.stats.multitest import multipletests
 from truthgap import stats
 from truthgap.analyses.claims import SIGNIFICANCE
 from truthgap.analyses.figures import FEEDBACK, INK, TRUTH, Figure, literal, panels
-from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.networks.experiment import Experiment, under
 from truthgap.analyses.result import ResultTable
+from truthgap.analyses.sections import Section
 from truthgap.comparison import BASELINE, condition_name
 from truthgap.formatting import show, show_interval, show_p
 
@@ -53,11 +54,11 @@ def rank(scores: pd.DataFrame) -> Ranking:
     return Ranking(ranks, float(overall), pairs, ties)
 
 
-def ranks_across_datasets(experiment: Experiment) -> Part:
+def ranks_across_datasets(experiment: Experiment) -> Section:
     means = under(experiment.means, experiment.noisiest)
     scores = means.pivot(index="dataset", columns="variant", values="test_acc").dropna()
     if len(scores) < LEAST_DATASETS or not 2 <= scores.shape[1] <= MOST_RECIPES:
-        return Part(
+        return Section(
             notes=[f"Ranks need 2 to {MOST_RECIPES} recipes that all ran on {LEAST_DATASETS} or more datasets."]
         )
     ranking = rank(scores)
@@ -67,7 +68,7 @@ def ranks_across_datasets(experiment: Experiment) -> Part:
         f"Mean rank by test accuracy over {len(scores)} datasets at {condition_name(*experiment.noisiest)}. "
         "A bar joins recipes that Holm-corrected Wilcoxon tests do not tell apart."
     )
-    return Part(
+    return Section(
         {"friedman_p": ranking.friedman_p, **{f"{variant}.rank": value for variant, value in ranking.ranks.items()}},
         [
             f"Over {len(scores)} datasets {best} ranks first (Friedman {show_p(ranking.friedman_p)}), and is "
@@ -78,11 +79,11 @@ def ranks_across_datasets(experiment: Experiment) -> Part:
     )
 
 
-def against_early_stopping(experiment: Experiment) -> Part:
+def against_early_stopping(experiment: Experiment) -> Section:
     """Each recipe's last epoch against the cheapest remedy: dense, stopped at its best noisy validation."""
     means = under(experiment.means, experiment.noisiest)
     if BASELINE not in set(means["variant"]):
-        return Part()
+        return Section()
     last, stopped = (means.pivot(index="dataset", columns="variant", values=v) for v in ("test_acc", "test_acc_best"))
     leads = last.sub(stopped[BASELINE], axis=0)
     p = holm([np.nan_to_num(stats.wilcoxon_p(leads[variant]), nan=1) for variant in leads])
@@ -99,7 +100,7 @@ def against_early_stopping(experiment: Experiment) -> Part:
         variant for variant, own in zip(leads, p, strict=True) if own < SIGNIFICANCE and leads[variant].median() > 0
     ]
     gain = -leads[BASELINE].mean()
-    return Part(
+    return Section(
         {"early_stopping_gain": gain, "n_beat_early_stopping": len(ahead)},
         [
             f"Stopping dense early on noisy validation changes its test accuracy by {show(gain)} on average. "

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from truthgap.analyses.archive import EXPERIMENT as STUDIES
 from truthgap.analyses.networks import breadth, core, memorisation, natural, ranking
-from truthgap.analyses.networks.experiment import Experiment, Part, under
+from truthgap.analyses.networks.experiment import Experiment, under
 from truthgap.analyses.networks.foreign import foreign_gaps
 from truthgap.analyses.networks.overview import overview
 from truthgap.analyses.networks.prediction import early_prediction
 from truthgap.analyses.result import StudyResult
+from truthgap.analyses.sections import Section, joined
 from truthgap.analyses.study import Request
 from truthgap.declarations import Declaration
 from truthgap.errors import UserError
@@ -37,7 +38,9 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     names = _sweeps(store)
     if settings.experiment:
         return _of_one(Experiment(store, settings.experiment, store.existing_experiment(settings.experiment)), settings)
-    pulled = [Experiment(store, name, names[name]) for name in _PAPER_PARTS if name in names and name in settings.pulls]
+    pulled = [
+        Experiment(store, name, names[name]) for name in _PAPER_SECTIONS if name in names and name in settings.pulls
+    ]
     if complete := [each for each in pulled if _is_complete(each, settings)]:
         return _of_paper(complete, [each.name for each in pulled if each not in complete], request)
     foreign = None
@@ -51,20 +54,22 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     raise UserError(f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.")
 
 
-def in_depth(experiment: Experiment) -> Part:
+def in_depth(experiment: Experiment) -> Section:
     """All that any sweep allows."""
-    part = overview(experiment)
+    section = overview(experiment)
     for analysis in (
         ranking.ranks_across_datasets,
         ranking.against_early_stopping,
         memorisation.hidden_memorisation,
         memorisation.gap_against_accuracy,
     ):
-        part.add(analysis(experiment))
-    return part.add(early_prediction(experiment, under(experiment.finished, experiment.noisiest), "early_prediction"))
+        section.add(analysis(experiment))
+    return section.add(
+        early_prediction(experiment, under(experiment.finished, experiment.noisiest), "early_prediction")
+    )
 
 
-_PAPER_PARTS: dict[str, Callable[[Experiment], Part]] = {
+_PAPER_SECTIONS: dict[str, Callable[[Experiment], Section]] = {
     "methods": in_depth,
     "breadth": breadth.win_rates,
     "noise_types": breadth.noise_types,
@@ -86,28 +91,28 @@ def _is_complete(experiment: Experiment, settings: Settings) -> bool:
 
 
 def _of_paper(experiments: list[Experiment], incomplete: list[str], request: Request) -> StudyResult:
-    whole = Part()
+    whole = Section()
     for experiment in experiments:
         request.progress(f"Analysing {experiment.name}: {len(experiment.runs):,} runs")
-        whole.add(_PAPER_PARTS[experiment.name](experiment), prefix=f"{experiment.name}.")
+        whole.add(_PAPER_SECTIONS[experiment.name](experiment), prefix=f"{experiment.name}.")
     human, synthetic = (whole.values.get(f"cifar_{kind}.aug_norm_r") for kind in ("natural", "synthetic"))
     if isinstance(human, float) and isinstance(synthetic, float):
         whole.values["natural_minus_synthetic_strength"] = abs(human) - abs(synthetic)
     if incomplete:
         whole.notes.append(f"Left out, as unfinished or not the shipped config: {', '.join(incomplete)}.")
     whole.values["n_runs"] = sum(len(experiment.runs) for experiment in experiments)
-    return StudyResult("the paper's experiments", "paper", **vars(whole))
+    return joined("the paper's experiments", "paper", [whole])
 
 
 def _of_one(experiment: Experiment, settings: Settings) -> StudyResult:
     if len(experiment.finished):
-        part = in_depth(experiment)
-        part.values["n_runs"] = len(experiment.runs)
+        section = in_depth(experiment)
+        section.values["n_runs"] = len(experiment.runs)
     elif experiment.others:
-        part = foreign_gaps(experiment, settings.train_metric, settings.val_metric)
+        section = foreign_gaps(experiment, settings.train_metric, settings.val_metric)
     else:
         raise UserError(f'The experiment "{experiment.name}" has no finished runs.')
-    return StudyResult(experiment.name, "own", **vars(part))
+    return joined(experiment.name, "own", [section])
 
 
 def _store_of(request: Request) -> Store:

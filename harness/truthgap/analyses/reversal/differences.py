@@ -15,7 +15,7 @@ from truthgap.analyses.reversal import plots
 from truthgap.analyses.reversal.locking import lags_of, main_smoother
 from truthgap.analyses.reversal.measures import SIDE_DRAWS, Sample
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trial_sections import Section
+from truthgap.analyses.sections import Section
 from truthgap.formatting import show, show_p
 
 SMALLEST_GROUP = 3

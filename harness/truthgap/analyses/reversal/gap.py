@@ -11,7 +11,7 @@ from truthgap.analyses.reversal.learners import Schedules
 from truthgap.analyses.reversal.locking import Smoother, aug_pos, lags_of, main_smoother
 from truthgap.analyses.reversal.measures import SIDE_DRAWS, Sample, WithNulls
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trial_sections import Section
+from truthgap.analyses.sections import Section
 from truthgap.formatting import show, show_p
 from truthgap.hashing import generator
 

@@ -13,7 +13,7 @@ from truthgap.analyses.reversal.learners import Schedules
 from truthgap.analyses.reversal.locking import Floats, aug_pos, lags_of, main_smoother
 from truthgap.analyses.reversal.measures import Sample
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trial_sections import Section
+from truthgap.analyses.sections import Section
 from truthgap.formatting import show
 from truthgap.hashing import generator
 

@@ -12,8 +12,8 @@ from truthgap.analyses.reversal.measures import measure
 from truthgap.analyses.reversal.people import Source
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.reversal.sources import read_sources
+from truthgap.analyses.sections import Section, joined
 from truthgap.analyses.study import Progress, Request
-from truthgap.analyses.trial_sections import Section, joined
 from truthgap.errors import UserError, listing
 
 

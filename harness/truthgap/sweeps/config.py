@@ -43,9 +43,9 @@ class SweepConfig(Declaration):
     def _count_or_list(cls, seeds: Any) -> Any:
         if isinstance(seeds, list | tuple):
             return seeds
-        if type(seeds) is not int or not 1 <= seeds <= MOST_SEEDS:
+        if not str(seeds).isdecimal() or not 1 <= int(seeds) <= MOST_SEEDS:
             raise ValueError(f"give a number of seeds from 1 to {MOST_SEEDS:,}, or a list of seeds, not {seeds}.")
-        return tuple(range(seeds))
+        return tuple(range(int(seeds)))
 
 
 C = TypeVar("C", bound=SweepConfig)

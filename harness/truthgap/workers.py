@@ -135,6 +135,8 @@ class Pool:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
+            # Ctrl-C reaches every process of the terminal; this one hears it and closes the workers.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
             local_directory=self._cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)),
             silence_logs=logging.CRITICAL,
         )

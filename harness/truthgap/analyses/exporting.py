@@ -29,4 +29,4 @@ def export_result(result: StudyResult, folder: str | Path) -> None:
     figures = [figure for name, figure in result.figures.items() if name.startswith("quality")]
     if tables or figures:
         page = render("truthgap", "quality.html", result=result, tables=tables, figures=figures)
-        (out / f"{label}quality.html").write_text(page, encoding="utf-8")
+        (out / "quality.html").write_text(page, encoding="utf-8")

@@ -1,6 +1,7 @@
 """The study from end to end."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,7 @@ from truthgap.analyses.eeg.section import Section, mean_of
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.eeg.simulation import EXAMPLE_MAPPING, write_example
 from truthgap.analyses.result import StudyResult, Value
+from truthgap.analyses.sections import joined
 from truthgap.analyses.study import Progress, Request
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.tables import TABLE_SUFFIXES
@@ -133,16 +135,8 @@ def _result(sample: Sample, people: list[Person], decoded: list[Neural], setting
     ]
     values: dict[str, Value] = {f"{task}.{key}": None for task in (*_FIXED_TASKS, *by_task) for key in _FIXED_KEYS}
     values["n_subjects"] = sample.trials["subject"].nunique()
-    values |= {key: value for section in sections for key, value in section.values.items()}
-    return StudyResult(
-        sample.source,
-        sample.basis,
-        values,
-        findings(sample, values),
-        {name: table for section in sections for name, table in section.tables.items()},
-        {name: figure for section in sections for name, figure in section.figures.items()},
-        [*sample.notes, *(note for section in sections for note in section.notes)],
-    )
+    result = joined(sample.source, sample.basis, [Section(values, notes=list(sample.notes)), *sections])
+    return replace(result, findings=findings(sample, dict(result.values)))
 
 
 def _behaviour_figures(by_task: dict[str, list[Person]], sample: Sample, settings: Settings) -> Section:

@@ -54,8 +54,11 @@ class Figure:
         drawing = (axes[0] if isinstance(axes, list) else axes).get_figure(root=True)
         assert drawing is not None
         svg, pdf = io.StringIO(), io.BytesIO()
+        # Laid out once, here: with an engine attached, every save draws the figure twice.
+        if engine := drawing.get_layout_engine():
+            engine.execute(drawing)
+        drawing.set_layout_engine(None)
         drawing.savefig(svg, format="svg", metadata={"Date": None})
-        drawing.set_layout_engine("none")  # laid out once is enough, and it is most of the time
         drawing.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(caption, svg.getvalue(), pdf.getvalue())
 

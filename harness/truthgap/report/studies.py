@@ -32,7 +32,7 @@ def refresh(store: Store, access: DataAccess, progress: Progress) -> list[str]:
         for path in code_of(study).inputs_at_hand(access)
     ]
     problems = _compute_missing(store, of_files, progress)
-    has_runs = any(run.kind == "run" for run in completed(store.search(list(store.experiments().values()))))
+    has_runs = any(completed(store.search([found], kind="run")) for found in store.experiments().values())
     # In this order: the theory is fitted to the other studies' curves.
     for name in ("networks", "theory") if has_runs else ("theory",):
         problems += _compute_missing(store, [prepare(declared[name], Request(None, access, store=store), {})], progress)

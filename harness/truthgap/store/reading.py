@@ -73,9 +73,12 @@ def read_file(store: Store, run: StoredRun, name: str) -> bytes:
             return Path(repository.download_artifacts(name, folder)).read_bytes()
 
 
-def read_curves(store: Store, runs: Sequence[StoredRun]) -> dict[str, Curves]:
-    """Run id -> its curves. From each stack's one file; from MLflow's own history where that file is gone."""
-    known = {run.run_id: run for run in runs}
+def read_curves(store: Store, runs: Sequence[StoredRun], nearby: Sequence[StoredRun] = ()) -> dict[str, Curves]:
+    """Run id -> its curves. From each stack's one file; from MLflow's own history where that file is gone.
+
+    `nearby` are other runs that are at hand, which spares looking up those that hold the files.
+    """
+    known = {run.run_id: run for run in (*nearby, *runs)}
     stacks: dict[str, dict[str, Curves]] = {}
     curves = {}
     for run in runs:

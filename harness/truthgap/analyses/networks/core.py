@@ -65,7 +65,7 @@ def trend(by_alpha: pd.Series) -> float:
 
 
 def alpha_grid(experiment: Experiment) -> Section:
-    runs, section, rows = experiment.finished, Section(), []
+    runs, section, rows, moves = experiment.finished, Section(), [], []
     results = {"aug_norm": "AUG_norm", "t_star": "T* (epochs)", "test_acc": "test accuracy"}
     dense = where(runs, variant=BASELINE)
     axes = panels(3)
@@ -91,17 +91,15 @@ def alpha_grid(experiment: Experiment) -> Section:
                 by_seed.columns * shift, mean, np.nan_to_num(mean - low), fmt="o-", ms=4, color=color, label=form
             )
         least, most = by_alpha.mean()["aug_norm"].iloc[[0, -1]]
-        section.findings.append(
-            f"From the least alpha to the greatest, the AUG_norm of {form} goes from {show(least)} to {show(most)}."
-        )
-    section.findings = [" ".join(section.findings)]
+        moves.append(f"from {show(least)} to {show(most)} for {form}")
+    section.findings.append(f"From the least alpha to the greatest, AUG_norm goes {', and '.join(moves)}.")
     alphas = sorted(runs["alpha"].dropna().unique())
     for ax, (result, label) in zip(axes, results.items(), strict=True):
         ax.axhline(dense[result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
         ax.set(xscale="log", xlabel="alpha", ylabel=label)
         ax.set_xticks(alphas, map("{:g}".format, alphas))
         ax.minorticks_off()
-    axes[0].legend()
+    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
     rows.append((BASELINE, np.nan, *dense[list(results)].mean()))
     section.tables["alpha_grid"] = ResultTable(
         pd.DataFrame(rows, columns=["recipe", "alpha", *results.values()]),

@@ -41,7 +41,7 @@ class Experiment:
     def curves(self, runs: pd.DataFrame, name: str) -> NDArray[np.float64]:
         """Shape (runs, epochs); NaN for a run that lacks the curve."""
         missing = [self._by_id[run_id] for run_id in runs["run_id"] if run_id not in self._curves]
-        self._curves |= read_curves(self.store, missing)
+        self._curves |= read_curves(self.store, missing, self.stored) if missing else {}
         blank = np.full(int(runs["epochs"].iloc[0]), np.nan)
         return np.array([self._curves[run_id].get(name, blank) for run_id in runs["run_id"]])
 

@@ -48,6 +48,7 @@ def overview(experiment: Experiment) -> Section:
 
 def _curves(experiment: Experiment, condition: tuple[str, float]) -> Figure:
     runs = under(experiment.finished, condition)
+    experiment.curves(runs, "gap")  # read once for all recipes, which share their stacks' files
     groups = list(runs.groupby("variant"))
     axes = panels(
         min(len(groups), MOST_PANELS), columns=3 if len(groups) in (3, 5, 6, 9) else 4, height=2.3, sharey=True

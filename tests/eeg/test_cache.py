@@ -2,8 +2,8 @@ import shutil
 
 import pandas as pd
 import pytest
-from eeg.making import in_bids, read, recording, save, settings
 
+from eeg.making import in_bids, read, recording, save, settings
 from truthgap.analyses.eeg import cache
 from truthgap.analyses.eeg.extraction import extract
 from truthgap.analyses.eeg.recordings import find_recordings

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from eeg.making import settings
 
+from eeg.making import settings
 from truthgap import UserError
 from truthgap.analyses.eeg.events import Events, read_events, trials_in
 from truthgap.analyses.eeg.mapping import read_mapping

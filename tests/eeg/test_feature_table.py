@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
-from eeg.making import feature_table, settings
 
+from eeg.making import feature_table, settings
 from truthgap import UserError
 from truthgap.analyses.eeg.feature_table import read_feature_table
 

@@ -3,9 +3,9 @@ import mne_bids
 import numpy as np
 import pandas as pd
 import pytest
-from eeg.making import CHANNELS, WIN_LOSS, in_bids, read, recording, save
 from eeglabio.raw import export_set
 
+from eeg.making import CHANNELS, WIN_LOSS, in_bids, read, recording, save
 from truthgap import UserError
 
 FEATURES = ["theta", "beta", "p300"]

@@ -23,5 +23,5 @@ def report(
     from truthgap.report.writing import write_report
 
     table = write_report(out, claims=claims, store=store, data=data, offline=offline, progress=say)
-    counts = ", ".join(f"{verdict}: {count}" for verdict, count in table["verdict"].value_counts().items())
-    stdout.print(f"Wrote {out}. Claims {counts}.", soft_wrap=True)
+    reproduced, differ, unknown = (sum(table["verdict"] == each) for each in ("reproduced", "differs", "needs data"))
+    stdout.print(f"Wrote {out}. Claims: {reproduced} reproduced, {differ} differ, {unknown} need data.", soft_wrap=True)

@@ -94,7 +94,8 @@ def _print_result(result: "SweepResult") -> None:
                 f"{condition_name(*condition)}: {f'medians over {count} datasets' if count > 1 else 'mean over seeds'}"
             )
             uneven = rows["datasets"].nunique() > 1
-            print_frame(readable(rows.drop(columns=CONDITION if uneven else [*CONDITION, "datasets"])), title)
+            table = rows.drop(columns=CONDITION if uneven else [*CONDITION, "datasets"])
+            print_frame(readable(table.round({"aug_norm": 3})), title)
     diverged = result.runs[result.runs["status"] == "diverged"]
     if len(diverged):
         where = listing(sorted(set(diverged["variant"] + " on " + diverged["dataset"])), 6)

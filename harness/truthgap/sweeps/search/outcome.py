@@ -71,7 +71,7 @@ def outcome_of(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Study
         verdict = f"Best: {winner}. The choice matters: {check}, {show_p(effect_p)}."
     else:
         verdict = (
-            f"No difference beyond seed noise was found for {names}, so there is no winner to trust. "
+            f"No difference beyond seed noise was found for {names} in {label}, so there is no winner to trust. "
             f"The highest value came at {winner}, but {check}."
         )
     findings = [

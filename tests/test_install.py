@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
+import install
 import pytest
 from install import CPU_BUILDS, torch_to_install, unsupported
 
@@ -50,10 +52,32 @@ def test_torch_comes_without_cuda_unless_that_is_asked_for_or_said(wanted, syste
     assert (chosen, told in message) == (arguments, True)
 
 
-def test_a_platform_without_torch_is_named_before_anything_is_installed():
-    assert "Intel" in unsupported("Darwin", "x86_64", (3, 12))
-    assert "3.11 to 3.14" in unsupported("Linux", "x86_64", (3, 15))
-    assert unsupported("Darwin", "arm64", (3, 12)) is None
+@pytest.mark.parametrize(
+    ("platform", "named"),
+    [
+        (("Darwin", "x86_64", (3, 12), "15.1"), "Intel"),
+        (("Darwin", "arm64", (3, 12), "13.6.1"), "macOS 13"),
+        (("Windows", "ARM64", (3, 12), ""), "Windows on Arm"),
+        (("Linux", "x86_64", (3, 12), "2.17"), "glibc 2.17"),
+        (("Linux", "x86_64", (3, 12), ""), "without glibc"),
+        (("Linux", "x86_64", (3, 15), "2.36"), "3.11 to 3.14"),
+        (("Darwin", "arm64", (3, 12), "14.0"), None),
+        (("Windows", "AMD64", (3, 12), ""), None),
+        (("Linux", "aarch64", (3, 12), "2.28"), None),
+    ],
+)
+def test_a_platform_without_torch_is_named_before_anything_is_installed(platform, named):
+    cause = unsupported(*platform)
+    assert named in cause if named else cause is None
+
+
+def test_an_environment_without_pip_is_mended(tmp_path, monkeypatch):
+    venv.create(tmp_path / ".venv", with_pip=False, symlinks=True)
+    monkeypatch.setattr(install, "ROOT", tmp_path)
+    monkeypatch.setattr(install, "PYTHON", tmp_path / ".venv" / "bin" / "python")
+    assert install.pip("--version", capture=True).returncode
+    install.make_environment()
+    assert str(tmp_path) in install.pip("--version", capture=True).stdout
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")

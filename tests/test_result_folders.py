@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from truthgap.base.errors import UserError
+from truthgap.base.outputs import LIST_FILE, check_folder, write_folder
 from truthgap.results.exporting import export_result
-from truthgap.results.folders import LIST_FILE, check_folder, write_folder
 from truthgap.results.pages import with_code
 from truthgap.results.result import ResultTable, StudyResult
 

@@ -58,12 +58,40 @@ def is_offered(version: str, index: list[str]) -> bool:
     return version in offered.replace(",", " ").split()
 
 
-def unsupported(system: str, machine: str, python: tuple[int, int]) -> str | None:
-    if (system, machine) == ("Darwin", "x86_64"):
-        return f"torch {TORCH} has no build for Intel Macs. Use Linux, Windows, or a Mac with Apple silicon."
+def unsupported(system: str, machine: str, python: tuple[int, int], release: str) -> str | None:
+    """Why torch has no wheel here. `release` is the version of macOS, or of Linux's glibc (empty without one)."""
+    version = tuple(int(part) for part in release.split(".")[:2] if part.isdecimal())
+    lacking = {
+        "Intel Macs": (system, machine) == ("Darwin", "x86_64"),
+        f"macOS {release}": system == "Darwin" and version < (14,),
+        "Windows on Arm": (system, machine.lower()) == ("Windows", "arm64"),
+        f"Linux with glibc {release}" if release else "Linux without glibc": system == "Linux" and version < (2, 28),
+        f"{system} on {machine}": machine.lower() not in ("x86_64", "amd64", "arm64", "aarch64"),
+    }
+    for name, applies in lacking.items():
+        if applies:
+            return (
+                f"torch {TORCH} has no build for {name}. Use Linux with glibc 2.28 or later, Windows on x86-64, or "
+                "macOS 14 or later on Apple silicon. Or name a build of your own, as in `make sweep TORCH=torch.whl`."
+            )
     if not (3, 11) <= python <= (3, 14):
         return "truthgap needs Python 3.11 to 3.14. Name one, as in `make sweep PYTHON=python3.12`."
     return None
+
+
+def make_environment() -> None:
+    """Make .venv, or mend one whose making was cut short or that another tool made without pip."""
+    if PYTHON.exists() and pip("--version", capture=True).returncode == 0:
+        return
+    try:
+        if PYTHON.exists():
+            say("Adding pip to the environment .venv.")
+            subprocess.run([PYTHON, "-m", "ensurepip"], check=True, capture_output=True)
+        else:
+            say("Making the environment .venv. This happens once.")
+            venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    except subprocess.CalledProcessError:
+        sys.exit("This Python cannot install pip. On Debian or Ubuntu, install python3-venv; then run this again.")
 
 
 def main() -> None:
@@ -80,13 +108,11 @@ def main() -> None:
     }
     if wanted == before:
         return
-    if wanted["torch"] in ("cpu", "gpu") and (
-        cause := unsupported(platform.system(), platform.machine(), sys.version_info[:2])
-    ):
+    release = platform.mac_ver()[0] or platform.libc_ver()[1]
+    cause = unsupported(platform.system(), platform.machine(), sys.version_info[:2], release)
+    if cause and wanted["torch"] in ("cpu", "gpu"):
         sys.exit(cause)
-    if not PYTHON.exists():
-        say("Making the environment .venv. This happens once.")
-        venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
+    make_environment()
     has_torch = pip("show", "torch", capture=True).returncode == 0
     if not has_torch or (given.torch and given.torch != before.get("torch")):
         arguments, what = torch_to_install(wanted["torch"], platform.system(), is_offered)

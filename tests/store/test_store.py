@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pytest
+import requests
 from playwright.sync_api import expect
 from processes import running
 from toys import config
@@ -40,7 +41,8 @@ def sweep_and_read_back(location):
 def test_a_tracking_server_holds_the_same_as_a_folder(store, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
     expected, port = sweep_and_read_back(tmp_path / "odd name #1 é"), free_port(0)
-    with serving(store, port):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "secret")
+    with serving(store, port, "secret"):
         pd.testing.assert_frame_equal(sweep_and_read_back(f"http://127.0.0.1:{port}"), expected)
 
 
@@ -72,12 +74,17 @@ def test_the_ui_lands_on_the_main_metrics_and_the_documented_filter_finds_runs(s
     store.client.delete_experiment_tag(store.experiment("toy"), VIEW_TAG)  # as an earlier release left it
     with running("ui", "--port", free_port(0)) as ui:
         link = next(line for line in ui.stdout if line.startswith("toy: http://127.0.0.1:")).split()[1]
-        assert Store().link(store.experiment("toy")) == link
+        plain_link = re.sub(r"\?token=[\w-]+", "", link)
+        assert Store().link(store.experiment("toy")) == plain_link != link
+        deletion = {"run_id": truthgap.load_runs()["run_id"][0]}
+        for wrong in ("", "?token=guess"):
+            address = f"{plain_link.partition('#')[0]}api/2.0/mlflow/runs/delete{wrong}"
+            assert requests.post(address, json=deletion).status_code == 401
         page = browser.new_page(viewport={"width": 1600, "height": 1000})
         page.set_default_timeout(120_000)
         page.goto(link.partition("#")[0])
         page.get_by_text("SUMMARY co_teaching").first.wait_for()
-        assert page.url.startswith(link)
+        assert page.url.startswith(plain_link)
         for metric in ("test_acc", "test_acc_best", "aug_norm"):
             expect(page.get_by_role("columnheader", name=metric, exact=True).first).to_be_in_viewport()
         expect(page.get_by_text("Told the true noise: co_teaching.").first).to_be_in_viewport()

@@ -108,9 +108,9 @@ def test_the_ui_shows_the_same_runs_either_way(store, both_ways, browser, monkey
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
     port, page, shown = free_port(0), browser.new_page(viewport={"width": 1600, "height": 1000}), {}
     page.set_default_timeout(120_000)
-    with serving(store, port):
+    with serving(store, port, "secret"):
         for name, runs in both_ways.items():
-            page.goto(store.link(runs[0].experiment_id, port=port))
+            page.goto(store.link(runs[0].experiment_id, port=port, token="secret"))
             row = page.locator(f'.ag-row:has(a[href*="{runs[2].run_id}"])').first
             row.wait_for()
             cells = page.locator('.ag-cell[col-id*="Run Name"], .ag-cell[col-id*="Dataset"]').all_inner_texts()

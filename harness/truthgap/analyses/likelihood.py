@@ -7,20 +7,23 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from truthgap.base.compiling import cache_folder, numba_setting
+from truthgap.base.compiling import cache_folder, checked_cache, numba_setting
 
 Floats = NDArray[np.float64]
 # Every model is a special case of these, in this order.
 TERMS = ("alpha_gain", "alpha_loss", "beta", "perseveration", "decay", "counterfactual", "hazard", "reliability")
 INITIAL_VALUE = 0.5
+_SIGNATURE = "(i8[:, ::1], f8[:, ::1], b1[:, ::1], i8, i8[::1], f8[:, ::1], f8[:, ::1], b1, f8[:, :, :, ::1])"
 
 
 @cache
 def compiled_learners() -> Callable[..., tuple[Floats, Floats, Floats]]:
     """`_run_learners` as machine code. Where no folder can be written, each process compiles it."""
     folder = cache_folder("likelihood")
-    with numba_setting("CACHE_DIR", str(folder or "")):
-        return njit(cache=folder is not None)(_run_learners)
+    if folder is None:
+        return njit(_SIGNATURE)(_run_learners)
+    with checked_cache(folder), numba_setting("CACHE_DIR", str(folder)):
+        return njit(_SIGNATURE, cache=True)(_run_learners)
 
 
 def _run_learners(

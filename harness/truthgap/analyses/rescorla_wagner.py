@@ -166,14 +166,14 @@ def _run(
     terms = np.column_stack([_named(parameters, term) for term in TERMS])
     by_parameter = np.array([[name in (term, term.split("_")[0]) for term in TERMS] for name in names], dtype=float)
     by_parameter, infers_state = by_parameter.reshape(-1, len(TERMS)), "hazard" in parameters
-    # The same types at every call, so that the loop is compiled once.
+    # The loop is compiled for these types alone.
     return compiled_learners()(
-        np.ascontiguousarray(choices.choice, dtype=np.int64),
-        np.ascontiguousarray(choices.reward, dtype=np.float64),
-        np.ascontiguousarray(choices.restart, dtype=np.bool_),
+        np.require(choices.choice, np.int64, ["C", "W"]),
+        np.require(choices.reward, np.float64, ["C", "W"]),
+        np.require(choices.restart, np.bool_, ["C", "W"]),
         int(choices.n_options),
         person.astype(np.int64),
-        terms,
+        np.require(terms, np.float64, ["C", "W"]),
         by_parameter,
         infers_state,
         trace,

@@ -1,12 +1,12 @@
 """Run a study and store its result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from truthgap.analyses.archive import Origin, archive
-from truthgap.analyses.study import Progress, Request, StudyDeclaration, code_of, compute, read_study
+from truthgap.analyses.study import READ_TABLE, Progress, Request, StudyDeclaration, code_of, compute, read_study
 from truthgap.base.declarations import Declaration, merged, validate
 from truthgap.base.errors import UserError
 from truthgap.base.files import expanded
@@ -48,8 +48,24 @@ def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[st
     return Analysis(declaration, settings, request, Origin(name, code.version, digest(chosen), changed, input_hash))
 
 
-def _is_store(path: Path) -> bool:
-    return path.name == "mlflow.db" or (path / "mlflow.db").is_file()
+def _is_store(name: str | Path) -> bool:
+    path = expanded(name)
+    return "://" in str(name) or path.name == "mlflow.db" or (path / "mlflow.db").is_file()
+
+
+def _analyze_other_store(
+    declaration: StudyDeclaration, request: Request, changes: Mapping[str, Any], store: str | Path | None
+) -> StudyResult:
+    """Read the runs of `request.store`, and keep the result in `store` if the user named one."""
+    analysis = prepare(declaration, request, changes)
+    result = compute(declaration, request, analysis.settings)
+    assert request.store is not None
+    if store is not None:
+        # This store knows nothing of the other's experiments, so it cannot tell when the result is outdated.
+        tables = {name: table for name, table in result.tables.items() if name != READ_TABLE}
+        kept = replace(result, source=f"{result.source} in {Path(request.store.title).name}", tables=tables)
+        analysis.keep(Store(store), kept)
+    return result
 
 
 def _as_settings(flags: Mapping[str, Any], model: type[Declaration]) -> dict[str, Any]:
@@ -84,8 +100,8 @@ def analyze(
     study
         A shipped name, such as `"reversal"`, or a YAML file of your own with other settings.
     path
-        A file or folder; for `"networks"`, an experiment's name. Default: the public data at hand, or what the store
-        holds.
+        A file or folder; for `"networks"`, an experiment's name, or another store, which is only read. Default: the
+        public data at hand, or what the store holds.
     settings
         Changes to the study's settings, nested as in its YAML file.
     simulated
@@ -114,7 +130,10 @@ def analyze(
         raise UserError("Give either a path or the setting `simulated`, not both.")
     model = code_of(declaration).settings
     changes = merged(_as_settings(flags, model), settings or {})
-    if path is not None and "experiment" in model.model_fields and not _is_store(expanded(path)):
+    if path is not None and "experiment" in model.model_fields:
+        if _is_store(path):
+            request = Request(None, access, progress, Store(path, read_only=True))
+            return _analyze_other_store(declaration, request, changes, store)
         changes, path = changes | {"experiment": str(path)}, None
     source = expanded(path) if path is not None else None
     if source is not None and not source.exists():
@@ -129,5 +148,6 @@ def analyze(
     opened = Store(store)
     analysis = prepare(declaration, Request(source, access, progress, opened, simulated), changes)
     result = compute(declaration, analysis.request, analysis.settings)
-    analysis.keep(opened, result)
+    if not (declaration.reads_store and opened.holds_only_runs_of_others()):  # which this only looks at
+        analysis.keep(opened, result)
     return result

@@ -22,6 +22,7 @@ from truthgap.results.result import StudyResult
 if TYPE_CHECKING:
     from truthgap.store.connection import Store
 
+READ_TABLE = "experiments_read"  # of a study that reads the store: what it read, to tell when it is outdated
 Progress = Callable[[str], None]
 
 

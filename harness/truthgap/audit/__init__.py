@@ -41,11 +41,12 @@ def audit(
     probabilities
         Your own model's held-out predictions: a path, DataFrame or array (rows, classes).
     out
-        A folder to save the result in.
+        A folder to save the result in. The answers that it has from earlier rounds count too.
     progress
         Is called with a sentence at each step.
     **options
-        `review` (how many rows to pick for checking), `item`, `annotators` (columns of votes), `embedding` (a
+        `review` (how many rows to pick for checking), `skip_unplaced` (go on without answers whose rows are gone),
+        `item`, `annotators` (columns of votes), `embedding` (a
         Hugging Face model), `types` (such as `{"zip": "nominal"}`), `compare`, `models`, `save_model`, `recipe`,
         `epochs`, `folds`, `seed`, and the reader's `sheet`, `decimal`, `day_first`, `header` and `guess`.
 

@@ -8,13 +8,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from truthgap.audit import annotators, assessing, frames, oddities
+from truthgap.audit.reading.answers import with_review
 from truthgap.audit.reading.case import Case, read_case, with_embeddings
 from truthgap.audit.reading.giveaways import giveaways
 from truthgap.audit.reading.inputs import gather
+from truthgap.audit.reading.naming import ROW
 from truthgap.audit.result import AuditResult
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training.folds import FoldedRows
-from truthgap.audit.writing.saving import check_before
+from truthgap.audit.writing.saving import corrected_name, prepare_folder
 from truthgap.base.declarations import validate
 from truthgap.base.errors import counted
 from truthgap.base.files import expanded
@@ -35,8 +37,8 @@ def run_audit(
 ) -> AuditResult:
     settings, folder = validate(AuditSettings, options, "audit"), None if out is None else expanded(out)
     case = read_case(gather(X, y, groups, settings), verified, ballots, probabilities, settings, folder)
-    if folder:
-        check_before(folder, case, settings)
+    for note in prepare_folder(folder, case, settings) if folder else []:
+        progress(note)
     labels, n_columns = case.labels, len(case.features.spans)
     progress(f"Read {len(labels.given):,} rows: {len(labels.classes)} classes, {counted(n_columns, 'column')} in use.")
     if settings.embedding:
@@ -65,13 +67,13 @@ def run_audit(
     found = assessing.verdicts(case, assessment)
     if settings.save_model or settings.recipe:
         progress(f"Training the recipe {recipe} on the corrected labels.")
-        model = train_model(case, found, recipe, settings.epochs)
+        model, on_model = train_model(case, found, recipe, settings.epochs)
+        assessment.warnings.extend(on_model)
 
     facts = _facts(case, assessment, found, settings)
     result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, model=model)
     if folder:
-        for note in result.save(folder):
-            progress(note)
+        result.notes.extend(result.save(folder))
     return result
 
 
@@ -110,12 +112,16 @@ def _facts(
         "duplicates": duplicates,
         "outliers": oddities.outliers(inputs.table, case.features, labels, names),
         "misspellings": oddities.misspelt_rows(labels, names),
-        "review": frames.review(case, found, settings.review) if settings.review else None,
-        "answer_files": case.answers.files,
+        "answers": case.answers,
         "other_files": case.other_files,
     }
-    if case.ballots or found["checked"].notna().any():
-        facts["corrected"], facts["changes"] = frames.corrections(case, found)
+    if settings.review:
+        facts["review"] = review = frames.review(case, found, settings.review)
+        facts["answers"] = with_review(case.answers, case.rows, review[ROW].tolist())
+        facts["review_identities"] = [case.rows.identity(row) for row in review[ROW]]
+    if case.ballots or case.answers.log.answers:
+        facts["corrected"], facts["changes"], content = frames.corrections(case, found)
+        facts["corrected_file"] = corrected_name(case), content
     if case.ballots and assessment.consensus:
         cast, voters = case.ballots.numbered(labels)
         quality, confusions = annotators.quality_and_confusions(cast, voters, assessment.consensus, labels)

@@ -1,5 +1,6 @@
 """What an audit found. The sentences, page and files are all made from this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from truthgap import metrics
 from truthgap.audit.curves import Curves
+from truthgap.audit.reading.answers import Answers
 from truthgap.audit.reading.naming import ROW, RowNames
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ class AuditFacts:
     columns: pd.DataFrame  # what was done with each
     warnings: list[str]
     notes: list[str]
+    answers: Answers
     noise_rate_interval: tuple[float, float] | None = None  # 95%, with `verified`
     has_signal: bool = True
     agreement: float = 1.0  # the share of labels that the held-out models predict
@@ -46,7 +49,8 @@ class AuditFacts:
     annotator_confusions: pd.DataFrame | None = None
     more_votes: pd.DataFrame | None = None
     model: "RobustClassifier | None" = None  # with `save_model`
-    answer_files: list[Path] = field(default_factory=list)
+    corrected_file: tuple[str, Callable[[], str | bytes]] | None = None  # its name, and what makes its content
+    review_identities: list[str] = field(default_factory=list)  # under which the page keeps each row's answer
     other_files: list[Path] = field(default_factory=list)
 
     @property

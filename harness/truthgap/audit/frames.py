@@ -1,16 +1,20 @@
 """The verdicts as tables in the user's own words. `found` is what `assessing.verdicts` returns."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.audit.reading.answers import VERIFIED
+from truthgap.audit.reading.answers import ROW_KEY, VERIFIED
 from truthgap.audit.reading.case import Case
 from truthgap.audit.reading.labels import Labels
 from truthgap.audit.reading.naming import FILE_ROW, ROW, free_name, with_own_columns
 from truthgap.base.hashing import generator
 from truthgap.judging.judgement import Judgement
 from truthgap.judging.reviewing import pick_rows
+from truthgap.tables.editing import edited_copy
 
 CONSENSUS = "consensus"
 
@@ -33,7 +37,8 @@ def suspects(case: Case, found: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def review(case: Case, found: pd.DataFrame, count: int) -> pd.DataFrame:
     """The rows to check next, with an empty column for the answers, under the index of the input."""
-    inputs, labels, is_open = case.inputs, case.labels, (found["score"].notna() & found["checked"].isna()).to_numpy()
+    inputs, labels = case.inputs, case.labels
+    is_open = (found["score"].notna() & found["checked"].isna() & ~found.index.isin(case.answers.unsure)).to_numpy()
     rng = generator("audit", "review", labels.seed, int(found["checked"].count()))
     picks = pick_rows(found["score"].to_numpy(), is_open, count, rng)
     asked = found.iloc[picks.rows]
@@ -42,27 +47,36 @@ def review(case: Case, found: pd.DataFrame, count: int) -> pd.DataFrame:
         "suggested_label": labels.as_given(asked["suggested"]),
         VERIFIED: pd.Series([None] * len(asked), dtype=object),
         "picked": np.where(picks.at_random, "at random", "likely wrong"),
+        ROW_KEY: pd.Series([case.rows.seen(row, with_cells=False).key for row in picks.rows], dtype="str"),
     }
     repeated = [inputs.own_column(inputs.label), case.names.id_column, *case.answers.columns]
     own = inputs.table.cells.iloc[picks.rows].drop(columns=list(filter(None, repeated)))
-    return with_own_columns(case.names.frame(picks.rows, facts), own)[0].set_axis(inputs.index[picks.rows])
+    frame = with_own_columns(case.names.frame(picks.rows, facts), own)[0]
+    return frame[[*frame.columns.drop(ROW_KEY), ROW_KEY]].set_axis(inputs.index[picks.rows])
 
 
-def corrections(case: Case, found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A copy of the table with the checked labels and the consensus, never a model's guess; and what changed."""
-    inputs, labels, cells = case.inputs, case.labels, case.inputs.table.cells
+def corrections(case: Case, found: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, Callable[[], str | bytes]]:
+    """The table with the checked labels and the consensus, never a model's guess; what changed; and its file."""
+    inputs, labels, table = case.inputs, case.labels, case.inputs.table
     changed = found[found["settled"].notna() & (found["settled"] != found["given"])]
     values = labels.as_given(found["settled"])
     if inputs.label:
         kept = inputs.label.cells
         values = kept.astype(object).mask(found.index.isin(changed.index), values).infer_objects()
-    column = inputs.own_column(inputs.label) or free_name("label" if inputs.label else CONSENSUS, cells.columns)
+    own_column = inputs.own_column(inputs.label)
+    column = own_column or free_name("label" if inputs.label else CONSENSUS, table.columns)
+    corrected = table.cells.copy().assign(**{column: values}).set_axis(inputs.index)
     facts = {
         "given_label": labels.as_given(changed["given"]),
         "corrected_label": labels.as_given(changed["settled"]),
         "source": np.where(changed["checked"].notna(), "checked", "votes"),
     }
-    return cells.copy().assign(**{column: values}).set_axis(inputs.index), case.names.frame(changed.index, facts)
+    if table.source:
+        written = changed["settled"] if own_column else found["settled"].dropna()
+        content = partial(edited_copy, table, column, {row: labels.own_value(word) for row, word in written.items()})
+    else:
+        content = partial(corrected.to_csv, index=False, lineterminator="\r\n")
+    return corrected, case.names.frame(changed.index, facts), content
 
 
 def classes(labels: Labels, found: pd.DataFrame) -> pd.DataFrame:

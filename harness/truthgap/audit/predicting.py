@@ -1,5 +1,6 @@
 """Apply a saved model to new rows."""
 
+import warnings
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -7,17 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from truthgap.audit.reading.inputs import gather
 from truthgap.audit.reading.naming import RowNames, with_own_columns
 from truthgap.audit.writing.saving import MODEL, csv_text
 from truthgap.base.declarations import validate
-from truthgap.base.errors import UserError, listing
-from truthgap.base.files import expanded, write_whole
+from truthgap.base.errors import UserError
+from truthgap.base.files import expanded
+from truthgap.base.outputs import check_file, write_file
 from truthgap.models.classifier import RobustClassifier
 from truthgap.tables import Table, TableOptions
 
 PREDICTED = "predicted_label"
+_KIND = "prediction"
 
 
 def predict(
@@ -26,7 +30,7 @@ def predict(
     *,
     out: str | Path | None = None,
     recipe: str | Path | None = None,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Label new rows with the model that an audit saved, or with any `RobustClassifier`.
@@ -36,13 +40,14 @@ def predict(
     model
         The classifier, its file, or the folder of an audit that saved one.
     X
-        A table's path, a DataFrame or an array. Columns are found by name, and further ones make no difference.
+        A table's path, a DataFrame or an array. Columns are found by name: further ones make no difference, and a
+        missing one is an error.
     out
         A CSV file to write the result to.
     recipe
         The recipe's file, if the model predicts with your own code.
     progress
-        Is called with each note on how the table was read.
+        Is called with each note on how the table was read. Without it, the notes are warnings.
     **options
         The reader's `sheet`, `decimal`, `day_first`, `header` and `guess`.
 
@@ -60,21 +65,22 @@ def predict(
     if isinstance(model, str | PathLike):
         model = _load(expanded(model), recipe)
     if out is not None:
-        _check_target(expanded(out))
+        if Path(out).suffix.lower() != ".csv":
+            raise UserError(f"{out} is not a CSV file. Name one, such as predictions.csv, with the setting `out`.")
+        check_file(out, kind=_KIND, inputs=[inputs.path])
     table = inputs.table
-    if model.encoder_ is None:
-        chances = model.predict_proba(np.column_stack([table.numbers(column) for column in table.columns]))
-    else:
-        table = _completed(table, [column.name for column in model.encoder_.columns_ if column.use != "left out"])
-        chances = model.predict_proba(table)
+    chances = model.predict_proba(table if model.encoder_ else _as_numbers(table, model.n_features_in_))
     for note in table.notes:
-        progress(note)
+        if progress:
+            progress(note)
+        else:
+            warnings.warn(note, stacklevel=2)
     facts = {PREDICTED: model.classes_[chances.argmax(axis=1)], "confidence": chances.max(axis=1).round(6)}
     facts |= {f"p_{label}": column.round(6) for label, column in zip(model.classes_, chances.T, strict=True)}
     names = RowNames(table.row_numbers if inputs.path else None)
     frame = with_own_columns(names.frame(np.arange(len(table)), facts), inputs.table.cells)[0].set_axis(inputs.index)
     if out is not None:
-        write_whole(expanded(out), csv_text(frame))
+        write_file(out, csv_text(frame, verbatim=[PREDICTED]), kind=_KIND, inputs=[inputs.path])
     return frame
 
 
@@ -85,26 +91,8 @@ def _load(path: Path, recipe: str | Path | None) -> RobustClassifier:
     return RobustClassifier.load(file, recipe=recipe)
 
 
-def _check_target(path: Path) -> None:
-    """Nothing but earlier predictions is written over, and so never the table or the model."""
-    if path.is_dir() or path.suffix.lower() != ".csv":
-        raise UserError(f"{path} is not a CSV file. Name one, such as predictions.csv, with the setting `out`.")
-    if path.exists():
-        with path.open("rb") as file:
-            if PREDICTED.encode() not in file.readline(100):
-                raise UserError(f"{path} exists, and holds no predictions. Name another with the setting `out`.")
-
-
-def _completed(table: Table, used: list[str]) -> Table:
-    """New rows often lack what is only known later, such as who labelled them. A few such columns count as empty."""
-    absent = [name for name in used if name not in table.columns and not table.find(name)]
-    if not absent or len(absent) > len(used) / 3:  # then the encoder names them, and refuses
-        return table
-    note = (
-        f"Warning: {table.name} lacks columns that the model learnt from, which count as empty: {listing(absent)}. "
-        "If new rows never have them, ignore them in the audit."
-    )
-    cells = table.cells.assign(**dict.fromkeys(absent, np.nan))
-    completed = Table(table.name, cells, table.options, lines=table.lines, notes=[*table.notes, note])
-    completed.row_numbers = table.row_numbers
-    return completed
+def _as_numbers(table: Table, width: int) -> NDArray[np.float64]:
+    """For a model that was fitted on an array, and so knows its columns only by their order."""
+    if len(table.columns) != width:
+        raise UserError(f"{table.name} has {len(table.columns)} columns, but the model was fitted on {width}.")
+    return np.column_stack([table.numbers(column) for column in table.columns])

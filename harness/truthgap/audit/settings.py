@@ -18,6 +18,7 @@ class AuditSettings(TableOptions):
     item: str | None = None
     annotators: tuple[str, ...] = ()
     review: int = Field(0, ge=0, le=MOST_REVIEWED)
+    skip_unplaced: bool = False  # answers whose rows are no longer in the table
     compare: bool = False
     models: Annotated[tuple[str | Path, ...], OneOrMore] = ()  # to compare, beside dense
     save_model: bool = False

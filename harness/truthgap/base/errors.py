@@ -8,6 +8,11 @@ class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
+def cause_of(error: BaseException) -> str:
+    """An error as one line of a list of failures."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """`a, b, c and 4 more`."""
     words = [str(item) for item in items]

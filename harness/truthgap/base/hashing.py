@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-WHOLE_FILE_BYTES = 64 << 20
+_REMEMBERED_FROM_BYTES = 64 << 20
 
 
 def digest(*parts: object) -> str:
@@ -22,20 +23,26 @@ def digest(*parts: object) -> str:
 
 
 def digest_path(path: Path) -> str:
-    """A hash of a file's content, or of the names and contents of a folder's visible files.
-
-    A file over 64 MB counts by its size and its two ends, so that 30 GB of recordings hash in seconds.
-    """
+    """A hash of a file's whole content, or of the names and contents of a folder's visible files."""
     if path.is_dir():
         names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
         visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
         return digest([(name.as_posix(), digest_path(path / name)) for name in visible])
-    size = path.stat().st_size
+    status = path.stat()
+    if status.st_size <= _REMEMBERED_FROM_BYTES:
+        return _digest_file(path)
+    return _digest_large_file(path.resolve(), (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def _digest_file(path: Path) -> str:
     with path.open("rb") as file:
-        state = hashlib.sha256(file.read(WHOLE_FILE_BYTES // 2))
-        file.seek(max(file.tell(), size - WHOLE_FILE_BYTES // 2))
-        state.update(file.read())
-    return digest(size, state.hexdigest())
+        return digest(path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+@cache
+def _digest_large_file(path: Path, _state: tuple[int, ...]) -> str:
+    """A process reads it once for as long as its `_state` shows no change."""
+    return _digest_file(path)
 
 
 def generator(*names: object) -> np.random.Generator:

@@ -8,14 +8,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from truthgap.base.errors import UserError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+    from distributed.deploy import Cluster
 
 R = TypeVar("R")
+Scheduler: TypeAlias = "str | Client | Cluster"  # an address, or what also holds a secured cluster's credentials
 CONNECT_SECONDS = 10
 
 
@@ -42,7 +44,7 @@ class Pool:
     def __init__(
         self,
         workers: int | None = None,
-        scheduler: str | None = None,
+        scheduler: "Scheduler | None" = None,
         *,
         prepare: Callable[[], dict[str, str]] = dict,
     ) -> None:
@@ -120,6 +122,9 @@ class Pool:
             # By default Dask makes malloc hand memory back at once, which costs page faults at every step.
             "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 28,
             "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
+            # Their web pages would be open to every user of the machine.
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
             "distributed.worker.profile.enabled": False,
             "distributed.admin.system-monitor.gil.enabled": False,
             "distributed.admin.tick.interval": "500ms",
@@ -137,6 +142,7 @@ class Pool:
             threads_per_worker=1,
             processes=True,
             host="127.0.0.1",
+            security=True,  # temporary TLS credentials: whoever can connect can run code as this user
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
@@ -148,17 +154,10 @@ class Pool:
         self._cleanup.enter_context(cluster)
         return self._cleanup.enter_context(Client(cluster, set_as_default=False))
 
-    def _connect(self, address: str) -> "Client":
+    def _connect(self, scheduler: "Scheduler") -> "Client":
         from distributed import Client
 
-        try:
-            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
-                "or leave out the setting `scheduler`."
-            ) from None
-        self._cleanup.enter_context(client)
+        client = scheduler if isinstance(scheduler, Client) else self._cleanup.enter_context(_client_of(scheduler))
         try:
             client.run(_check_worker, self._prepare, self._prepare())
         except Exception as error:
@@ -166,9 +165,28 @@ class Pool:
             if isinstance(error, UserError):
                 raise
             raise UserError(
-                f"The workers at {address} cannot run truthgap ({error}). Install the same version there."
+                f"The cluster's workers cannot run truthgap ({error}). Install the same version there."
             ) from None
         return client
+
+
+def _client_of(scheduler: "str | Cluster") -> "Client":
+    from distributed import Client, Security
+
+    if not isinstance(scheduler, str) and not hasattr(scheduler, "scheduler_address"):
+        raise UserError(f"The setting `scheduler` takes an address, or a Dask client or cluster, not {scheduler!r}.")
+    if str(scheduler).startswith("tls://") and Security().get_connection_args("client")["ssl_context"] is None:
+        raise UserError(
+            f"The scheduler at {scheduler} needs credentials. In Python, pass the cluster or its client instead. "
+            "On the command line, name their files in Dask's configuration, under distributed.comm.tls."
+        )
+    try:
+        return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UserError(
+            f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`, "
+            "or leave out the setting `scheduler`."
+        ) from None
 
 
 def _unwrap(shared: Shared) -> Any:

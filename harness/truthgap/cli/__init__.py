@@ -57,3 +57,6 @@ def main() -> None:
     except (UserError, OSError) as error:
         stderr.print(in_flags(f"Error: {error}"), style="red", soft_wrap=True)
         sys.exit(2)
+    except MemoryError:
+        stderr.print("Error: This machine ran out of memory. Use a part of the data, or fewer workers.", style="red")
+        sys.exit(2)

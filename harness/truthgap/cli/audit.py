@@ -36,6 +36,9 @@ def audit(
             rich_help_panel=REVIEW,
         ),
     ] = None,
+    skip_unplaced: Annotated[
+        bool, Option("--skip-unplaced", help="Go on without answers whose rows are gone.", rich_help_panel=REVIEW)
+    ] = False,
     votes: Annotated[
         Path | None, Option(help="A table of votes: the item, annotator and label.", rich_help_panel=VOTES)
     ] = None,
@@ -92,8 +95,9 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Find the wrong labels in your own table, check and correct them, and end with a model."""
+    from truthgap.audit.reading.answers import REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
     from truthgap.audit.writing.findings import findings
-    from truthgap.audit.writing.saving import PAGE, REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
+    from truthgap.audit.writing.saving import PAGE
 
     settings = options.given(sheet=sheet, decimal=decimal, day_first=day_first, header=header, guess=guess)
     settings |= options.given(epochs=epochs, folds=folds, seed=seed, models=options.items(models), recipe=recipe)
@@ -101,6 +105,7 @@ def audit(
     settings |= options.given(
         groups=group, ignore=ignore, types=types, probabilities=probabilities, embedding=embedding
     )
+    settings |= {"skip_unplaced": skip_unplaced}
     result = truthgap.audit(file, label, out=out, compare=compare, save_model=save_model, progress=say, **settings)
     for note in result.notes:
         say(note)

@@ -7,7 +7,7 @@ import typer
 
 from truthgap.cli import options
 from truthgap.cli.flags import in_flags
-from truthgap.cli.printing import print_frame, print_json, say, stdout
+from truthgap.cli.printing import print_frame, print_json, say, stdout, unsaid
 from truthgap.cli.sweep import exit_if_failed
 
 app = typer.Typer()
@@ -68,7 +68,7 @@ def leaderboard(
     else:
         for table in filter(None, map(result.study.tables.get, ("overview", "failures"))):
             print_frame(table.frame, table.caption)
-        for note in result.study.notes:
+        for note in unsaid(result.study.notes):
             stdout.print(in_flags(f"Note: {note}"), style="dim")
         for finding in result.study.findings:
             stdout.print(f"\n{finding}")

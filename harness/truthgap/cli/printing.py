@@ -1,7 +1,7 @@
 """Terminal output. Results go to standard output, progress to standard error."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -22,7 +22,16 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
+_said: set[str] = set()
+
+
+def unsaid(notes: Iterable[str]) -> list[str]:
+    """Without those that this command has already shown as progress."""
+    return [note for note in notes if note not in _said]
+
+
 def say(message: str) -> None:
+    _said.add(message)
     stderr.print(in_flags(message), style="dim", soft_wrap=True)
 
 

@@ -1,5 +1,6 @@
 """`truthgap ui`, `export` and `list`."""
 
+import secrets
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -25,21 +26,22 @@ def ui(
     from truthgap.store.connection import Store
     from truthgap.store.ui import free_port, runs_links, serving
 
-    def print_links(at: int | None = None) -> None:
-        for name, link in (runs_links(opened, at) or {"No runs yet": opened.link("0", port=at)}).items():
+    def print_links(port: int | None = None, token: str = "") -> None:
+        links = runs_links(opened, port, token) or {"No runs yet": opened.link("0", port=port, token=token)}
+        for name, link in links.items():
             stdout.print(f"{name}: {link}", soft_wrap=True)
 
     opened = Store(store, create=False)
     if opened.is_server:
         print_links()
         return
-    chosen = free_port(port, opened.ui_port)
+    chosen, token = free_port(port, opened.ui_port), secrets.token_urlsafe(18)
     opened.add_views()
     say("Starting MLflow's UI. Ctrl-C stops it.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
-    with suppress(KeyboardInterrupt), serving(opened, chosen) as server:
+    with suppress(KeyboardInterrupt), serving(opened, chosen, token) as server:
         opened.remember_ui_port(chosen)
-        print_links(chosen)
+        print_links(chosen, token)
         server.wait()
 
 

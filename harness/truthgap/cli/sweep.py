@@ -7,7 +7,7 @@ import typer
 
 from truthgap.base.errors import counted
 from truthgap.cli import options
-from truthgap.cli.printing import print_frame, stderr, stdout
+from truthgap.cli.printing import print_frame, stderr, stdout, unsaid
 
 if TYPE_CHECKING:
     from truthgap.sweeps.sweeping import SweepResult
@@ -102,7 +102,7 @@ def _print_result(result: "SweepResult") -> None:
         for condition, rows in comparison.groupby(CONDITION):
             table = rows.drop(columns=[*CONDITION, "datasets"] if rows["complete"].all() else CONDITION)
             print_frame(readable(table), f"{condition_name(*condition)}: {basis_of(rows)}")
-    for note in (*(legend(comparison) if len(comparison) else ()), *result.notes):
+    for note in (*(legend(comparison) if len(comparison) else ()), *unsaid(result.notes)):
         stdout.print(note, style="dim")
     runs = counted(len(result.runs), "run")
     stdout.print(f'Experiment "{result.experiment}": {runs}, {result.n_trained:,} of them trained now.')

@@ -33,6 +33,10 @@ class Dataset:
     # Stands for `features` where some come from text: their last digits depend on the processor and its threads.
     hash_of_cells: str | None = None
 
+    @property
+    def named_notes(self) -> list[str]:
+        return [f"{self.name}: {note}" for note in self.notes]
+
     @cached_property
     def content_hash(self) -> str:
         return digest(self.hash_of_cells or self.features, self.numeric, self.true, self.given)

@@ -77,8 +77,8 @@ def load_all(
         if dataset.name in datasets and datasets[dataset.name].content_hash != dataset.content_hash:
             dataset = replace(dataset, name=f"{dataset.name}-{dataset.content_hash[:6]}")
         if datasets.setdefault(dataset.name, dataset) is dataset:
-            for note in dataset.notes:
-                progress(f"{dataset.name}: {note}")
+            for note in dataset.named_notes:
+                progress(note)
     if errors and not datasets and all(isinstance(error, Unavailable) for error in errors.values()):
         raise Unavailable(f"{listing(errors, 4)}: {next(iter(errors.values()))}")
     return list(datasets.values()), {title: str(error) for title, error in errors.items()}

@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from sklearn.tree import DecisionTreeClassifier
 
 from truthgap.base.hashing import generator
+from truthgap.base.sklearn_versions import installed_keywords
 from truthgap.judging.evidence import Evidence, Places, as_shares, in_parts
 from truthgap.judging.kernels import EXACT_ROWS, distance_kernel, held_out_shares, word_kernel
 
@@ -84,7 +85,8 @@ def linear(evidence: Evidence, given: Places, n_classes: int) -> Shares:
                 continue
             # A fit that stops short is still a usable witness: the blend weighs it by how well it does.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model.set_params(C=inverse_penalty).fit(evidence.features[train], given[train])
+                model.set_params(**installed_keywords(LogisticRegression, {"C": inverse_penalty}))
+                model.fit(evidence.features[train], given[train])
             shares[np.ix_(held_out, seen)] = model.predict_proba(evidence.features[held_out])
     losses = -np.log(by_penalty[:, labelled, given[labelled]] + 1e-3).sum(axis=1)
     return as_shares(by_penalty[losses.argmin()], least=1e-6)

@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 from truthgap.datasets.splits import subsample
 from truthgap.judging.evidence import as_shares, one_hot
 from truthgap.judging.noise_model import beliefs_from
-from truthgap.models.smoothers import Floats, KernelRidge, ShrunkForest, Smoother, predict
+from truthgap.models.smoothers import Floats, KernelRidge, ShrunkForest, Smoother, predict, random_frequencies
 
 # The pull of the blend toward equal weights, as the precision of a Gaussian prior.
 EQUAL_WEIGHTS = 50
@@ -26,7 +26,7 @@ LEAST_PENALTY_SHARE = 1 / 50
 # A transition matrix that makes a coin toss of this many rows' labels has taken one class for another.
 MOST_COIN_TOSSES = 1 / 3
 # These bound a tree's size and a kernel's time.
-MOST_LEAVES, ROWS_A_TREE, FEWEST_LANDMARKS, MOST_LANDMARKS = 3000, 20_000, 500, 1000
+MOST_LEAVES, ROWS_A_TREE, FREQUENCIES = 3000, 20_000, 500
 
 
 class Auto(ClassifierMixin, BaseEstimator):
@@ -84,11 +84,11 @@ class Auto(ClassifierMixin, BaseEstimator):
             max_samples=1 + drawn // 2,
             random_state=seed + 1,
         )
-        landmarks = rng.permutation(n_rows)[: np.clip(n_rows // 4, FEWEST_LANDMARKS, MOST_LANDMARKS)]
+        frequencies = random_frequencies(width, FREQUENCIES, rng)
         kernels = [(0.25, np.ones(width)), (2, np.ones(width)), (1, _relevance(features, targets))]
         return [
             *(ShrunkForest(forest.fit(features, given), features, weights) for forest in (usual, choosy)),
-            *(KernelRidge(features, weights, landmarks, *kernel) for kernel in kernels),
+            *(KernelRidge(features, weights, frequencies, *kernel) for kernel in kernels),
         ]
 
 

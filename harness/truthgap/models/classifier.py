@@ -1,5 +1,6 @@
 """The recipes as a scikit-learn classifier that stops before it memorises."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,19 +10,21 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveInt
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from truthgap.base.declarations import Declaration, validate
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded, write_whole
+from truthgap.base.files import expanded
 from truthgap.base.hashing import generator
+from truthgap.base.outputs import write_file
 from truthgap.datasets.splits import subsample, whole_groups
 from truthgap.models.fitted import Fitted
 from truthgap.models.learner import Member
 from truthgap.models.learners import build_learner, has_epochs
-from truthgap.models.model_file import ModelFile, model_bytes, read_model
+from truthgap.models.model_file import HOLDS_ROWS, ModelFile, model_bytes, read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
 from truthgap.models.rows import Rows
@@ -30,6 +33,8 @@ from truthgap.models.training import fit
 from truthgap.tables import Table
 from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
+
+_CHECKED_ROWS = 2000
 
 
 class _Parameters(Declaration):
@@ -181,7 +186,21 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[best]
 
     def save(self, path: str | Path) -> None:
-        """Write arrays and JSON, which `load` reads without unpickling anything."""
+        """Write arrays and JSON, which `load` reads without unpickling anything.
+
+        It replaces no file but a model that it saved there. A recipe that keeps training rows gives a warning.
+        """
+        write_file(path, self.to_bytes(), kind="model")
+        if self.holds_training_rows:
+            warnings.warn(HOLDS_ROWS.format(self._fitted.recipe.name), stacklevel=2)
+
+    @property
+    def holds_training_rows(self) -> bool:
+        """Whether training rows can be read from the saved or pickled model, as with nearest neighbours."""
+        return hasattr(self, "_fitted") and self._fitted.holds_rows
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
         check_is_fitted(self, "classes_")
         parameters = self.get_params()
         if isinstance(parameters["random_state"], np.random.RandomState):
@@ -192,7 +211,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             "validation_scores": self.validation_scores_,
             "feature_names": getattr(self, "feature_names_in_", None),
         }
-        write_whole(expanded(path), model_bytes(ModelFile(self._fitted, self.classes_, facts, self.encoder_)))
+        return model_bytes(ModelFile(self._fitted, self.classes_, facts, self.encoder_))
 
     @classmethod
     def load(cls, path: str | Path, *, recipe: str | Path | None = None) -> Self:
@@ -249,15 +268,37 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         best = BestEpoch(scorer, "held_out", chosen.patience)
         fit(learner, Rows([scaled[train]]), [given[train]], chosen.epochs, [scorer, best] if len(held_out) else [])
 
+        fitted = Fitted.of(recipe, n_classes, scaling, best=best.states.get(0) or learner.state_of(0))
+        sample = train[:: len(train) // _CHECKED_ROWS + 1]
+        _check_learnt(fitted, features[sample], given[sample], bool(scorer.diverged[0]))
+
         self.classes_ = rows.classes
         self.stop_epoch_ = int(best.epochs[0]) or (chosen.epochs if learner.has_epochs else 1)
         self.validation_scores_ = scorer.curve("held_out")[0] if len(held_out) else np.array([])
-        self._fitted = Fitted.of(recipe, n_classes, scaling, best=best.states.get(0) or learner.state_of(0))
+        self._fitted = fitted
 
     def _noise(self, features: NDArray[np.float32], given: NDArray[np.int64], n_classes: int) -> NoiseKnowledge:
         if self.noise_rate is None:
             return estimate_noise(features, given, n_classes)
         return symmetric_noise(self.noise_rate, n_classes)
+
+
+def _check_learnt(fitted: Fitted, features: NDArray[np.float64], given: NDArray[np.int64], diverged: bool) -> None:
+    """Refuse a model that has diverged, and warn of one that has learnt nothing from its own training rows."""
+    probabilities = fitted.predict_proba(features)
+    is_right = probabilities.argmax(axis=1) == given
+    is_at_chance = is_right.mean() <= np.bincount(given).max() / len(given)
+    # Weights that have blown up can stay finite. They make a network certain of its guesses, wrong ones too.
+    is_ruled_out = probabilities[np.arange(len(given)), given] < 1e-100
+    is_blown_up = not fitted.recipe.is_estimator and is_ruled_out.mean() > 0.9 * np.mean(~is_right) > 0.1
+    recipe, remedy = f'The recipe "{fitted.recipe.variant}"', "Lower its learning_rate, or check its loss."
+    if not np.isfinite(probabilities).all() or is_blown_up or (diverged and is_at_chance):
+        raise UserError(f"{recipe} diverged, so there is no model. {remedy}")
+    if diverged:
+        warnings.warn(f"{recipe} diverged, and an earlier epoch was kept. {remedy}", ConvergenceWarning, stacklevel=4)
+    elif is_at_chance:
+        message = f"{recipe} predicts its training labels no better than their commonest class does."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 @dataclass(frozen=True)

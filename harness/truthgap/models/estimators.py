@@ -16,9 +16,11 @@ from torch import Tensor
 
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
+from truthgap.base.sklearn_versions import installed_keywords
 from truthgap.models.learner import Labels, Learner, Member, State
-from truthgap.models.own_code import blamed_on
+from truthgap.models.own_code import WriteToData, blamed_on, read_only_copy
 from truthgap.models.rows import Rows
+from truthgap.models.saved_estimators import holds_rows
 
 _ROUNDS = ("n_estimators", "max_iter")  # what scikit-learn's boosters call their number
 _LEAST_PROBABILITY = 1e-12
@@ -47,9 +49,10 @@ class Estimators(Learner):
             features, labels, weighted = _weighted(estimator, member, rows.of(index), given[index])
             classes, renumbered = np.unique(labels, return_inverse=True)
             with self._running():
-                estimator.set_params(**chosen).fit(features, renumbered, **weighted)
+                estimator.set_params(**chosen).fit(read_only_copy(features), renumbered, **weighted)
             self._n_rounds = int(estimator.get_params()[rounds]) if rounds else epochs
-            self._states[index] = {"estimator": estimator, "classes": classes, "round": 0}
+            state = {"estimator": estimator, "classes": classes, "round": 0}
+            self._states[index] = state | {"holds_rows": holds_rows(estimator, features)}
 
     def try_out(self, rows: Rows, given: Labels) -> None:
         """A plain ValueError may be about these few random rows, so it is left for the real ones to raise."""
@@ -58,7 +61,7 @@ class Estimators(Learner):
             self.start(rows, given, 1)
             self.logits(rows)
         except UserError as error:
-            if type(error.__cause__) is not ValueError:
+            if isinstance(error, WriteToData) or type(error.__cause__) is not ValueError:
                 raise
 
     def train_epoch(self, epoch: int) -> None:
@@ -69,7 +72,10 @@ class Estimators(Learner):
         logits = np.full((len(self.members), self._n_classes, max(rows.counts)), -1e4)
         for index, state in enumerate(self._states):
             with self._running():
-                own = self._staged(rows, index) if state["round"] else _logits(state["estimator"], rows.of(index))
+                if state["round"]:
+                    own = self._staged(rows, index)
+                else:
+                    own = _logits(state["estimator"], read_only_copy(rows.of(index)))
             logits[index, np.asarray(state["classes"])] = np.pad(
                 own.T, [(0, 0), (0, logits.shape[2] - len(own))], "edge"
             )
@@ -85,7 +91,7 @@ class Estimators(Learner):
         with blamed_on(f'The estimator "{self._part.name}" cannot be made'):
             from sklearn.base import is_classifier
 
-            estimator = self._part.code(**self._part.arguments)
+            estimator = self._part.code(**installed_keywords(self._part.code, self._part.arguments))
             with suppress(AttributeError, TypeError):  # no estimator at all
                 if is_classifier(estimator):
                     return estimator
@@ -98,7 +104,7 @@ class Estimators(Learner):
         """Each epoch goes on from the round before, so scoring all costs one prediction."""
         state, known = self._states[member], self._stages.setdefault(rows, {})
         if member not in known or known[member].round > state["round"]:
-            known[member] = _Stages(state["estimator"].staged_predict_proba(rows.of(member)))
+            known[member] = _Stages(state["estimator"].staged_predict_proba(read_only_copy(rows.of(member))))
         return _log(known[member].at(int(state["round"])))
 
     @cached_property
@@ -134,7 +140,7 @@ def _weighted(
     if member.weights is None or (member.weights == 1).all():
         return features, given, {}
     if has_fit_parameter(estimator, "sample_weight"):
-        return features, given, {"sample_weight": member.weights}
+        return features, given, {"sample_weight": member.weights.copy()}
     drawn = np.sort(member.drawn_rows(len(given), generator(*member.names, "order")))
     return features[drawn], given[drawn], {}
 

@@ -1,6 +1,5 @@
 """A fitted model: all that predicting needs, whoever trained it."""
 
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +17,7 @@ from truthgap.models.own_code import OwnCode
 from truthgap.models.parts import Part
 from truthgap.models.recipes import Recipe
 from truthgap.models.rows import Rows
+from truthgap.models.saved_estimators import unpickle_estimators
 from truthgap.tables.scaling import Scaling
 
 
@@ -35,6 +35,15 @@ class Fitted:
             for epoch, state in states.items()
         }
         return cls(recipe.for_predicting(), n_classes, scaling, arrays)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training rows can be read from it."""
+        state = self.states["best"]
+        if "holds_rows" in state or "estimator" not in state:
+            return bool(state.get("holds_rows"))
+        # Version 2 of saved models did not record it.
+        return any(hasattr(state["estimator"], name) for name in ("_fit_X", "support_vectors_", "parts_"))
 
     def predict_proba(self, features: NDArray[np.floating], epoch: str = "best") -> NDArray[np.float64]:
         """Unscaled features, NaN where missing. Shape (rows, features) -> (rows, classes)."""
@@ -70,4 +79,4 @@ def unpickle(name: str, parts: list[Any], n_classes: int, scaling: dict[str, Any
         elif own:
             code = OwnCode.find(reference, Path())
         rebuilt[role] = Part(role, reference, code, settings)
-    return Fitted(Recipe(name, name, rebuilt), n_classes, Scaling(**scaling), pickle.loads(states))
+    return Fitted(Recipe(name, name, rebuilt), n_classes, Scaling(**scaling), unpickle_estimators(states))

@@ -12,6 +12,8 @@ from truthgap.models.compiled.stack import CompiledStack
 from truthgap.models.estimators import Estimators
 from truthgap.models.learner import Learner, Member
 from truthgap.models.noise_knowledge import symmetric_noise
+from truthgap.models.own_code import blamed_on
+from truthgap.models.random_state import own_random_state
 from truthgap.models.recipes import Recipe
 from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
@@ -57,10 +59,11 @@ def try_out(recipe: Recipe, n_features: int, n_classes: int) -> None:
     rows = Rows([generator("try out").normal(size=(n_rows, n_features)).astype(np.float32)])
     given = [np.arange(n_rows) % n_classes]
     member = Member(recipe, ("try out",), symmetric_noise(0.2, n_classes))
-    learner = build_learner([member], n_features, n_classes, "torch")
-    if isinstance(learner, Estimators):
-        learner.try_out(rows, given)
-    else:
-        learner.start(rows, given, 1)
-        learner.train_epoch(1)
-        learner.logits(rows)
+    with own_random_state(0), blamed_on(f'The recipe "{recipe.variant}" failed'):
+        learner = build_learner([member], n_features, n_classes, "torch")
+        if isinstance(learner, Estimators):
+            learner.try_out(rows, given)
+        else:
+            learner.start(rows, given, 1)
+            learner.train_epoch(1)
+            learner.logits(rows)

@@ -14,29 +14,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import sklearn
 import torch
 from numpy.typing import NDArray
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import UserError
 from truthgap.models.fitted import Fitted
 from truthgap.models.own_code import is_reference
 from truthgap.models.parts import ROLES, Part
+from truthgap.models.random_state import own_random_state
 from truthgap.models.recipes import Recipe, recipe_from
+from truthgap.models.saved_estimators import dump_estimator, load_estimator
 from truthgap.tables.encoder import TableEncoder, under
 from truthgap.tables.scaling import Scaling
 
-FORMAT, VERSION = "truthgap.model", 2
+FORMAT, VERSION = "truthgap.model", 3  # in 2, the kernels of `auto` were made of training rows
 MAX_BYTES = 1 << 30
-# What a saved estimator may hold, beside the scikit-learn and NumPy types that skops itself allows.
-ALLOWED_TYPES = frozenset(
-    {
-        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-        "sklearn.metrics._dist_metrics.EuclideanDistance64",
-        "sklearn.neighbors._ball_tree.BallTree",
-        "sklearn.neighbors._kd_tree.KDTree",
-        "sklearn.tree._tree.Tree",
-        "truthgap.models.auto.Auto",
-    }
+_PROBE_TOLERANCE = 1e-3
+HOLDS_ROWS = (
+    "The saved model of the recipe {} holds its training rows, which it needs to predict. Whoever gets the file can "
+    "read them."
 )
 
 Arrays = dict[str, NDArray[Any]]
@@ -58,6 +55,7 @@ def model_bytes(model: ModelFile) -> bytes:
         "name": recipe.name,
         "recipe": recipe.settings,
         "facts": model.facts,
+        "scikit-learn": sklearn.__version__,
     }
     arrays: dict[str, Any] = {
         "header": json.dumps(header, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)),
@@ -69,10 +67,8 @@ def model_bytes(model: ModelFile) -> bytes:
     for epoch, state in fitted.states.items():
         arrays |= {f"{epoch}.{name}": array for name, array in state.items() if name != "estimator"}
     if recipe.is_estimator:
-        import skops.io
-
-        content = skops.io.dumps(fitted.states["best"]["estimator"], compression=zipfile.ZIP_DEFLATED)
-        arrays["estimator"] = np.frombuffer(content, dtype=np.uint8)
+        arrays["estimator"] = np.frombuffer(dump_estimator(fitted.states["best"]["estimator"]), dtype=np.uint8)
+        arrays["probe"] = _probe(fitted)
     file = io.BytesIO()
     np.savez(file, **arrays)
     return file.getvalue()
@@ -111,7 +107,7 @@ def _from_first_classifier(header: dict[str, Any], arrays: Arrays) -> tuple[dict
 
 
 def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | None) -> ModelFile:
-    if (header["format"], header["version"]) != (FORMAT, VERSION):
+    if header["format"] != FORMAT or header["version"] not in (2, VERSION):
         raise UserError(
             f"{where} is version {header['version']} of {header['format']}, and this truthgap reads {FORMAT} up to "
             f"version {VERSION}. Upgrade truthgap."
@@ -121,12 +117,20 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     if "estimator" in settings:
         part = Part("estimator", str(settings["estimator"]), settings=settings["arguments"])  # never imported
         recipe = Recipe(name, name, {"estimator": part})
-        estimator = _estimator(arrays["estimator"].tobytes(), where, own)
+        content = arrays["estimator"].tobytes()
+        _check_size(content, where)
+        own_package = own.parts["estimator"].code.__module__.split(".")[0] if own and own.is_estimator else None
+        estimator = load_estimator(content, where, own_package)
         states = {epoch: state | {"estimator": estimator} for epoch, state in states.items()}
     else:
         recipe = _network_recipe(name, settings, where, own).for_predicting()
     fitted = Fitted(recipe, len(arrays["classes"]), scaling, states)
     fitted.predict_proba(scaling.mean[None])  # weights that do not fit the network fail here, not in use
+    if "probe" in arrays and not np.allclose(_probe(fitted), arrays["probe"], rtol=0, atol=_PROBE_TOLERANCE):
+        raise UserError(
+            f"{where} does not predict as it did when it was saved, under scikit-learn {header['scikit-learn']}. "
+            f"This is {sklearn.__version__}. Install that version, with the recipe's code as it was, or fit it again."
+        )
     encoder = TableEncoder.from_state(state) if (state := under(arrays, "encoder")) else None
     if encoder and len(encoder.get_feature_names_out()) != len(scaling.mean):
         raise ValueError("The encoder does not fit the model.")
@@ -144,18 +148,13 @@ def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Rec
     return Recipe(name, name, parts).changed(rest) if parts else recipe_from(name, rest)
 
 
-def _estimator(content: bytes, where: str, own: Recipe | None) -> Any:
-    import skops.io
-
-    _check_size(content, where)
-    types = skops.io.get_untrusted_types(data=content)
-    home = f"{own.parts['estimator'].code.__module__.split('.')[0]}." if own and own.is_estimator else None
-    if refused := [name for name in types if name not in ALLOWED_TYPES and not (home and name.startswith(home))]:
-        raise UserError(
-            f"{where} names code that is not loaded unasked: {listing(refused, 3)}. Pass its recipe file as recipe=, "
-            "with the code as it was when the model was saved."
+def _probe(fitted: Fitted) -> NDArray[np.float64]:
+    """Predictions for a few made-up rows, which show whether an estimator was loaded as it was saved."""
+    scaling = fitted.scaling
+    with own_random_state(0):
+        return fitted.predict_proba(
+            scaling.mean + scaling.scale * np.sin(np.outer(range(1, 5), range(len(scaling.mean))))
         )
-    return skops.io.loads(content, trusted=types)
 
 
 def _check_size(content: bytes, where: str) -> None:
@@ -170,5 +169,5 @@ def _as_damage(where: str) -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, KeyError, TypeError, ValueError, RuntimeError):
+    except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, LookupError, TypeError, ValueError, RuntimeError):
         raise UserError(f"{where} is damaged, or was not written by truthgap. Save it again.") from None

@@ -7,6 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from truthgap.models.layers import Generators, Networks
 from truthgap.models.own_code import blamed_on
 from truthgap.models.parts import Part
+from truthgap.models.random_state import own_random_state
 
 
 def build_own(architecture: Part, n_features: int, n_classes: int, generators: Generators) -> Networks:
@@ -16,15 +17,16 @@ def build_own(architecture: Part, n_features: int, n_classes: int, generators: G
         f"features to {n_classes} logits"
     ):
         for rng in generators:
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(int(rng.integers(2**63)))
+            with own_random_state(int(rng.integers(2**63))):
                 modules.append(architecture.code(n_features, n_classes, **architecture.arguments))
-        return _OwnNetworks(modules, n_features, n_classes)
+        with own_random_state():
+            return _OwnNetworks(architecture.name, modules, n_features, n_classes)
 
 
 class _OwnNetworks(Networks):
-    def __init__(self, modules: list[nn.Module], n_features: int, n_classes: int) -> None:
+    def __init__(self, name: str, modules: list[nn.Module], n_features: int, n_classes: int) -> None:
         super().__init__()
+        self._blame = f'The network "{name}" failed'
         self.each = nn.ModuleList(modules).eval()
         with FlopCounterMode(display=False) as counter:
             shapes = [tuple(module(torch.zeros(2, n_features)).shape) for module in modules]
@@ -40,7 +42,8 @@ class _OwnNetworks(Networks):
                 return self.eval()(x)
             finally:
                 self.train()
-        return torch.stack([module(rows.T).T for module, rows in zip(self.each, x, strict=True)])
+        with blamed_on(self._blame):
+            return torch.stack([module(rows.T).T for module, rows in zip(self.each, x, strict=True)])
 
     def state_of(self, index: int) -> dict[str, Tensor]:
         return self.each[index].state_dict()

@@ -16,13 +16,28 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from truthgap.base.errors import UserError, suggestion
 from truthgap.base.files import expanded
 from truthgap.base.hashing import digest, digest_path
+from truthgap.models.random_state import own_random_state
 
 MOST_FILES = 1000
 _LIBRARIES = ("stdlib", "purelib", "platlib")
 _unpacked: list[TemporaryDirectory[str]] = []  # removed when the process ends
+
+
+class WriteToData(UserError):
+    """A user's code tried to change the rows or the noise that it was given."""
+
+
+def read_only_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """For users' code. A copy too, since torch and compiled code can write to an array that is only marked."""
+    copy = np.array(array)
+    copy.setflags(write=False)
+    return copy
 
 
 def is_reference(name: str) -> bool:
@@ -90,6 +105,8 @@ def blamed_on(what: str) -> Iterator[None]:
             raise
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        if isinstance(error, ValueError) and "read-only" in str(error):
+            raise WriteToData(f"{what}: it writes to the data that it was given{place}. Work on a copy.") from error
         raise UserError(f"{what}: {type(error).__name__}: {error}{place}") from error
 
 
@@ -114,7 +131,7 @@ def _member(module: ModuleType, reference: str) -> Any:
 @cache
 def _installed_version(reference: str) -> str:
     """Taken once, like the import itself, so that it describes the code that this process runs."""
-    with blamed_on(f'Cannot import "{reference}"'):
+    with blamed_on(f'Cannot import "{reference}"'), own_random_state():
         module = import_module(_parts(reference)[0])
         found = _member(module, reference)
         files = [getattr(each, "__file__", None) for each in (module, inspect.getmodule(found))]
@@ -185,7 +202,8 @@ def _run_files(code: OwnCode) -> ModuleType:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(content)
     helpers = code.files[place.endswith(".py") :]
-    with blamed_on(f'Cannot import "{code.reference}"'), _fresh_imports(root, [name for name, _ in helpers]):
+    blame = f'Cannot import "{code.reference}"'
+    with blamed_on(blame), own_random_state(), _fresh_imports(root, [name for name, _ in helpers]):
         if not place.endswith(".py"):
             return import_module(place)
         name, content = code.files[0]

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +22,7 @@ ROLES: tuple[Role, ...] = ("architecture", "rule", "estimator")
 
 # Name -> the class, and a version that is raised whenever the same arguments would train differently.
 ESTIMATORS = {
-    "auto": ("truthgap.models.auto:Auto", 1),
+    "auto": ("truthgap.models.auto:Auto", 2),
     "boosted_trees": ("sklearn.ensemble:HistGradientBoostingClassifier", 1),
     "logistic": ("sklearn.linear_model:LogisticRegression", 1),
     "nearest_neighbours": ("sklearn.neighbors:KNeighborsClassifier", 1),
@@ -96,8 +97,8 @@ class Part:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The keywords to call it with."""
-        return {key: value for key, value in self.settings.items() if key != "knows_noise"}
+        """The keywords to call it with, which are its own to change."""
+        return deepcopy({key: value for key, value in self.settings.items() if key != "knows_noise"})
 
     def with_settings(self, given: Mapping[str, Any], where: str) -> "Part":
         if self.is_declared:

@@ -1,7 +1,7 @@
 """What a rule is. `Rule` trains one member, and is what users write; `StackedRule` trains many in one go."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from truthgap.base.errors import UserError
 from truthgap.models.noise_knowledge import NoiseKnowledge
-from truthgap.models.own_code import blamed_on
+from truthgap.models.own_code import WriteToData, blamed_on, read_only_copy
 
 # Whether a rule that needs the noise is told it, or estimates it from the given training labels.
 KnowsNoise = Literal["told", "estimated"]
@@ -29,6 +29,12 @@ class Setup:
     generator: np.random.Generator
     noise: NoiseKnowledge | None  # for a rule that needs it
     features: NDArray[np.floating] | None = None  # the training rows; unknown under a user's own Trainer
+
+    def read_only(self) -> "Setup":
+        """For a user's rule, since other runs share the features and the noise."""
+        features = None if self.features is None else read_only_copy(self.features)
+        noise = self.noise and replace(self.noise, transition=read_only_copy(self.noise.transition))
+        return replace(self, features=features, noise=noise)
 
     def known_noise(self, rule: str) -> NoiseKnowledge:
         if self.noise is None:
@@ -165,8 +171,11 @@ class EachMember(StackedRule):
             rule.generator = setup.generator
             if rule.needs_noise:
                 setup.known_noise(self._name)
+            own = setup.read_only()
             with blamed_on(self._blame):
-                rule.start(setup)
+                rule.start(own)
+            if not np.array_equal(np.asarray(own.features), np.asarray(setup.features)):
+                raise WriteToData(f"{self._blame}: it writes to setup.features. Work on a copy.")
 
     def inputs(self, batch: Batch) -> Tensor:
         changed = []

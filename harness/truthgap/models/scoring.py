@@ -78,7 +78,7 @@ class BestEpoch(pl.Callback):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         scores, epoch = self._scorer.latest(self._name), trainer.current_epoch + 1
-        better = scores > self._scores
+        better = (scores > self._scores) & ~(self._scorer.diverged & (self.epochs > 0))
         if self._patience:
             losses = self._scorer.losses(self._name)
             better |= (scores == self._scores) & (losses < self._losses)

@@ -30,9 +30,15 @@ class Smoother(Protocol):
 def predict(predictor: Predictor, features: Floats) -> Floats:
     if not isinstance(predictor, dict):
         return np.asarray(predictor.predict_proba(features))
-    points, landmarks = np.arcsinh(features.astype(float)) * predictor["scales"], predictor["landmarks"].astype(float)
+    points = np.arcsinh(features.astype(float)) * predictor["scales"]
     parts = np.array_split(points, 1 + len(points) // _ROWS_A_PASS)
-    return predictor["mean"] + np.concatenate([_closeness(part, landmarks) @ predictor["weights"] for part in parts])
+    return predictor["mean"] + np.concatenate([_basis(part, predictor) @ predictor["weights"] for part in parts])
+
+
+def _basis(points: Floats, predictor: dict[str, Any]) -> Floats:
+    if "landmarks" in predictor:  # in saved models of version 2
+        return np.asarray(np.exp(-euclidean_distances(points, predictor["landmarks"].astype(float), squared=True)))
+    return _fourier_features(points, predictor["frequencies"])
 
 
 class ShrunkForest:
@@ -98,33 +104,31 @@ class ShrunkForest:
 
 
 class KernelRidge:
-    """Ridge regression on the closeness to some landmark rows, where leaving one row out is a formula.
+    """Ridge regression with a Gaussian kernel, where leaving one row out is a formula.
 
-    Closeness is exp(-sharpness * squared distance / the mean of those), after each feature is multiplied by its scale.
+    The kernel is exp(-sharpness * squared distance / the mean of those), after each feature is multiplied by its scale.
+    Random Fourier features stand in for it (Rahimi and Recht 2007), so that a saved model holds no training row.
     """
 
     penalties: Floats = 10 ** np.arange(-2, 3.1, 0.5)
 
     def __init__(
-        self, features: Floats, weights: Floats, landmarks: NDArray[np.int64], sharpness: float, scales: Floats
+        self, features: Floats, weights: Floats, frequencies: Floats, sharpness: float, scales: Floats
     ) -> None:
-        # arcsinh pulls in outliers, which would be far from every landmark.
+        # arcsinh pulls in outliers, which would be far from every other row.
         points = np.arcsinh(features) * scales
         unit = np.sqrt(sharpness / (2 * points.var(axis=0, dtype=float).sum() or 1))
-        points, self._scales = (unit * points).astype(np.float32), unit * scales
-        self._landmarks, self._weights = points[landmarks], weights.astype(np.float32)[:, None]
+        self._scales, self._frequencies = unit * scales, frequencies
+        self._weights = weights.astype(np.float32)[:, None]
 
-        among = _closeness(*[self._landmarks.astype(float)] * 2) + 1e-4 * np.eye(len(landmarks))
-        whitening = linalg.lapack.dtrtri(linalg.cholesky(among))[0].astype(np.float32)
-        closeness = _closeness(points, self._landmarks)
-        self._centre = np.average(closeness, axis=0, weights=weights).astype(np.float32)
-        whitened = (closeness - self._centre) @ whitening
-        rooted = whitened * np.sqrt(self._weights)
-        sizes, axes = linalg.eigh((rooted.T @ rooted).astype(float), driver="evd")
+        basis = _fourier_features((unit * points).astype(np.float32), frequencies)
+        self._centre = np.average(basis, axis=0, weights=weights).astype(np.float32)
+        basis -= self._centre
+        sizes, axes = _principal_axes(basis * np.sqrt(self._weights))
         # A row's coordinates have a mean square length of 1, so that a penalty means the same in every kernel.
         stretch = len(points) / max(sizes.sum(), 1e-6)
-        axes = (axes * np.sqrt(stretch)).astype(np.float32)
-        self._sizes, self._axes, self._coordinates = sizes.clip(min=0) * stretch, whitening @ axes, whitened @ axes
+        self._sizes, self._axes = sizes * stretch, (axes * np.sqrt(stretch)).astype(np.float32)
+        self._coordinates = basis @ self._axes
 
     def held_out(self, targets: Floats) -> Floats:
         mean, moments = self._moments(targets)
@@ -138,7 +142,7 @@ class KernelRidge:
         weights = self._axes @ (moments / (self._sizes + penalty)[:, None])
         return {
             "scales": self._scales,
-            "landmarks": self._landmarks,
+            "frequencies": self._frequencies,
             "weights": weights,
             "mean": mean - self._centre @ weights,
         }
@@ -148,5 +152,26 @@ class KernelRidge:
         return mean, self._coordinates.T @ (self._weights * (targets - mean)).astype(np.float32)
 
 
-def _closeness(points: Floats, landmarks: Floats) -> Floats:
-    return np.asarray(np.exp(-euclidean_distances(points, landmarks, squared=True)))
+def random_frequencies(width: int, count: int, rng: np.random.Generator) -> Floats:
+    """Shape (width, count), for the kernel exp(-squared distance). Orthogonal blocks err less (Yu et al. 2016)."""
+    size = min(width, count)
+    directions, triangles = np.linalg.qr(rng.normal(size=(-(-count // size), width, size)))
+    directions *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
+    lengths = np.sqrt(2 * rng.chisquare(width, count))
+    return np.asarray(np.hstack(list(directions))[:, :count] * lengths, dtype=np.float32)
+
+
+def _fourier_features(points: Floats, frequencies: Floats) -> Floats:
+    angles = points @ frequencies
+    return np.hstack([np.cos(angles), np.sin(angles)])
+
+
+def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
+    """The sum of squares along each axis, and the axes as columns, from whichever Gram matrix is smaller."""
+    if len(rows) >= rows.shape[1]:
+        sizes, axes = linalg.eigh((rows.T @ rows).astype(float), driver="evd")
+        return sizes.clip(min=0), axes
+    rows = rows.astype(float)
+    sizes, mixtures = linalg.eigh(rows @ rows.T, driver="evd")
+    used = sizes > 1e-9 * max(sizes[-1], 1e-6)
+    return sizes[used], rows.T @ (mixtures[:, used] / np.sqrt(sizes[used]))

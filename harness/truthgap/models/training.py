@@ -12,8 +12,10 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
+from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.models.learner import Labels, Learner
+from truthgap.models.random_state import own_random_state
 from truthgap.models.rows import Rows
 
 
@@ -32,14 +34,17 @@ class _Epochs(pl.LightningModule):
         return [0]
 
     def training_step(self, _epoch: int) -> None:
-        self._train_epoch(self.current_epoch + 1)
+        try:
+            self._train_epoch(self.current_epoch + 1)
+        except SystemExit as error:  # which `fit` would take for Ctrl-C
+            raise UserError(f"The recipe's code called sys.exit({error.code!r}) while it trained.") from error
 
 
 def fit(learner: Learner, rows: Rows, given: Labels, epochs: int, callbacks: Sequence[pl.Callback] = ()) -> None:
     """Train in place, on the device and in the precision of `rows`. Callbacks see the end of each epoch."""
-    with one_quiet_core(), torch.random.fork_rng(devices=[]):
-        # For dropout in a user's own module, which trains alone.
-        torch.manual_seed(int(generator(*learner.members[0].names, "dropout").integers(2**63)))
+    # For dropout in a user's own module, which trains alone.
+    seed = int(generator(*learner.members[0].names, "dropout").integers(2**63))
+    with one_quiet_core(), own_random_state(seed, rows.pool.device):
         trainer = pl.Trainer(
             accelerator=rows.pool.device.type,
             devices=1,

@@ -11,7 +11,8 @@ from truthgap.analyses.claims import MEANINGS
 from truthgap.analyses.networks.reading import selections
 from truthgap.analyses.study import Progress
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded, write_whole
+from truthgap.base.files import expanded
+from truthgap.base.outputs import check_file, write_file
 from truthgap.datasets.access import data_access
 from truthgap.report.across_systems import across_systems
 from truthgap.report.chapters import ROOM, Chapter, experiment_chapters, study_chapters, within_room
@@ -61,8 +62,11 @@ def write_report(
         raise UserError(f"The setting `out` must end in .html, not {Path(out).name}.")
     if claims and Path(claims).suffix.lower() not in (".csv", ".md"):
         raise UserError(f"The setting `claims` must end in .csv or .md, not {Path(claims).name}.")
+    for path in filter(None, (out, claims)):
+        check_file(path, kind="report")
     # A store that is named and does not exist is a slip, which would give an empty report.
     access, opened = data_access(data, offline), Store(store, create=store is None or expanded(store).is_dir())
+    opened.is_read_only |= opened.holds_only_runs_of_others()
     found = selections(opened)
     done = refresh(opened, found, access, progress)
     studies = study_sections(opened, found, done)
@@ -89,12 +93,12 @@ def write_report(
         today=f"{datetime.now(UTC):%Y-%m-%d}",
         **{function.__name__: function for function in (marks, ours, plot_of, tally, wording)},
     )
-    write_whole(expanded(out), page)
+    write_file(out, page, kind="report")
     table = claim_table(conclusions)
     if claims:
         is_csv = Path(claims).suffix.lower() == ".csv"
         text = spreadsheet_safe(table).to_csv(index=False) if is_csv else as_markdown(conclusions)
-        write_whole(expanded(claims), text)
+        write_file(claims, text, kind="report")
     return table
 
 

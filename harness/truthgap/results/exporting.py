@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from truthgap.results.folders import Content, Inputs, write_folder
+from truthgap.base.outputs import Content, Inputs, write_folder
 from truthgap.results.formatting import show, spreadsheet_safe
 from truthgap.results.pages import holds_numbers, render
 from truthgap.results.result import StudyResult

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 CURVES = ("train_acc", "val_acc", "gap", "matched_gap", "memorised")
+HOLDS_ROWS_TAG = "truthgap.model_holds_rows"
 
 
 @dataclass(frozen=True)

@@ -74,12 +74,7 @@ def _parsed(given: str) -> Address:
         return _folder(given, given)
     scheme = next(filter(None, found.groups())).lower()
     if scheme == "file":
-        folder = _folder(local_file_uri_to_path(given), given)
-        if folder.folder and any(folder.folder.glob("*/meta.yaml")) and not (folder.folder / DATABASE).exists():
-            raise UserError(
-                f"{given} is a file store, which MLflow no longer opens. Convert it with `mlflow migrate-filestore`."
-            )
-        return folder
+        return _folder(local_file_uri_to_path(given), given)
     if scheme.partition("+")[0] in _DATABASES:
         return _database(given)
     if scheme in ("http", "https", "databricks") or scheme in entry_points(group="mlflow.tracking_store").names:
@@ -95,6 +90,11 @@ def _folder(location: str, title: str) -> Address:
         path = path.parent
     if path.is_file():
         raise UserError(f"{title} is a file. Name a folder, or an MLflow URI such as sqlite:///{path}.")
+    if not (path / DATABASE).exists() and any(path.glob("*/meta.yaml")):
+        raise UserError(
+            f"{title} is a file store of an older MLflow, and was left as it is. Name another folder with the setting "
+            f"`store`, or convert it: `mlflow migrate-filestore --source {path} --target sqlite:///NEW/{DATABASE}`."
+        )
     return Address(database_uri(path / DATABASE), title, path, path / DATABASE)
 
 
@@ -108,7 +108,7 @@ def _database(given: str) -> Address:
             raise UserError("is an SQLite database in memory, which would keep nothing. Write sqlite:///FILE.")
         if Path(url.database).name == DATABASE and not url.query:
             return _folder(url.database, given)
-        return Address(given, given, database_file=None if url.query else Path(url.database))
+        return Address(given, given, database_file=None if "uri" in url.query else Path(url.database))
     if "@" in f"{url.host}{url.database}":
         raise UserError(_UNESCAPED)
     # Drivers take credentials under many names, so no part of the query is shown.

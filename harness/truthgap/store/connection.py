@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,12 +15,13 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
 from platformdirs import user_state_path
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
 from truthgap.base.errors import UserError, suggestion
 from truthgap.base.files import write_whole
 from truthgap.base.hashing import digest
 from truthgap.store import folder as folders
+from truthgap.store import schema
 from truthgap.store.address import address_of
 from truthgap.store.database import Database
 from truthgap.store.views import VIEW, VIEW_TAG, view_of
@@ -60,31 +62,71 @@ class StoredRun:
 
 
 class Store:
-    """A folder, or an MLflow tracking URI: see `address_of`."""
+    """A folder, or an MLflow tracking URI: see `address_of`.
 
-    def __init__(self, location: str | Path | None = None, *, create: bool = True) -> None:
+    With `create=False` it must exist. With `read_only`, nothing in it changes: what would need mending first, such as
+    the paths in a moved folder, is read from a private copy.
+    """
+
+    def __init__(self, location: str | Path | None = None, *, create: bool = True, read_only: bool = False) -> None:
         # Its messages are progress of migrations, and tracebacks of errors that are raised anyway.
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
         self._address = address = address_of(location)
-        self.title, self.folder, self.uri, self.is_server = (
-            address.title,
-            address.folder,
-            address.uri,
-            address.is_server,
-        )
+        self.title, self.folder, self.uri = address.title, address.folder, address.uri
+        self.is_server = address.is_server
         file = address.database_file
-        if file and not create and not file.exists():
-            raise UserError(
-                f"There is no store in {self.title}. Run a sweep first, or name one with the setting `store`."
-            )
-        self.is_read_only = file is not None and folders.is_read_only(file)
+        self.is_read_only = read_only or (file is not None and folders.is_read_only(file))
         with self.errors():
-            if file and self.is_read_only:
-                self.uri = folders.database_uri(folders.readable_copy(file))
-            elif self.folder:
-                folders.prepare(self.folder)
+            if Database.is_at(self.uri):
+                self._prepare_database(file, create=create and not read_only)
             self.client = MlflowClient(self.uri)
             self.database = Database(self.uri) if Database.is_at(self.uri) else None
+
+    def _prepare_database(self, file: Path | None, *, create: bool) -> None:
+        """Leave `uri` at a database that a client can open without migrating it."""
+        missing = f"There is no store in {self.title}. Run a sweep first, or name one with the setting `store`."
+        if file and not file.exists() and not create:
+            raise UserError(missing)
+        if self.folder:
+            folders.create_if_missing(self.folder)
+        is_copy = file is not None and folders.is_read_only(file)
+        if file and is_copy:
+            file = self._switch_to_copy(file)
+        state = self._check_schema()
+        if state == "empty":
+            if not create:
+                raise UserError(missing)
+            return
+        has_moved = bool(file and self.folder and folders.earlier_roots(file, self.folder))
+        if file and self.is_read_only and not is_copy and (has_moved or state == "outdated"):
+            file, is_copy = self._switch_to_copy(file), True
+        if state == "outdated" and is_copy:
+            schema.migrate(self.uri)
+        elif state == "outdated":
+            (self.home / "locks").mkdir(parents=True, exist_ok=True)
+            with FileLock(self.home / "locks" / "schema"):
+                if self._check_schema() == "outdated":  # or another process was first
+                    schema.migrate_with_backup(self.uri, self.title, file, self.home)
+        if file and self.folder and has_moved:
+            folders.repoint_artifacts(file, self.folder)
+
+    def _switch_to_copy(self, file: Path) -> Path:
+        copy = folders.private_copy(file)
+        self.uri = folders.database_uri(copy)
+        return copy
+
+    def _check_schema(self) -> schema.State:
+        try:
+            return schema.check_schema(self.uri, self.title)
+        except DatabaseError as error:
+            if self._address.database_file is None:
+                raise
+            raise StoreError(f"{self.title} cannot be opened as an MLflow database: {error.orig}.") from None
+
+    def holds_only_runs_of_others(self) -> bool:
+        """Whether other code has logged here, and truthgap never has."""
+        used = [found for name, found in self.experiments().items() if name != "Default" or self.search([found])]
+        return bool(used) and not any(self._has_view(found) or self._has_our_runs(found) for found in used)
 
     @property
     def home(self) -> Path:
@@ -96,7 +138,7 @@ class Store:
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
+        except (MlflowException, SQLAlchemyError, sqlite3.Error, OSError, ImportError) as error:
             cause = " ".join(self._address.scrubbed(str(error)).split("\n")[:2])[:300]
             if isinstance(error, MlflowException) and error.get_http_status_code() in (401, 403):
                 raise StoreError(
@@ -160,11 +202,12 @@ class Store:
     def add_views(self) -> None:
         """To those of our experiments that an earlier release made."""
         for name, experiment_id in self.experiments().items():
-            if not self._has_view(experiment_id) and any(
-                self.search([experiment_id], kind=kind) for kind in ("summary", "study", "run")
-            ):
+            if not self._has_view(experiment_id) and self._has_our_runs(experiment_id):
                 with self.errors():
                     self.client.set_experiment_tag(experiment_id, VIEW_TAG, view_of(name))
+
+    def _has_our_runs(self, experiment_id: str) -> bool:
+        return any(self.search([experiment_id], kind=kind) for kind in ("summary", "study", "run"))
 
     def _has_view(self, experiment_id: str) -> bool:
         with self.errors():
@@ -221,15 +264,16 @@ class Store:
 
     def remember_ui_port(self, port: int) -> None:
         with suppress(OSError):
-            if not self.is_read_only:
+            if not self.is_read_only and (self.home / "locks").is_dir():  # so truthgap has written here
                 write_whole(self.home / _PORT_FILE, str(port))
 
-    def link(self, experiment_id: str, run_id: str | None = None, port: int | None = None) -> str:
-        """An address in MLflow's UI: the server's own, or that of `truthgap ui`."""
+    def link(self, experiment_id: str, run_id: str | None = None, port: int | None = None, token: str = "") -> str:
+        """An address in MLflow's UI: the server's own, or that of `truthgap ui`, whose `token` signs a browser in."""
         base = self.title.rstrip("/") if self.is_server else f"http://127.0.0.1:{port or self.ui_port}"
+        sign_in = f"?token={token}" if token else ""
         page = f"/{run_id}" if run_id else ""
         view = f"&viewStateShareKey={VIEW}" if not run_id and self._has_view(experiment_id) else ""
-        return f"{base}/#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning{view}"
+        return f"{base}/{sign_in}#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning{view}"
 
 
 def _stored(run: Run) -> StoredRun:

@@ -25,7 +25,7 @@ from mlflow.store.tracking.dbmodels.models import (
 _SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 _RUNS_A_QUERY = 500
 # Alembic's revisions. Add a later MLflow's once tests/store/test_writing.py passes with it.
-_KNOWN_SCHEMAS = ("f4a9b2c7d1e6",)
+_KNOWN_SCHEMAS = ("f4a9b2c7d1e6", "a8f7c2d654e9")
 _UNUSED_FIELDS = {
     **{"source_type": "UNKNOWN", "source_name": "", "entry_point_name": "", "source_version": ""},
     **{"user_id": "unknown", "lifecycle_stage": "active", "deleted_time": None},

@@ -1,11 +1,13 @@
 """The store's runs as one table, and as a file."""
 
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded, written_whole
+from truthgap.base.files import expanded
+from truthgap.base.outputs import check_file, write_file
 from truthgap.results.formatting import spreadsheet_safe
 from truthgap.store.connection import Store
 from truthgap.store.reading import completed, read_curves, run_table
@@ -33,7 +35,7 @@ def load_runs(experiment: str | None = None, *, store: str | Path | None = None,
     --------
     >>> load_runs("methods").query("counts").groupby("variant")["test_acc"].mean()
     """
-    opened = Store(store, create=False)
+    opened = Store(store, read_only=True)
     names = {experiment: opened.existing_experiment(experiment)} if experiment else opened.experiments()
     by_id = {experiment_id: name for name, experiment_id in names.items()}
     selections = [select_runs(opened, experiment_id) for experiment_id in by_id]
@@ -83,17 +85,17 @@ def export(
     path = expanded(out)
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise UserError(f"The setting `out` must end in .csv or .parquet, not {path.name}.")
+    check_file(path, kind="export")
     table = load_runs(experiment, store=store, curves=curves)
-    with written_whole(path) as partial:
-        if path.suffix.lower() == ".csv":
-            spreadsheet_safe(table).to_csv(partial, index=False)
-        else:
-            table.to_parquet(partial, index=False)
+    is_csv = path.suffix.lower() == ".csv"
+    write_file(
+        path, partial(spreadsheet_safe(table).to_csv if is_csv else table.to_parquet, index=False), kind="export"
+    )
     return table
 
 
 def count_runs(store: str | Path | None = None) -> dict[str, int]:
     """Experiment -> the number of its runs, for those that have any."""
-    opened = Store(store, create=False)
+    opened = Store(store, read_only=True)
     counts = {name: len(completed(opened.search([found]))) for name, found in opened.experiments().items()}
     return {name: count for name, count in counts.items() if count}

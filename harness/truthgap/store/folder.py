@@ -13,8 +13,6 @@ from filelock import FileLock
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import URL
 
-from truthgap.base.errors import UserError
-
 DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
 # The experiment tag that records where the folder's artifacts were when it was last opened.
@@ -30,37 +28,31 @@ def artifact_root(folder: Path) -> str:
     return (folder / ARTIFACTS).as_uri()
 
 
-def prepare(folder: Path) -> None:
-    """Make the database if there is none, and follow the folder if it has been moved or copied."""
+def create_if_missing(folder: Path) -> None:
     if not (folder / DATABASE).exists():
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".create.lock"):
             if not (folder / DATABASE).exists():
                 _create(folder)
-    _follow(folder / DATABASE, folder)
 
 
 def is_read_only(database: Path) -> bool:
     return database.exists() and not all(os.access(path, os.W_OK) for path in (database, database.parent))
 
 
-def readable_copy(database: Path) -> Path:
-    """Kept until the program ends. Even to read, SQLite writes beside a database, and paths may need mending."""
+def private_copy(database: Path) -> Path:
+    """A copy to read in place of a database that may not be changed. It is kept until the program ends."""
     scratch = Path(mkdtemp(prefix="truthgap-"))
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    for path in (database, *(database.with_name(database.name + end) for end in ("-wal", "-journal"))):
-        if path.exists():
-            shutil.copyfile(path, scratch / path.name)
-    if database.name == DATABASE:
-        _follow(scratch / DATABASE, database.parent)
-    return scratch / database.name
-
-
-def _follow(database: Path, folder: Path) -> None:
-    try:
-        _repoint_artifacts(database, folder)
-    except sqlite3.Error as error:
-        raise UserError(f"{folder / DATABASE} cannot be opened as an MLflow database: {error}.") from None
+    copy = scratch / database.name
+    if is_read_only(database):  # even to read, SQLite writes beside a database
+        for path in (database, *(database.with_name(database.name + end) for end in ("-wal", "-journal"))):
+            if path.exists():
+                shutil.copyfile(path, scratch / path.name)
+    else:
+        with closing(sqlite3.connect(database, timeout=60)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    return copy
 
 
 def _create(folder: Path) -> None:
@@ -81,16 +73,22 @@ def _on_network_disk(folder: Path) -> bool:
     return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)
 
 
-def _repoint_artifacts(path: Path, folder: Path) -> None:
+def earlier_roots(database: Path, folder: Path) -> list[str]:
+    """Where the artifacts were before the folder was moved or copied."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        query = "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?"
+        return [root for (root,) in connection.execute(query, (ROOT_TAG, artifact_root(folder)))]
+
+
+def repoint_artifacts(database: Path, folder: Path) -> None:
     """MLflow stores absolute artifact paths, and has no call that changes them."""
     new = artifact_root(folder)
-    with closing(sqlite3.connect(path, timeout=60)) as database, database:
-        query = "SELECT DISTINCT value FROM experiment_tags WHERE key = ? AND value != ?"
-        for (old,) in database.execute(query, (ROOT_TAG, new)).fetchall():
+    for old in earlier_roots(database, folder):
+        with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
             for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
-                database.execute(
+                connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
                     {"old": old, "new": new},
                 )
-            database.execute("UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (new, ROOT_TAG, old))
+            connection.execute("UPDATE experiment_tags SET value = ? WHERE key = ? AND value = ?", (new, ROOT_TAG, old))

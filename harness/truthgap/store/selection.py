@@ -5,12 +5,13 @@ swept as widely as they were; until then they stay, apart, so that a small trial
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from truthgap.base.errors import counted, listing
 from truthgap.base.hashing import digest
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.data_notes import read_data_notes
 from truthgap.store.plans import HASH_LENGTH, USUAL_MAX_ROWS, Plan, read_plans
 from truthgap.store.reading import completed, slot_of
 
@@ -48,6 +49,12 @@ class Selection:
     stored: list[StoredRun]  # all that the experiment holds, summaries too
     swept: int  # when it was last added to, in milliseconds since 1970
     sampled_otherwise: set[str]  # the ids of runs that no plan with the usual `max_rows` has
+    notes_by_data: Mapping[str, list[str]] = field(default_factory=dict)  # by the hash of a dataset's content
+
+    def data_notes(self, runs: Iterable[StoredRun]) -> list[str]:
+        """What was left out or assumed when the datasets of these runs were read."""
+        datasets = sorted({(run.params["dataset"], run.params["data_hash"]) for run in runs})
+        return [f"{name}: {note}" for name, data_hash in datasets for note in self.notes_by_data.get(data_hash, [])]
 
     @property
     def runs(self) -> list[StoredRun]:
@@ -87,7 +94,8 @@ class _Entry:
 
 
 def select_runs(store: Store, experiment_id: str) -> Selection:
-    return select(store.search([experiment_id]), read_plans(store, experiment_id))
+    selection = select(store.search([experiment_id]), read_plans(store, experiment_id))
+    return replace(selection, notes_by_data=read_data_notes(store, experiment_id))
 
 
 def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Selection:

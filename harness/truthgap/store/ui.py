@@ -15,7 +15,7 @@ import requests
 from truthgap.base.errors import UserError
 from truthgap.store.connection import UI_PORT, Store
 from truthgap.store.folder import artifact_root
-from truthgap.store.views import HOME_VARIABLE, STUDIES
+from truthgap.store.views import HOME_VARIABLE, STUDIES, TOKEN_VARIABLE
 
 # Without these the server takes 2.4 GB instead of 0.4, and calls home.
 LEAN_SERVER = {
@@ -29,10 +29,10 @@ LEAN_SERVER = {
 _START_SECONDS = 180
 
 
-def runs_links(store: Store, port: int | None = None) -> dict[str, str]:
+def runs_links(store: Store, port: int | None = None, token: str = "") -> dict[str, str]:
     """Experiment -> a link to its runs, the latest sweep first."""
     experiments = sorted(store.experiments().items(), key=lambda each: each[0] == STUDIES)
-    return {name: store.link(found, port=port) for name, found in experiments if name != "Default"}
+    return {name: store.link(found, port=port, token=token) for name, found in experiments if name != "Default"}
 
 
 def free_port(wanted: int | None, usual: int = UI_PORT) -> int:
@@ -44,12 +44,13 @@ def free_port(wanted: int | None, usual: int = UI_PORT) -> int:
 
 
 @contextmanager
-def serving(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """The UI of a store, from when it answers until the block ends."""
+def serving(store: Store, port: int, token: str) -> Iterator[subprocess.Popen[bytes]]:
+    """The UI of a store, for those who have the `token`, from when it answers until the block ends."""
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--artifacts-destination", artifact_root(store.home), "--app-name", "truthgap"]
     environment = {**os.environ, **LEAN_SERVER, "MLFLOW_BACKEND_STORE_URI": store.uri}  # keeps a password out of `ps`
     environment[HOME_VARIABLE] = next(iter(runs_links(store).values()), "").partition("#")[2]
+    environment[TOKEN_VARIABLE] = token
     with TemporaryFile() as log:
         server = psutil.Popen(command, env=environment, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
         try:

@@ -1,18 +1,24 @@
-"""MLflow's server, as the plugin that `truthgap ui` starts: the same UI, with other first-visit defaults.
+"""MLflow's server, as the plugin that `truthgap ui` starts: the same UI, behind a token, with other defaults.
 
-MLflow keeps these in the browser, where no link can set them. Without them, clicking a run leads into the views for
-language models, and an assistant's panel covers the metrics.
+Loopback is open to every user of the machine, so each request must carry the token. MLflow keeps its defaults in the
+browser, where no link can set them. Without ours, clicking a run leads into the views for language models, and an
+assistant's panel covers the metrics.
 """
 
 import json
 import os
+from secrets import compare_digest
 
 from flask import Response, request
 from mlflow.server import app as pages
-from mlflow.server.fastapi_app import app as app
+from mlflow.server.fastapi_app import app as mlflow_app
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from truthgap.store.views import HOME_VARIABLE
+from truthgap.store.views import HOME_VARIABLE, TOKEN_VARIABLE
 
+_REFUSAL = "This UI needs its token. Open the link that `truthgap ui` printed; other links then work in this browser."
 _DEFAULTS = {"mlflow.workflowType_v1": '"machine_learning"', "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true"}
 _SCRIPT = f"""<script>
 for (const [key, value] of Object.entries({json.dumps(_DEFAULTS)})) localStorage[key] ??= value;
@@ -27,3 +33,32 @@ def _with_defaults(response: Response) -> Response:
         response.set_data(response.get_data(as_text=True).replace("<head>", f"<head>{_SCRIPT}", 1))
         del response.headers["ETag"], response.headers["Last-Modified"]  # they are the file's, which this is not
     return response
+
+
+class _TokenGuard:
+    """Takes the token from a link, from the cookie that a link has set, or from MLFLOW_TRACKING_TOKEN's header."""
+
+    def __init__(self, guarded: ASGIApp, token: str) -> None:
+        self._guarded, self._token = guarded, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_open = scope["type"] == "lifespan" or scope["path"] == "/health"
+        answer = self._guarded if is_open else self._answer_for(HTTPConnection(scope))
+        await answer(scope, receive, send)
+
+    def _answer_for(self, connection: HTTPConnection) -> ASGIApp:
+        cookie = f"truthgap_ui_{connection.scope['server'][1]}"  # a browser shares cookies between ports
+        if connection.scope["path"] == "/" and self._is_token(connection.query_params.get("token", "")):
+            signed_in = RedirectResponse("/", 303)  # the browser keeps the part after "#"
+            signed_in.set_cookie(cookie, self._token, httponly=True, samesite="lax")
+            return signed_in
+        bearer = connection.headers.get("authorization", "").removeprefix("Bearer ")
+        if self._is_token(connection.cookies.get(cookie, "")) or self._is_token(bearer):
+            return self._guarded
+        return PlainTextResponse(_REFUSAL, 401)
+
+    def _is_token(self, offered: str) -> bool:
+        return bool(offered) and compare_digest(offered.encode(), self._token.encode())
+
+
+app = _TokenGuard(mlflow_app, os.environ.get(TOKEN_VARIABLE, ""))

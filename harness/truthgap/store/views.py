@@ -5,6 +5,7 @@ import json
 VIEW = "truthgap"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 HOME_VARIABLE = "TRUTHGAP_UI_HOME"  # tells the server where its bare address leads
+TOKEN_VARIABLE = "TRUTHGAP_UI_TOKEN"
 STUDIES = "truthgap-studies"
 
 _NAME = "attributes.`Run Name`"

@@ -11,7 +11,8 @@ from truthgap.base.hashing import generator
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
 from truthgap.models.learners import try_out
-from truthgap.models.recipes import load_recipe
+from truthgap.models.own_code import WriteToData
+from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.sweeps.job import train, views_of
 from truthgap.sweeps.plan import Run
 from truthgap.sweeps.views import NoisyView
@@ -20,7 +21,7 @@ _ROWS, _FEATURES, _CLASSES = 150, 7, 3
 
 
 def check_recipe(recipe: str | Path, settings: Mapping[str, Any] | None = None, *, epochs: int = 4) -> None:
-    """Check on simulated data that a recipe's runs repeat, are independent of each other, and see no true label.
+    """Check on simulated data that a recipe's runs repeat, are independent, change no data and see no true label.
 
     Parameters
     ----------
@@ -43,7 +44,14 @@ def check_recipe(recipe: str | Path, settings: Mapping[str, Any] | None = None, 
     >>> truthgap.check_recipe("dense", {"rule": "gce"})
     """
     chosen, dataset = load_recipe(recipe, settings), _simulated()
-    try_out(chosen, _FEATURES, _CLASSES)
+    try:
+        try_out(chosen, _FEATURES, _CLASSES)
+        _check_promises(chosen, dataset, epochs)
+    except WriteToData as error:
+        raise AssertionError(str(error)) from error
+
+
+def _check_promises(chosen: Recipe, dataset: Dataset, epochs: int) -> None:
     run = Run(dataset.name, dataset.content_hash, chosen, Noise("pair", 0.3), 1, epochs)
     probe = views_of(dataset, [run])[0].split.test.features
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 
 from truthgap.base.errors import UserError
-from truthgap.base.workers import Pool
+from truthgap.base.workers import Pool, Scheduler
 from truthgap.models.learners import chosen_engine
-from truthgap.sweeps.provenance import must_match
+from truthgap.sweeps.provenance import versions
 
 DEFAULT_MEMORY_MB = 512
 
@@ -16,7 +16,7 @@ DEFAULT_MEMORY_MB = 512
 class Hardware:
     workers: int | None = None
     device: str = "cpu"
-    scheduler: str | None = None
+    scheduler: "Scheduler | None" = None
     memory_mb: int | None = None
     engine: str | None = None
 
@@ -50,4 +50,4 @@ class Hardware:
 
     def pool(self) -> Pool:
         workers = 1 if self.workers is None and self._uses_local_gpu else self.workers
-        return Pool(workers, self.scheduler, prepare=must_match)
+        return Pool(workers, self.scheduler, prepare=versions)

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from truthgap import metrics
+from truthgap.base.errors import cause_of
 from truthgap.base.hashing import digest
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.compiled.cache import kernels
@@ -17,10 +18,11 @@ from truthgap.models.gap_callback import GapCallback
 from truthgap.models.learner import Learner, Member
 from truthgap.models.learners import build_learner, chosen_engine, path_of
 from truthgap.models.noise_knowledge import NoiseKnowledge
+from truthgap.models.random_state import own_random_state
 from truthgap.models.rows import Rows
 from truthgap.models.scoring import UNSCORED, BestEpoch, Scorer, Watched, accuracy
 from truthgap.models.training import fit, one_quiet_core
-from truthgap.results.record import Record
+from truthgap.results.record import HOLDS_ROWS_TAG, Record
 from truthgap.sweeps.plan import Run
 from truthgap.sweeps.provenance import versions
 from truthgap.sweeps.run_files import run_files
@@ -69,6 +71,22 @@ def train_runs(
         parts = [[run for run, own in zip(runs, paths, strict=True) if own == path] for path in dict.fromkeys(paths)]
     records = {each.hash: each for part in parts for each in train_runs(dataset, part, device, save_models, engine)}
     return [records[run.hash] for run in runs]
+
+
+def train_or_explain(dataset: Dataset, runs: Sequence[Run], *how: Any) -> list[Record | str]:
+    """Like `train_runs`, with the cause in place of each run that fails. Its stack-mates train again without it."""
+    try:
+        with own_random_state():
+            return list(train_runs(dataset, runs, *how))
+    except Exception as error:
+        if len(runs) == 1:
+            return [cause_of(error)]
+    variants = dict.fromkeys(run.recipe.variant for run in runs)
+    by_variant = [[run for run in runs if run.recipe.variant == variant] for variant in variants]
+    outcomes: dict[str, Record | str] = {}
+    for part in by_variant if len(by_variant) > 1 else [[run] for run in runs]:
+        outcomes |= dict(zip((run.hash for run in part), train_or_explain(dataset, part, *how), strict=True))
+    return [outcomes[run.hash] for run in runs]
 
 
 def views_of(dataset: Dataset, runs: Sequence[Run]) -> list[NoisyView]:
@@ -128,6 +146,8 @@ def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bo
         if (known := learner.members[index].noise) and known is not view.told:
             noise["estimated_noise_rate"] = known.rate
         tags = {f"truthgap.{key}": value for key, value in {**facts, "data": run.data_hash}.items()}
+        if save_models and run.recipe.is_estimator and learner.state_of(index)["holds_rows"]:
+            tags[HOLDS_ROWS_TAG] = "true"
         record = Record(
             run.name, run.hash, _params(run, dataset) | size, noise, tags=tags, diverged=True, cpu_seconds=seconds
         )

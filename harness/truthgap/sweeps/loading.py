@@ -1,7 +1,7 @@
 """Load a config's datasets before anything trains."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,3 +56,8 @@ def describe_failures(failures: Mapping[str, str]) -> str:
     for name, cause in failures.items():
         by_cause[cause].append(name)
     return "\n".join(f"{listing(names, 50)}: {cause}" for cause, names in by_cause.items())
+
+
+def data_notes(datasets: Iterable[Dataset]) -> list[str]:
+    """What was left out or assumed when they were read, as the terminal shows it."""
+    return [note for dataset in datasets for note in dataset.named_notes]

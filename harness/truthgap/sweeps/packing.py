@@ -57,7 +57,9 @@ def pack(
     groups = defaultdict(list)
     for run in runs:
         recipe = run.recipe
-        alike = recipe.stack_key, path_of(recipe, engine), apart and recipe.name, recipe.stacks_with_others or run.hash
+        # A user's code has stacks of its own, since it can take its worker down with it.
+        owner = recipe.name if apart or recipe.has_own_code else None
+        alike = recipe.stack_key, path_of(recipe, engine), owner, recipe.stacks_with_others or run.hash
         groups[run.dataset, run.epochs, *alike].append(run)
     stacks = []
     for group in groups.values():

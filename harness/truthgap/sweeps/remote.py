@@ -5,8 +5,8 @@ from typing import Any
 from truthgap.results.record import Record
 
 
-def work(*arguments: Any) -> list[Record]:
+def work(*arguments: Any) -> list[Record | str]:
     # Imported here, so that a coordinator that only plans and writes does not import Lightning.
-    from truthgap.sweeps.job import train_runs
+    from truthgap.sweeps.job import train_or_explain
 
-    return train_runs(*arguments)
+    return train_or_explain(*arguments)

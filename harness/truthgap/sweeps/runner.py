@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import cause_of
 from truthgap.base.workers import Pool, Shared
 from truthgap.datasets.dataset import Dataset
-from truthgap.results.record import CURVES, Record
+from truthgap.models.model_file import HOLDS_ROWS
+from truthgap.results.record import CURVES, HOLDS_ROWS_TAG, Record
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.data_notes import record_data_notes
 from truthgap.store.reading import TRIAL_TAG, completed, read_curves, slot_of
 from truthgap.store.writing import FILES_TAG, attach_files, clear_unfinished, write_stack
 from truthgap.sweeps.hardware import Hardware
@@ -48,8 +50,9 @@ class Runner:
         self._searched_data: set[str] = set()
         self._seconds_planned = 0.0
         self.n_trained = 0
+        self.notes: list[str] = []  # on the models that it saved
         self.failures: dict[str, str] = {}
-        self.errors: dict[str, str] = {}  # the hash of each run of a stack that failed -> the cause
+        self.errors: dict[str, str] = {}  # the hash of each run that failed -> the cause
 
     def stored(self, run: Run) -> StoredRun | None:
         return self._stored.get((run.hash, dict(run.tags).get(TRIAL_TAG)))
@@ -87,15 +90,16 @@ class Runner:
         self._observer.add_work(len(waiting), seconds)
         self._seconds_planned += seconds
         small = hardware.workers is None and self._seconds_planned < _WORTH_WORKERS_SECONDS
-        for index, records in self._pool.map(work, jobs, here=small):
+        for index, outcomes in self._pool.map(work, jobs, here=small):
             stack = stacks[index]
-            if isinstance(records, Exception):
-                cause = str(records) if isinstance(records, UserError) else f"{type(records).__name__}: {records}"
-                self.failures[f"{stack.runs[0].dataset} ({stack.runs[0].recipe.name})"] = cause
-                self.errors |= dict.fromkeys((run.hash for run in stack.runs), cause)
-            else:
-                self._write([(run, record) for record in records for run in waiting[record.hash]])
-                self.n_trained += len(records)
+            if isinstance(outcomes, Exception):
+                outcomes = [cause_of(outcomes)] * len(stack.runs)
+            for run, outcome in zip(stack.runs, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    self.failures[f"{run.dataset} ({run.recipe.name})"] = self.errors[run.hash] = outcome
+            records = [outcome for outcome in outcomes if isinstance(outcome, Record)]
+            self._write([(run, record) for record in records for run in waiting[record.hash]])
+            self.n_trained += len(records)
             self._observer.advance(len(stack.runs), stack.seconds)
 
     def _is_missing(self, run: Run, save_models: bool) -> bool:
@@ -105,6 +109,10 @@ class Runner:
     def _write(self, pairs: Sequence[tuple[Run, Record]]) -> None:
         new = []
         for run, record in pairs:
+            note = HOLDS_ROWS.format(run.recipe.name)
+            if HOLDS_ROWS_TAG in record.tags and note not in self.notes:
+                self.notes.append(note)
+                self._observer.note(note)
             if found := self.stored(run):
                 self._stored[slot_of(found)] = attach_files(self.store, found, record.files)
             else:
@@ -136,6 +144,7 @@ def open_runner(
         hardware.pool() as pool,
         store.lock(experiment_id, lambda: observer.note(f'Waiting for another sweep of "{experiment}" to end.')),
     ):
+        record_data_notes(store, experiment_id, {dataset.content_hash: dataset.notes for dataset in datasets})
         yield Runner(store, experiment_id, datasets, hardware, pool, observer)
 
 

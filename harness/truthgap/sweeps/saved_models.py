@@ -78,7 +78,7 @@ def load_model(
     >>> runs = sweep("bundled", datasets=["sklearn:iris"], models=["dense"], save_models=True).runs
     >>> load_model(runs["run_id"][0], epoch="best").predict_proba([[5.1, 3.5, 1.4, 0.2]])
     """
-    opened = Store(store, create=False)
+    opened = Store(store, read_only=True)
     run = opened.run(run_id)
     if run.kind != "run" or FILES_TAG not in run.tags:
         raise UserError(f"Run {run_id} has no saved model. Run its sweep again with the setting `save_models`.")

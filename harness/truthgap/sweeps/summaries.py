@@ -36,6 +36,7 @@ def write_description(store: Store, experiment_id: str, selection: Selection, op
         *caveats(table),
         *selection.notes,
         _LEGEND,
+        *selection.data_notes(selection.runs),
     ]
     text = " ".join(filter(None, sentences)).translate(_MARKDOWN)  # names of files and recipes stay text
     store.describe(experiment_id, f"{opening} {text}".strip(), subject="sweeps")

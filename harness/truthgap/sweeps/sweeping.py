@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from truthgap.base.hashing import digest
+from truthgap.base.workers import Scheduler
 from truthgap.datasets.access import data_access
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.recipes import Recipe
@@ -18,7 +19,7 @@ from truthgap.store.reading import run_table
 from truthgap.store.selection import Selection, select, select_runs
 from truthgap.sweeps.config import SweepConfig, read_config
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.loading import load_datasets
+from truthgap.sweeps.loading import data_notes, load_datasets
 from truthgap.sweeps.observer import Observer
 from truthgap.sweeps.plan import PROTOCOL, Run, check_plan, identity_of, noises_of, plan_runs, recipes_of
 from truthgap.sweeps.runner import open_runner
@@ -32,7 +33,7 @@ class SweepResult:
     n_planned: int
     n_trained: int  # in this call; the others were in the store
     failures: dict[str, str]  # dataset -> why it failed
-    notes: list[str] = field(default_factory=list)  # on the comparison, and on the experiment's other runs
+    notes: list[str] = field(default_factory=list)  # on the data, the comparison, and the experiment's other runs
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def sweep(
     offline: bool = False,
     workers: int | None = None,
     device: str = "cpu",
-    scheduler: str | None = None,
+    scheduler: "Scheduler | None" = None,
     memory_mb: int | None = None,
     engine: str | None = None,
     dry_run: bool = False,
@@ -64,7 +65,8 @@ def sweep(
     store, data, offline
         The store, the mirror of data, and whether to stay off the network.
     workers, device, scheduler, memory_mb
-        Where to train: so many processes, `cpu` or `cuda`, a Dask scheduler's address, and one stack's memory.
+        Where to train: so many processes, `cpu` or `cuda`, a Dask client, cluster or scheduler's address, and one
+        stack's memory.
     engine
         `compiled` or `torch`. By default TRUTHGAP_ENGINE, else `compiled`; a GPU always uses torch.
     dry_run
@@ -77,7 +79,7 @@ def sweep(
     Returns
     -------
     SweepResult
-        The config's `runs`, their `comparison`, `notes` on it, `n_trained` and `failures`.
+        The config's `runs`, their `comparison`, `notes` on it and on the data, `n_trained` and `failures`.
 
     Examples
     --------
@@ -92,7 +94,7 @@ def sweep(
     check_plan(chosen, datasets, recipes)
     runs = plan_runs(chosen, datasets, recipes, chosen.seeds)
     if dry_run:
-        return SweepResult(chosen.name, run_table([]), len(runs), 0, failures)
+        return SweepResult(chosen.name, run_table([]), len(runs), 0, failures, data_notes(datasets))
     plan = _plan_of(chosen, datasets, origins, recipes, runs)
     with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
         record_plan(runner.store, runner.experiment_id, plan)
@@ -105,7 +107,9 @@ def sweep(
         write_description(runner.store, runner.experiment_id, whole, chosen.description if is_as_written else "")
     place = {run.hash: number for number, run in enumerate(runs)}
     table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
-    notes = [*caveats(table), *_place_in(whole, own)] if len(table) and whole.parts else []
+    notes = [*data_notes(datasets), *runner.notes]
+    if len(table) and whole.parts:
+        notes += [*caveats(table), *_place_in(whole, own)]
     return SweepResult(chosen.name, table, len(runs), runner.n_trained, failures | runner.failures, notes)
 
 

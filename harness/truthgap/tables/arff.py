@@ -1,7 +1,8 @@
 """ARFF as Weka writes and reads it, dense or sparse. liac-arff cuts integers short, and knows no dates or weights."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 
 from truthgap.base.errors import UserError, listing
 from truthgap.tables.limits import check_size
-from truthgap.tables.table import Table, TableOptions
+from truthgap.tables.table import SourceFile, Table, TableOptions
 
 # Commas and white space alike separate values. The last choice is a quote that is left open.
 _TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]|%.*|[^\s,{}%'"][^\s,{}%]*|['"]""")
@@ -34,7 +35,9 @@ class _Attribute(NamedTuple):
         return "0" if self.kind == "numeric" else self.details[0] if self.kind == "nominal" and self.details else None
 
 
-def arff_table(text: str, name: str, options: TableOptions, notes: list[str]) -> Table:
+def arff_table(
+    text: str, name: str, options: TableOptions, notes: list[str], source: SourceFile | None = None
+) -> Table:
     lines = ((number, line) for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1) if (line := raw.strip()))
     attributes = _read_header(lines, name)
     data = [(number, line) for number, line in lines if not line.startswith("%")]
@@ -53,7 +56,62 @@ def arff_table(text: str, name: str, options: TableOptions, notes: list[str]) ->
         notes = [*notes, "Its rows have weights, which are not used."]
     numbers = [number for number, _ in data]
     frame = pd.DataFrame({at: _column(grid[:, at], each, name, numbers) for at, each in enumerate(attributes)})
-    return Table(name, frame.set_axis([each.name for each in attributes], axis=1), options, lines=numbers, notes=notes)
+    frame = frame.set_axis([each.name for each in attributes], axis=1)
+    source = source and replace(source, places=range(len(attributes)))
+    return Table(name, frame, options, lines=numbers, notes=notes, source=source)
+
+
+def edits(
+    text: str, starts: Sequence[int], place: int | None, column: str, values: Mapping[int, str | None]
+) -> list[tuple[int, int, str]]:
+    """The spans of the `text` to replace, and by what, to put `values` in the attribute at `place`, or in a new one.
+
+    `starts` says where each line begins. `values` has every row, by its line, and None for one that stays.
+    """
+
+    def tokens(line: int) -> list[re.Match[str]]:
+        found = _TOKEN.finditer(text, starts[line - 1], starts[line] if line < len(starts) else len(text))
+        own = [token for token in found if not token[0].startswith("%")]
+        has_weight = len(own) > 4 and (own[-3][0], own[-1][0]) == ("{", "}")
+        return own[:-3] if has_weight and line in values else own
+
+    header = [own for line in range(1, min(values)) if (own := tokens(line))]
+    attributes = [own for own in header if own[0][0].lower() == "@attribute"]
+    levels = dict.fromkeys(value for value in values.values() if value is not None)
+    changes = []
+    if place is None:
+        at, line_end = header[-1][0].start(), "\r\n" if "\r\n" in text[: starts[1]] else "\n"
+        changes.append((at, at, f"@attribute {_quoted(column)} {{{','.join(map(_quoted, levels))}}}{line_end}"))
+    elif (declared := attributes[place])[2][0] == "{":
+        known = {_unquoted(token[0]) for token in declared[3:-1]}
+        at = declared[-2].end()
+        changes.append((at, at, "".join(f",{_quoted(level)}" for level in levels if level not in known)))
+    for line, value in values.items():
+        if place is None or value is not None:
+            own = tokens(line)
+            changes.append(_edit_of_row(text, own, place, len(attributes), "?" if value is None else _quoted(value)))
+    return changes
+
+
+def _edit_of_row(
+    text: str, tokens: list[re.Match[str]], place: int | None, width: int, value: str
+) -> tuple[int, int, str]:
+    if tokens[0][0] == "{":  # pairs of a place and a value, in the order of the places
+        place = width if place is None else place
+        for at, old in zip(tokens[1:-1:2], tokens[2:-1:2], strict=True):
+            if int(at[0]) >= place:
+                return (*old.span(), value) if int(at[0]) == place else (at.start(), at.start(), f"{place} {value},")
+        end = tokens[-2].end()
+        return end, end, f"{',' if len(tokens) > 2 else ''}{place} {value}"
+    if len(tokens) != width:
+        line = text[tokens[0].start() : tokens[-1].end()]
+        raise UserError(f'The row "{line[:60]}" leaves values empty, so it cannot be corrected. Write those as "?".')
+    return (tokens[-1].end(), tokens[-1].end(), f",{value}") if place is None else (*tokens[place].span(), value)
+
+
+def _quoted(value: str) -> str:
+    is_plain = not _NOT_PLAIN.search(value) and "," not in value and value != "?"
+    return value if is_plain else "'" + re.sub(r"['\\]", r"\\\g<0>", value) + "'"
 
 
 def _read_header(lines: Iterator[tuple[int, str]], name: str) -> list[_Attribute]:

@@ -15,6 +15,7 @@ MISSING_NUMBER = MISSING | {
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
 
+_TRUTH_VALUES = dict.fromkeys(("1", "true", "yes", "t", "y"), 1) | dict.fromkeys(("0", "false", "no", "f", "n"), 0)
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMBER = re.compile(
@@ -54,6 +55,11 @@ def word(cell: object) -> str | None:
         return None
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
+
+
+def truth_value(text: str) -> int | None:
+    """1 for the spellings of true, 0 for those of false."""
+    return _TRUTH_VALUES.get(text.casefold())
 
 
 def level_key(text: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError, listing, suggestion
-from truthgap.tables.cells import Mark, level_key
+from truthgap.tables.cells import Mark, is_number, level_key, truth_value
 from truthgap.tables.table import Table
 from truthgap.tables.text import is_prose
 
@@ -83,8 +83,12 @@ def write_features(table: Table, column: Column, rows: NDArray[np.int64], out: N
     name = own_name(table, column.name)
     if column.use == "number":
         numbers = table.parse_numbers(name, column.decimal)
-        table.report_strays(name, numbers.stray, "a number", strict=False)
-        out[:, 0] = numbers.values[rows]
+        values, stray = numbers.values, numbers.stray
+        if stray.any() and np.isnan(values).all():  # learnt as 0 and 1, perhaps, and now written as words
+            values = table.words(name).map(truth_value, na_action="ignore").to_numpy(dtype=float, na_value=np.nan)
+            stray = stray & np.isnan(values)
+        table.report_strays(name, stray, "a number", strict=False)
+        out[:, 0] = values[rows]
     elif column.use == "date":
         times = table.dates(name, strict=False, usually_day_first=column.day_first).dt.tz_localize(None).to_numpy()
         # As floats, since whole nanoseconds end in the year 2262.
@@ -94,6 +98,9 @@ def write_features(table: Table, column: Column, rows: NDArray[np.int64], out: N
         exact = {level: at for at, level in enumerate(column.levels)}
         alike = {level_key(level): at for level, at in exact.items()}
         places = [exact.get(level, alike.get(level_key(level), -1)) for level in levels.names]
+        by_truth = {truth_value(level): at for level, at in exact.items()}
+        if None not in by_truth and len(by_truth) == len(exact):  # so True, yes and 1 mean the same here
+            places = [by_truth.get(truth_value(level), -1) for level in levels.names]
         codes = np.array([*places, -1])[levels.codes[rows]]
         out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
         new = [level for level, at in zip(levels.names, places, strict=True) if at < 0]
@@ -102,6 +109,25 @@ def write_features(table: Table, column: Column, rows: NDArray[np.int64], out: N
             table.note(note)
             if len(new) == len(places):  # a few are to be expected; if all are new, the column is written another way
                 table.unread[name] = note
+
+
+def check_written_alike(table: Table, column: Column, values: NDArray[np.float64]) -> None:
+    """Refuse new rows whose column is written so differently that its `values` say nothing of it."""
+    name = own_name(table, column.name)
+    if name not in table.unread:
+        return
+    words = table.words(name).dropna()
+    if column.use == "nominal":
+        # Levels that are all new may be new months or sites. Codes in place of words are not.
+        is_foreign = words.map(is_number).all() != all(map(is_number, column.levels))
+        learnt = f"the levels {listing(column.levels, 5)}"
+    else:
+        is_foreign, learnt = np.isfinite(values).sum() < len(words) / 2, f"{column.use}s"
+    if is_foreign:
+        raise UserError(
+            f'{table.name}, column "{name}" was learnt as {learnt}, but holds such as {listing(words.unique(), 3)}. '
+            "Write it as it was written then, or leave the cells empty whose values are unknown."
+        )
 
 
 def in_code_order(words: Iterable[str]) -> list[str]:

@@ -15,7 +15,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from truthgap.base.errors import UserError, listing
-from truthgap.tables.columns import ID_NAME, Column, check_any_used, own_name, plan_columns, write_features
+from truthgap.tables.columns import (
+    ID_NAME,
+    Column,
+    check_any_used,
+    check_written_alike,
+    own_name,
+    plan_columns,
+    write_features,
+)
 from truthgap.tables.scaling import Scaling
 from truthgap.tables.table import Table
 from truthgap.tables.text import TextModel
@@ -146,6 +154,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         table = self.table_of(X)
         words = {column: text.weights(_texts(table, column, rows)) for column, text in self._texts.items()}
         features = self._features(table, rows, words)
+        for column in self.columns_:
+            if rows is None and column.use not in ("text", "left out"):
+                check_written_alike(table, column, features.values[:, features.spans[column.name]])
         _warn_of_unread(X, table)
         return features
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,24 @@ from truthgap.base.errors import UserError, listing
 from truthgap.tables import summaries
 from truthgap.tables.cells import is_number, parse_number, tidy
 from truthgap.tables.limits import FEW_ROWS, SAMPLE_ROWS, check_size
-from truthgap.tables.rows import Pattern, Row, column_of, ends, filled, filled_places, has_number, is_blank
-from truthgap.tables.table import Table, TableOptions
+from truthgap.tables.rows import (
+    Pattern,
+    Row,
+    column_of,
+    ends,
+    filled,
+    filled_places,
+    has_number,
+    holds_numbers,
+    is_blank,
+)
+from truthgap.tables.table import SourceFile, Table, TableOptions
 
+_NO_UNIT = {"-", "–", "[-]"}
 _MOST_PADDING = 10_000_000  # cells that short rows may lack, if that is most of the table
 
 
-def table_in(
-    rows: list[Row], name: str, options: TableOptions, separator: str | None = None, notes: Sequence[str] = ()
-) -> Table:
+def table_in(rows: list[Row], name: str, options: TableOptions, source: SourceFile, notes: Sequence[str] = ()) -> Table:
     all_lines, rows = [row.line for row in rows], [row for row in rows if not is_blank(row)]
     if not rows:
         raise UserError(f"{name} is empty.")
@@ -39,8 +49,9 @@ def table_in(
     notes += [f"Left out rows {why}: {_lines(some)}." for why, some in left_out.items() if some]
     if any(left_out.values()):
         notes[-1] += ' To keep every row, set "guess" to false.'
-    cells, lines = _frame(header, body, name, notes), [row.line for row in body]
-    table = Table(name, cells, options, lines=lines, notes=notes, separator=separator, has_header=header is not None)
+    (cells, places), lines = _frame(header, body, name, notes), [row.line for row in body]
+    source = replace(source, places=places, header_line=header.line if header else None)
+    table = Table(name, cells, options, lines=lines, notes=notes, source=source, has_header=header is not None)
     table.row_numbers = np.searchsorted(all_lines, lines) + 1
     return table
 
@@ -49,7 +60,8 @@ def _lines(rows: list[Row]) -> str:
     return f"line {listing((row.line for row in rows), FEW_ROWS)}"
 
 
-def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> pd.DataFrame:
+def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> tuple[pd.DataFrame, list[int]]:
+    """The cells, and the place of each of their columns in the file."""
     names = [tidy(cell) for cell in header.cells] if header else [""] * max(len(row.cells) for row in body)
     if _has_row_names(body, len(names)):
         names.insert(0, "")
@@ -75,7 +87,8 @@ def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> 
     n_named = max((index + 1 for index in used if names[index]), default=0)
     if short := [row for row in body if len(row.cells) < n_named]:
         notes.append(f"Rows end early, so their last cells count as missing: {_lines(short)}.")
-    return pd.DataFrame(grid[:, used], columns=[names[index] for index in used], dtype=object, copy=False)
+    grid = grid if len(used) == len(names) else grid[:, used]
+    return pd.DataFrame(grid, columns=[names[index] for index in used], dtype=object, copy=False), used
 
 
 def _has_row_names(body: list[Row], n_headings: int) -> bool:
@@ -97,18 +110,18 @@ def _without_what_is_no_data(
     body = leave_out("that repeat the header", [row for row in body if header and row.cells == header.cells])
     if len(body) < 2:
         return body
-    last = body[-1]
     sure, doubtful = summaries.subtotals(body, width)
-    body = leave_out("of subtotals", [row for row in sure if row is not last or len(sure) > 1])
-    body = leave_out("that head a section", summaries.headings(body, width))
+    body = leave_out("of totals, which add up", sure)
+    body = leave_out("that have nothing but words in a column of numbers", summaries.remarks(body))
     body = leave_out("of units", body[:1] if header and _is_units_row(body) else [])
-    below = [last] if sure == [last] else []
-    more, too_many = summaries.footer(body[: len(body) - len(below)])
-    body = leave_out("of totals or notes below the data", more + below)
-    if too_many:
-        notes.append(f"Kept the last {len(too_many):,} rows, which look like notes but are many: {_lines(too_many)}.")
-    if doubtful := [row for row in doubtful if row.line <= body[-1].line]:
-        notes.append(f"Kept rows that look like subtotals but do not add up: {_lines(doubtful)}.")
+    staying = {row.line for row in body}
+    if doubtful := sorted(
+        {row.line: row for row in (*doubtful, *summaries.footer(body)) if row.line in staying}.values()
+    ):
+        notes.append(
+            f"Kept rows that look like notes or totals, but do not add up: {_lines(doubtful)}. If they are no data, "
+            "delete them."
+        )
     return body
 
 
@@ -229,10 +242,12 @@ def _words_over_numbers(rows: list[Row]) -> bool:
 
 
 def _is_units_row(body: list[Row]) -> bool:
+    """Whether the first row cannot be data: it has no number where the others do, and no name or label."""
     first, others = body[0], body[1:SAMPLE_ROWS]
+    words = [first.text(at) for at in filled_places(first) if not holds_numbers(others, at)]
     return (
         bool(others)
         and not any(map(is_number, first.cells))
-        and (_words_over_numbers(body) or set(filled(first)) <= {"-", "–", "[-]"})
-        and not any(first.text(at) in column_of(others, at) for at in ends(len(first.cells)))
+        and (_words_over_numbers(body) or set(filled(first)) <= _NO_UNIT)
+        and all(word in _NO_UNIT or (word[0], word[-1]) in (("(", ")"), ("[", "]")) for word in words)
     )

@@ -9,8 +9,10 @@ SAMPLE_ROWS = 200  # what guesses at a file's layout go by
 FEW_ROWS = 8
 
 
-def check_size(name: str, *, n_bytes: int = 0, n_rows: int = 1, n_columns: int = 1) -> None:
-    if n_bytes > MAX_BYTES or n_rows * n_columns > MAX_CELLS:
-        raise UserError(f"{name} is over the limit of 1 GB or 100 million cells. Use a sample of its rows.")
+def check_size(name: str, *, n_bytes: int = 0, n_rows: int = 1, n_columns: int = 1, max_cells: int = MAX_CELLS) -> None:
+    if n_bytes > MAX_BYTES or n_rows * n_columns > max_cells:
+        raise UserError(
+            f"{name} is over the limit of 1 GB or {max_cells / 1e6:g} million cells. Use a sample of its rows."
+        )
     if n_columns > MAX_COLUMNS:
         raise UserError(f"{name} is over the limit of a million columns. Has it lost its line breaks?")

@@ -1,15 +1,14 @@
 """Split text into rows of cells: find the separator, and see that no stray quote swallows rows."""
 
 import csv
-import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 from truthgap.base.errors import UserError
-from truthgap.tables.limits import FEW_ROWS, MAX_BYTES, MAX_COLUMNS, SAMPLE_ROWS, check_size
+from truthgap.tables.limits import FEW_ROWS, MAX_BYTES, MAX_CELLS, MAX_COLUMNS, SAMPLE_ROWS, check_size
 from truthgap.tables.rows import Pattern, Row, is_blank
 
 _SEPARATORS = ("\t", ";", ",", "|")
@@ -18,7 +17,9 @@ _SAMPLE_LETTERS = 1 << 20
 Span = tuple[int, int]  # the first line of a row, and that of the next
 
 
-def separated_rows(text: str, name: str, *, guess: bool = True) -> tuple[list[Row], str, list[str]]:
+def separated_rows(
+    text: str, name: str, *, guess: bool = True, max_cells: int = MAX_CELLS
+) -> tuple[list[Row], str, list[str]]:
     """The rows, the separator, and notes."""
     csv.field_size_limit(MAX_BYTES)  # the module's own limit is below the length of a long document
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -28,7 +29,8 @@ def separated_rows(text: str, name: str, *, guess: bool = True) -> tuple[list[Ro
     separator = declared[1] if declared else _separator_of(text[:_SAMPLE_LETTERS])
     if (n_separators := text.count(separator)) >= MAX_COLUMNS:
         check_size(name, n_columns=1 + max(line.count(separator) for line in text.split("\n")))
-    check_size(name, n_rows=n_separators)
+    # Before a cell is made of it. The slack is for the header, and for separators within quotes.
+    check_size(name, n_rows=(n_separators + text.count("\n")) * 99 // 100, max_cells=max_cells)
     if '\\"' in text and not _is_well_quoted(text.split("\n"), separator):  # as Spark and MySQL write them
         doubled = re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), text)
         if _is_well_quoted(doubled.split("\n"), separator):
@@ -66,7 +68,7 @@ class _OpenQuote(csv.Error):
 def _split(text: str, separator: str) -> Iterator[Row]:
     # A quote left open would swallow the rest of the file, so a last row that must come out whole is added.
     last, line = "\x03", 1
-    reader = csv.reader(io.StringIO(f"{text}\n{last}"), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(chain(_lines(text), [last]), delimiter=separator, skipinitialspace=True)
     n_lines = text.count("\n") + 2
     for cells in reader:
         if reader.line_num == n_lines:
@@ -75,6 +77,15 @@ def _split(text: str, separator: str) -> Iterator[Row]:
             raise _OpenQuote(line)
         yield Row(line, cells)
         line = reader.line_num + 1
+
+
+def _lines(text: str) -> Iterator[str]:
+    """One at a time, since a StringIO would take four bytes a letter."""
+    start = 0
+    while end := text.find("\n", start) + 1:
+        yield text[start:end]
+        start = end
+    yield f"{text[start:]}\n"
 
 
 def _is_well_quoted(lines: list[str], separator: str) -> bool:

@@ -1,8 +1,8 @@
-"""Tell the rows that are not data: subtotals and headings among it, totals and notes below it."""
+"""Tell the rows that are provably not data: sums that add up, and lone words in a column of numbers."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap.tables.cells import MISSING_NUMBER, Mark, is_number, parse_number, proven_mark
-from truthgap.tables.limits import FEW_ROWS, SAMPLE_ROWS
+from truthgap.tables.limits import SAMPLE_ROWS
 from truthgap.tables.rows import Row, ends, filled, filled_places, holds_numbers
 
 _SUM = r"(?:grand |sub[ -]?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|sous-total"
@@ -67,33 +67,24 @@ def subtotals(body: list[Row], width: int) -> tuple[list[Row], list[Row]]:
     return [body[at] for at in sorted(sure)], [body[at] for at in sorted(set(doubtful) - set(sure))]
 
 
-def headings(body: list[Row], width: int) -> list[Row]:
-    """Rows that only name the section below them: words alone in the first column.
-
-    More than a few must be beyond doubt: words in a column of numbers, or the start of every section.
-    """
-    first = min(next(at for at, cell in enumerate(row.cells) if str(cell).strip()) for row in body[:SAMPLE_ROWS])
-    if width - first < 3:
-        return []
+def remarks(body: list[Row]) -> list[Row]:
+    """Notes and headings of sections: words alone in a column of numbers, so that the row has no value to lose."""
     alone = {
-        at
-        for at, row in enumerate(body)
-        if not any(str(cell).strip() for cell in islice(row.cells, first + 1, None))
-        and row.text(first).lower() not in MISSING_NUMBER
-        and not is_number(row.text(first))
+        index: places[0]
+        for index, row in enumerate(body)
+        if len(places := list(islice(_filled(row), 2))) == 1
+        and row.text(places[0]).lower() not in MISSING_NUMBER
+        and not is_number(row.text(places[0]))
     }
-    if not alone or len(alone) > len(body) / 3:
+    others = list(islice((row for index, row in enumerate(body) if index not in alone), SAMPLE_ROWS))
+    if not any(len(filled_places(row)) > 1 for row in others):
         return []
-    others = [row for at, row in enumerate(body) if at not in alone]
-    found = sorted(at for at in alone if at + 1 < len(body) and at + 1 not in alone)
-    after_gaps = {0, *(at for at in range(1, len(body)) if body[at].line > body[at - 1].line + 1)}
-    starts_sections = len(found) > 1 and after_gaps == set(found)
-    comments = [at for at in found if body[at].text(first).startswith("# ")]
-    return [body[at] for at in (found if starts_sections or holds_numbers(others[:SAMPLE_ROWS], first) else comments)]
+    of_numbers = {place for place in set(alone.values()) if holds_numbers(others, place)}
+    return [body[index] for index, place in alone.items() if place in of_numbers or body[index].text(place) == "```"]
 
 
-def footer(body: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The last rows, if they look like totals or notes: as left out if they are few, else as kept."""
+def footer(body: list[Row]) -> list[Row]:
+    """The last rows, if they look like totals or notes. That proves nothing, so they are only pointed out."""
     is_wide = any(len(filled_places(row)) > 2 for row in body[:SAMPLE_ROWS])
     start = len(body)
     while start > 1 and _is_total_or_note(body[start - 1], is_wide=is_wide):
@@ -103,10 +94,11 @@ def footer(body: list[Row]) -> tuple[list[Row], list[Row]]:
     places = {at for own in words for at, _ in own}
     times = Counter((at, row.text(at)) for at in places for row in body)
     labelled = [n for n, own in enumerate(words, start + 1) if any(times[word] > 1 for word in own)]
-    below = body[max(labelled, default=start) :]
-    if len(below) == 1 and _may_be_a_class(below[0], body[:-1]):
-        return [], []
-    return (below, []) if len(below) <= FEW_ROWS else ([], below)
+    return body[max(labelled, default=start) :]
+
+
+def _filled(row: Row) -> Iterator[int]:
+    return (place for place, cell in enumerate(row.cells) if str(cell).strip())
 
 
 def _summary_word(row: Row) -> tuple[int, str] | None:
@@ -139,12 +131,4 @@ def _most(verdicts: NDArray[np.bool_]) -> bool:
 def _is_total_or_note(row: Row, *, is_wide: bool) -> bool:
     texts = filled(row)
     words = [text for text in texts if not is_number(text)]
-    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]) or (len(texts) == 1 and is_wide) or texts == ["```"])
-
-
-def _may_be_a_class(row: Row, others: Sequence[Row]) -> bool:
-    """A full row with "average" among labels that recur. Had it been the others' mean, that would have been proven."""
-    at = next(at for at in filled_places(row) if not is_number(row.cells[at]))
-    labels = Counter(other.text(at) for other in others)
-    is_full = len(filled_places(row)) >= len(filled_places(others[-1]))
-    return bool(_IS_MEAN.fullmatch(row.text(at))) and is_full and len(labels) <= len(others) / 2
+    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]) or (len(texts) == 1 and is_wide))

@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -28,6 +30,20 @@ class TableOptions(Declaration):
     guess: bool = True  # if false, every row below the header is data, and the header is the first unless given
 
 
+@dataclass(frozen=True)
+class SourceFile:
+    """A file as it was read, and where its table lies in it: enough to write a corrected copy."""
+
+    content: bytes = field(repr=False)
+    suffix: str
+    format: Literal["separated", "workbook", "parquet", "arff"]
+    places: Sequence[int] = ()  # of the table's columns among the file's, counted from 0
+    header_line: int | None = None
+    encoding: str = "utf-8"
+    separator: str = ","
+    sheet: str = ""
+
+
 class Table:
     """`cells` holds the values as the file has them, and is not to be changed: a column is parsed only once.
 
@@ -43,7 +59,7 @@ class Table:
         *,
         lines: Sequence[int] | None = None,
         notes: Sequence[str] = (),
-        separator: str | None = None,
+        source: SourceFile | None = None,
         has_header: bool = True,
     ) -> None:
         if frame.empty:
@@ -51,12 +67,13 @@ class Table:
         self.name = name
         self.options = options or TableOptions()
         self.lines = lines
+        self.source = source
         self.row_numbers = np.arange(1, len(frame) + 1) if lines is None else np.asarray(lines)
         self.notes = list(notes)
         self.unread: dict[str, str] = {}  # by column: the note on cells that had to count as missing
         self.has_header = has_header
         self._noted = set(notes)
-        self._separator = separator
+        self._separator = source.separator if source and source.format == "separated" else None
         self._columns_parsed: dict[str, ParsedColumn] = {}
         self._headings = [cells.tidy(heading) or f"unnamed {n}" for n, heading in enumerate(frame.columns, 1)]
         self.columns = _told_apart(self._headings)

@@ -25,7 +25,12 @@ class Experiment:
     def __init__(
         self, store: Store, name: str, selection: Selection, runs: Sequence[StoredRun], notes: Iterable[str] = ()
     ) -> None:
-        self.store, self.name, self.selection, self.notes = store, name, selection, list(notes)
+        self.store, self.name, self.selection, self.notes = (
+            store,
+            name,
+            selection,
+            [*notes, *selection.data_notes(runs)],
+        )
         self._by_id = {run.run_id: run for run in runs}
         self.runs = run_table(runs).sort_values("variant", kind="stable") if runs else pd.DataFrame()
         self._curves: dict[str, Curves] = {}
@@ -138,4 +143,4 @@ def fingerprint(request: Request) -> str:
 
 def store_of(request: Request) -> Store:
     assert request.store is not None
-    return Store(request.path, create=False) if request.path else request.store
+    return request.store

@@ -13,14 +13,13 @@ from truthgap.analyses.networks.searches import search_results
 from truthgap.analyses.networks.settings import Settings
 from truthgap.analyses.networks.shipped import shipped_runs
 from truthgap.analyses.networks.simulated import simulated_experiment
-from truthgap.analyses.study import Request
+from truthgap.analyses.study import READ_TABLE, Request
 from truthgap.base.errors import UserError
 from truthgap.results.result import ResultTable, Section, StudyResult, joined
 from truthgap.store.connection import Store
 from truthgap.store.selection import Selection, select_runs
 
 VERSION = 2
-_READ = "experiments_read"
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
@@ -29,7 +28,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
             return joined("simulated runs", "simulated", [in_depth(example)])
     store = store_of(request)
     if name := settings.experiment:
-        return _of_one(store, name, select_runs(store, store.existing_experiment(name)), settings, request)
+        return _of_one(store, name, select_runs(store, store.existing_experiment(name)), settings)
     found = selections(store)
     complete, left_out = [], []
     for name in [name for name in _PAPER_SECTIONS if name in found and name in settings.pulls]:
@@ -44,14 +43,14 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     candidates += [name for name in found if found[name].searched] + [name for name in found if found[name].foreign]
     if not candidates:
         raise UserError(f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.")
-    result = _of_one(store, candidates[0], found[candidates[0]], settings, request)
+    result = _of_one(store, candidates[0], found[candidates[0]], settings)
     result.notes.extend(left_out)
     return result
 
 
 def is_current(result: StudyResult, found: Mapping[str, Selection]) -> bool:
     """Whether the experiments from which a stored result was made are still as they were."""
-    read = result.tables[_READ].frame.itertuples(index=False) if _READ in result.tables else ()
+    read = result.tables[READ_TABLE].frame.itertuples(index=False) if READ_TABLE in result.tables else ()
     return all(name in found and fingerprint_of(found[name]) == then for name, then in read)
 
 
@@ -84,7 +83,7 @@ _PAPER_SECTIONS: dict[str, Callable[[Experiment], Section]] = {
 
 
 def _of_paper(experiments: list[Experiment], left_out: list[str], request: Request) -> StudyResult:
-    whole = _what_was_read({experiment.name: experiment.selection for experiment in experiments}, request)
+    whole = _what_was_read({experiment.name: experiment.selection for experiment in experiments})
     for experiment in experiments:
         request.progress(f"Analysing {experiment.name}: {len(experiment.runs):,} runs")
         whole.add(_PAPER_SECTIONS[experiment.name](experiment), prefix=f"{experiment.name}.")
@@ -94,7 +93,7 @@ def _of_paper(experiments: list[Experiment], left_out: list[str], request: Reque
     return joined("the paper's designs, on its core datasets and our substitutes", "paper", [whole])
 
 
-def _of_one(store: Store, name: str, selection: Selection, settings: Settings, request: Request) -> StudyResult:
+def _of_one(store: Store, name: str, selection: Selection, settings: Settings) -> StudyResult:
     experiment = part_of(store, name, selection, settings.part) if selection.parts else None
     if experiment and len(experiment.finished):
         section = in_depth(experiment)
@@ -107,11 +106,9 @@ def _of_one(store: Store, name: str, selection: Selection, settings: Settings, r
     else:
         raise UserError(f'The experiment "{name}" has no finished runs.')
     source = name if settings.part == 1 else f"{name}, part {settings.part}"
-    return joined(source, "own", [section, _what_was_read({name: selection}, request)])
+    return joined(source, "own", [section, _what_was_read({name: selection})])
 
 
-def _what_was_read(found: Mapping[str, Selection], request: Request) -> Section:
-    if request.path:  # another store, of which this one knows nothing
-        return Section()
+def _what_was_read(found: Mapping[str, Selection]) -> Section:
     table = pd.DataFrame({"experiment": list(found), "hash_of_runs": map(fingerprint_of, found.values())})
-    return Section(tables={_READ: ResultTable(table, "What this result was made from", in_report=False)})
+    return Section(tables={READ_TABLE: ResultTable(table, "What this result was made from", in_report=False)})

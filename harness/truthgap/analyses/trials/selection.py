@@ -17,9 +17,11 @@ from truthgap.tables.cells import MISSING, parse_number, tidy
 def code(text: object) -> str:
     """One spelling for each code: `+1`, `1.0` and `01` are `1`; `No_Reward` is `no reward`."""
     text = tidy(text).casefold()
+    if whole := re.fullmatch(r"\+?(-?\d{1,100})(?:[.,]0{1,2})?", text):  # digit by digit: a float would round a long id
+        return str(int(whole[1]))
     number = parse_number(text, ".") or parse_number(text, ",")
     if number and not number[1]:
-        return f"{number[0] + 0:.12g}"
+        return str(int(number[0])) if number[0].is_integer() else f"{number[0]:.15g}"
     return re.sub(r"(?<=[a-z])[_-](?=[a-z])|(?<=[a-z])[.!]$", " ", text).strip()
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truthgap.audit.reading import answers, own_models
+from truthgap.audit.reading.answer_log import AnswerLog
 from truthgap.audit.reading.features import IGNORED, AuditFeatures, Uses, features_of
 from truthgap.audit.reading.giveaways import earlier_outputs
 from truthgap.audit.reading.inputs import Inputs, Place
 from truthgap.audit.reading.labels import Labels, labels_of
 from truthgap.audit.reading.naming import RowNames
+from truthgap.audit.reading.row_identity import RowFinder
 from truthgap.audit.reading.votes import Ballots, read_ballots
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.errors import UserError
@@ -30,6 +32,7 @@ class Case:
     labels: Labels
     features: AuditFeatures
     names: RowNames
+    rows: RowFinder
     answers: answers.Answers
     ballots: Ballots | None
     probabilities: NDArray[np.float64] | None
@@ -63,7 +66,8 @@ def read_case(
             "Name the column of labels with the setting `label`, or give votes with the setting `votes` or the "
             "setting `annotators`."
         )
-    sources = answers.sources_of(verified, inputs)
+    log = AnswerLog.read(out)
+    sources = answers.sources_of(verified, inputs, log)
     set_aside = _set_aside(inputs, ballots, sources, settings)
     outputs = earlier_outputs(table, words, [*set_aside, *(own_name(table, name) for name in settings.types)])
     needed = not (ballots or probabilities is not None or settings.embedding)
@@ -78,7 +82,9 @@ def read_case(
     item = [own_name(table, settings.item)] if settings.item else []
     names = RowNames.of(table, item or candidates, from_file=inputs.path is not None)
     known = list(dict.fromkeys([*labels.classes, *words.dropna().unique()]))
-    checked = answers.read_answers(sources, inputs, words, known, names, out)
+    of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
+    rows = RowFinder(table, words if inputs.label else None, of_labels, names.id_column)
+    checked = answers.read_answers(sources, inputs, rows, words, known, log, out, skip_unplaced=settings.skip_unplaced)
     shares, notes = None, list[str]()
     if probabilities is not None:
         shares, notes = own_models.read_probabilities(probabilities, inputs, labels, names.id_column)
@@ -86,7 +92,7 @@ def read_case(
     notes += [*labels.notes, *(ballots.notes if ballots else []), *checked.notes]
     if outputs:
         notes.append(f"This table holds an earlier audit's columns, which were left out: {', '.join(outputs)}.")
-    return Case(inputs, labels, features, names, checked, ballots, shares, files, notes)
+    return Case(inputs, labels, features, names, rows, checked, ballots, shares, files, notes)
 
 
 def with_embeddings(case: Case, model: str, progress: Callable[[str], None]) -> Case:

@@ -44,7 +44,7 @@ class Inputs:
 
 def gather(X: Any, y: Any, groups: Any, options: TableOptions) -> Inputs:
     if isinstance(X, str | PathLike):
-        path, table = expanded(X).absolute(), read_table(Path(X), options)
+        path, table = expanded(X).absolute(), read_table(Path(X), options, max_cells=MOST_VALUES)
         index = table.cells.index
     else:
         frame = _as_frame(X)

@@ -39,8 +39,15 @@ class Labels:
         return pd.Series(np.array(self.classes, dtype=object)[places], dtype="str")
 
     def as_given(self, words: Iterable[object]) -> pd.Series:
-        values = [self.own_values.get(word, word) if isinstance(word, str) else None for word in words]
+        values = [self.own_value(word) if isinstance(word, str) else None for word in words]
         return pd.Series(values, dtype=object).infer_objects()
+
+    def own_value(self, word: str) -> object:
+        """A label as the user's table has it. A new class among numbers is a number too."""
+        if word in self.own_values:
+            return self.own_values[word]
+        are_numbers = self.own_values and not any(isinstance(value, str) for value in self.own_values.values())
+        return int(word) if are_numbers and word.removeprefix("-").isdecimal() else word
 
 
 def labels_of(

@@ -7,13 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from truthgap.audit.facts import AuditFacts
-from truthgap.audit.reading.answers import VERIFIED
+from truthgap.audit.reading import answer_words as words
+from truthgap.audit.reading.answers import ANSWERED_AT, ROW_KEY, VERIFIED
 from truthgap.audit.reading.naming import FILE_ROW, ROW
 from truthgap.audit.writing import figures, findings
 from truthgap.base.files import expanded
-from truthgap.base.hashing import digest
 from truthgap.results.figures import house_style
 from truthgap.results.pages import render
+from truthgap.tables.cells import MISSING
 
 SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_CHARACTERS = 20, 8, 60
 REVIEWED_COLUMNS, REVIEWED_CHARACTERS = 200, 20_000
@@ -33,7 +34,7 @@ _ABOUT_FILES = {
     "review.xlsx": "or check them in a spreadsheet",
     "suspects.xlsx": "the rows, worst first, for a spreadsheet",
     "suspects.csv": "every row, worst first, with all your columns",
-    "corrected.csv": "your table with its corrected labels",
+    "corrected": "your table with its corrected labels",
     "changes.csv": "the labels that were corrected",
     "annotators.csv": "each annotator's quality",
     "annotator_confusions.csv": "what each annotator mistakes for what",
@@ -66,7 +67,9 @@ def page_of(result: AuditFacts, files: list[str], folder: Path) -> str:
         worst=_worst(result),
         classes=classes,
         confusions=confusions,
-        files={name: about for name, about in _ABOUT_FILES.items() if name in files},
+        files={
+            file: about for name, about in _ABOUT_FILES.items() for file in files if name in (file, Path(file).stem)
+        },
         folder=folder,
         readable=_readable,
         in_flags=_in_flags,
@@ -76,26 +79,39 @@ def page_of(result: AuditFacts, files: list[str], folder: Path) -> str:
 def review_page_of(result: AuditFacts) -> str:
     assert result.review is not None
     review, images = result.review, result.columns.loc[result.columns["use"] == "images", "column"].tolist()
-    ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 :]
+    ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 : -1]
     own, folder = own.iloc[:, :REVIEWED_COLUMNS], result.source.parent if result.source else Path.cwd()
     rows = [
         {
             "title": result.names.name(int(facts[ROW])),
-            "saved": [_text(facts[name]) for name in ours.columns[:-1]],
+            "id": identity,
+            "saved": {name: _text(facts[name]) for name in ours.columns[:-1]} | {ROW_KEY: key},
             "given": _text(facts["given_label"]),
             "suggested": _text(facts["suggested_label"]),
             "cells": [_brief(cell, REVIEWED_CHARACTERS) for cell in cells.values()],
             "images": [(folder / expanded(_text(cells[name]))).as_uri() for name in images if cells.get(name)],
         }
-        for facts, cells in zip(ours.to_dict("records"), own.to_dict("records") or [{}] * len(ours), strict=True)
+        for facts, cells, key, identity in zip(
+            ours.to_dict("records"),
+            own.to_dict("records") or [{}] * len(ours),
+            review[ROW_KEY],
+            result.review_identities,
+            strict=True,
+        )
     ]
-    in_order = result.suspects.sort_values(ROW)
+    classes = [_text(label) for label in result.class_names]
     data = {
-        # The same for every round of one table, so that a new review keeps what was marked and not yet read back.
-        "key": digest(result.name, in_order["given_label"].map(_text).tolist()),
-        "headings": [*ours.columns[:-1], VERIFIED],
+        "id": result.answers.log.review_id,
+        "headings": [*ours.columns[:-1], ROW_KEY, VERIFIED, ANSWERED_AT],
         "columns": list(own.columns),
-        "classes": [_text(label) for label in result.class_names],
+        "classes": classes,
+        "words": {
+            "unsure": words.offered_words(classes)[1],
+            "classPrefix": words.CLASS_PREFIX,
+            "reserved": [label for label in classes if words.as_answer(label) != label],
+            "forRight": [words.OK, words.RIGHT],
+            "forUnsure": [words.UNSURE, words.CANNOT_TELL, *words.OTHER_WORDS_FOR_UNSURE, *sorted(MISSING)],
+        },
         "rows": rows,
     }
     return render("truthgap.audit.writing", "review.html", name=result.name, data=data)

@@ -1,55 +1,45 @@
-"""An audit's folder. The files in which a person has answered are kept, and the input is never written over."""
+"""An audit's folder. No answer in it is ever lost, and the input is never written over."""
 
 import json
-import shutil
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from truthgap.audit.facts import AuditFacts
-from truthgap.audit.reading.answers import KEPT
+from truthgap.audit.reading.answer_log import KEPT, AnswerLog
+from truthgap.audit.reading.answers import REVIEW_PAGE, REVIEW_TABLE, REVIEW_WORKBOOK, REVIEWS, SUSPECTS
 from truthgap.audit.reading.case import Case
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.writing.page import page_of, review_page_of
 from truthgap.audit.writing.workbook import write_review, write_workbook
-from truthgap.base.errors import UserError
-from truthgap.base.hashing import digest_path
-from truthgap.results.folders import Content, check_folder, write_folder
+from truthgap.base.errors import UserError, listing
+from truthgap.base.outputs import Content, check_folder, checksum, free_path, write_file, write_folder, written_files
 from truthgap.results.formatting import spreadsheet_safe
+from truthgap.tables.editing import copy_suffix
 
-SUSPECTS, WORKBOOK, SUMMARY, PAGE = ALWAYS = ("suspects.csv", "suspects.xlsx", "summary.json", "audit.html")
-REVIEW_PAGE, REVIEW_WORKBOOK, REVIEW_TABLE = REVIEWS = ("review.html", "review.xlsx", "review.csv")
-MODEL = "model.npz"
+WORKBOOK, SUMMARY, PAGE = "suspects.xlsx", "summary.json", "audit.html"
+MODEL, CHANGES = "model.npz", "changes.csv"
 # Attributes of the result, each written as NAME.csv unless it is None or empty.
-LISTS = (
-    "corrected",
-    "changes",
-    "annotators",
-    "annotator_confusions",
-    "more_votes",
-    "misspellings",
-    "duplicates",
-    "outliers",
-)
+LISTS = ("changes", "annotators", "annotator_confusions", "more_votes", "misspellings", "duplicates", "outliers")
+_KIND = "audit"
 
 
-def check_before(folder: Path, case: Case, settings: AuditSettings) -> None:
-    """Refuse now what would otherwise fail, or do harm, after the training."""
-    names = [*ALWAYS, *(REVIEWS if settings.review else ()), *([MODEL] if settings.save_model else [])]
-    if case.ballots or case.answers.words.notna().any():
-        names += ["corrected.csv", "changes.csv"]
-    answered = {path.name for path in _among_reviews(case.answers.files, folder)}
-    inputs = [case.inputs.path, *case.other_files, *case.answers.files]
-    for name in (name for name in names if name not in answered):
-        try:
-            check_folder(folder, [name], kind="audit", inputs=inputs)
-        except UserError as error:
-            if name not in (REVIEW_WORKBOOK, REVIEW_TABLE) or case.inputs.path == (folder / name).absolute():
-                raise
-            raise UserError(f"{error} If it holds your answers, add the setting `verified={folder / name}`.") from None
+def corrected_name(case: Case) -> str:
+    table = case.inputs.table
+    return f"corrected{copy_suffix(table) if table.source else '.csv'}"
+
+
+def prepare_folder(folder: Path, case: Case, settings: AuditSettings) -> list[str]:
+    """Refuse now what would otherwise fail after the training, and keep the answers before anything else happens."""
+    names = [SUSPECTS, WORKBOOK, SUMMARY, PAGE, *([MODEL] if settings.save_model or settings.recipe else [])]
+    if case.ballots or case.answers.log.answers:
+        names += [corrected_name(case), CHANGES]
+    check_folder(folder, names, kind=_KIND, inputs=[case.inputs.path, *case.other_files, *case.answers.named])
+    if settings.review:
+        _check_reviews(folder, case.answers.named, [case.inputs.path, *case.other_files])
+    return case.answers.log.add_to(folder, case.answers.contents)
 
 
 def save(result: AuditFacts, folder: Path) -> list[str]:
@@ -62,23 +52,43 @@ def save(result: AuditFacts, folder: Path) -> list[str]:
     for name in LISTS:
         if (frame := getattr(result, name)) is not None and (len(frame) or name == "changes"):
             files[f"{name}.csv"] = csv_text(frame)
-    if result.review is not None:
-        files[REVIEW_TABLE] = csv_text(result.review)
-    if result.review is not None and len(result.review):
-        files |= {REVIEW_PAGE: review_page_of(result), REVIEW_WORKBOOK: partial(write_review, result)}
+    if result.corrected_file is not None:
+        name, content = result.corrected_file
+        files[name] = content()
     if result.model is not None:
-        files[MODEL] = result.model.save
-    files[PAGE] = page_of(result, list(files), folder)
+        files[MODEL] = result.model.to_bytes()
+    reviews: dict[str, Content] = {}
+    if result.review is not None:
+        reviews[REVIEW_TABLE] = csv_text(result.review)
+    if result.review is not None and len(result.review):
+        reviews |= {REVIEW_PAGE: review_page_of(result), REVIEW_WORKBOOK: partial(write_review, result)}
+    files[PAGE] = page_of(result, [*files, *reviews], folder)
 
-    with ExitStack() as undo:
-        notes = [note for path in result.answer_files for note in _keep(path, folder, files, undo)]
-        notes += write_folder(folder, files, kind="audit", inputs=[result.source, *result.other_files])
-        undo.pop_all()
-    return notes
+    answers, inputs = result.answers, [result.source, *result.other_files]
+    if answers.log.lacks_answers_of(AnswerLog.read(folder)):
+        raise UserError(
+            f"{folder} holds answers that this audit has not counted. Audit again with the setting `out={folder}`."
+        )
+    check_folder(folder, files, kind=_KIND, inputs=inputs)
+    if reviews:
+        _check_reviews(folder, answers.named, inputs)
+    notes = answers.log.add_to(folder, answers.contents)
+    # What took a person's or a model's work stays until a later audit has something to put in its place.
+    earlier = [
+        name for name in written_files(folder, _KIND) if name in (MODEL, CHANGES) or name.startswith("corrected")
+    ]
+    stale = [name for name in earlier if name not in files and (name == MODEL or CHANGES not in files)]
+    notes += write_folder(folder, files, kind=_KIND, inputs=inputs, keep=[*REVIEWS, *stale])
+    if stale:
+        notes.append(f"Still from an earlier audit, since this one made none: {listing(stale)}.")
+    return [*notes, *_replace_reviews(folder, reviews)]
 
 
-def csv_text(frame: pd.DataFrame) -> str:
-    """Whole numbers keep no decimals: a workbook's ids arrive as floats."""
+def csv_text(frame: pd.DataFrame, verbatim: Container[str] = ()) -> str:
+    """Text that a spreadsheet would run is guarded, but for the `verbatim` columns.
+
+    Whole numbers keep no decimals: a workbook's ids arrive as floats.
+    """
 
     def whole(cell: object) -> object:
         return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
@@ -93,32 +103,29 @@ def csv_text(frame: pd.DataFrame) -> str:
             and ((column.dropna() % 1 == 0) & (column.abs() < 2**53)).sum() == column.count()
         ):
             frame[name] = column.astype("Int64")
-    return spreadsheet_safe(frame).to_csv(index=False, lineterminator="\r\n")
+    guarded = spreadsheet_safe(frame).assign(**{name: frame[name] for name in frame if name in verbatim})
+    return guarded.to_csv(index=False, lineterminator="\r\n")
 
 
-def _among_reviews(paths: Iterable[Path], folder: Path) -> list[Path]:
-    """Those that are the folder's own review, filled in where it lies."""
-    return [path for path in paths if path.name in REVIEWS and path.parent.resolve() == folder.resolve()]
+def _check_reviews(folder: Path, named: list[Path], inputs: list[Path | None]) -> None:
+    """An earlier review gives way to the next even if it has been filled in. Another file of its name does not."""
+    answered = {path.name for path in named if path.parent.resolve() == folder.resolve()}
+    own = {*written_files(folder, _KIND), *answered} - {path.name for path in inputs if path}
+    check_folder(folder, [name for name in REVIEWS if name not in own], kind=_KIND, inputs=inputs)
 
 
-def _keep(path: Path, folder: Path, files: Iterable[str], undo: ExitStack) -> list[str]:
-    """Copy a file of answers to where later rounds find it. A review that the next one replaces is moved there."""
-    if not path.exists():  # the result has been saved before
-        return []
-    kept = list((folder / KEPT).glob("[0-9]*"))
-    target = next((other for other in kept if digest_path(other) == digest_path(path)), None)
-    notes = []
-    if target is None:
-        numbers = [int(number) for other in kept if (number := other.name.partition("-")[0]).isdecimal()]
-        target = folder / KEPT / f"{max(numbers, default=0) + 1}-{path.name}"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        undo.callback(target.unlink, missing_ok=True)
-        shutil.copyfile(path, target)
-        notes.append(f"Your answers in {path.name} are kept as {target}.")
-    if _among_reviews([path], folder) and path.name in files:
-        try:
-            path.unlink()
-        except OSError as error:
-            raise UserError(f"{path} cannot give way to the next review: {error}. Close it, and run again.") from None
-        undo.callback(shutil.copyfile, target, path)
-    return notes
+def _replace_reviews(folder: Path, reviews: dict[str, Content]) -> list[str]:
+    """A review with answers that have not been read goes to `checked/`, where the next audit finds it."""
+    read, late = {file.checksum for file in AnswerLog.read(folder).files}, []
+    for name, unchanged in written_files(folder, _KIND).items():
+        if name in (REVIEW_TABLE, REVIEW_WORKBOOK) and name not in reviews and not unchanged:
+            late += [name] if checksum(folder / name) not in read else []
+    for name, content in reviews.items():
+        aside = free_path(folder / KEPT / name)
+        if write_file(folder / name, content, kind=_KIND, aside=aside):
+            if checksum(aside) in read:
+                aside.unlink()
+            elif name != REVIEW_PAGE:
+                late.append(name)
+    advice = "Its answers are kept, but these results lack them. Run the audit again to count them."
+    return [f"{name} was saved while the audit ran. {advice}" for name in late]

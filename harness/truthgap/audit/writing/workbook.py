@@ -16,7 +16,8 @@ from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.worksheet import Worksheet
 
 from truthgap.audit.facts import AuditFacts
-from truthgap.audit.reading.answers import AGREES, VERIFIED
+from truthgap.audit.reading.answer_words import as_answer, offered_words
+from truthgap.audit.reading.answers import VERIFIED
 from truthgap.audit.writing.findings import findings
 
 # A workbook is for reading, and takes about five seconds a million cells to write. suspects.csv has everything.
@@ -60,17 +61,19 @@ def write_workbook(result: AuditFacts, path: Path) -> None:
 def write_review(result: AuditFacts, path: Path) -> None:
     """One sheet to fill in, whose column of answers offers the classes."""
     assert result.review is not None
-    review, choices = result.review.iloc[:, :EXCEL_COLUMNS], [AGREES, *result.class_names]
+    review = result.review.drop(columns=result.review.columns[EXCEL_COLUMNS - 1 : -1])  # the last is the row's key
+    right, unsure = offered_words(result.class_names)
+    choices = [right, *map(as_answer, result.class_names), unsure]
     column = review.columns.get_loc(VERIFIED)
     answers = (1, column, len(review), column)
     offer = {
         "validate": "list",
         "source": f"=classes!$A$2:$A${len(choices) + 1}",
-        "input_message": f'The right label, or "{AGREES}" if the given one is right. Answer every row.',
+        "input_message": f'The right label, "{right}" if the given one is right, or "{unsure}". Answer every row.',
         "show_error": False,  # the right label may be none of the table's
     }
     with _workbook(path) as book:
-        sheet = _add_sheet(book, "review", review)
+        sheet = _add_sheet(book, "review", review, typed_in=VERIFIED)
         _add_sheet(book, "classes", pd.DataFrame({"answer": choices})).hide()
         sheet.data_validation(*answers, offer)
         sheet.conditional_format(*answers, {"type": "blanks", "format": book.add_format({"bg_color": "#FFF2CC"})})
@@ -87,14 +90,16 @@ def _workbook(path: Path) -> Iterator[Workbook]:
             raise OSError(str(error)) from error
 
 
-def _add_sheet(book: Workbook, title: str, frame: pd.DataFrame) -> Worksheet:
+def _add_sheet(book: Workbook, title: str, frame: pd.DataFrame, typed_in: str | None = None) -> Worksheet:
+    """The column `typed_in` is formatted as text, so that a label such as -ve is not taken for a formula."""
     sheet, bold = book.add_worksheet(title), book.add_format({"bold": True})
     time_formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, len(frame), frame.shape[1] - 1)
     for place, (name, column) in enumerate(frame.head(50).items()):
         longest = max([len(str(name)) + 2, *(len(str(cell)) for cell in column if isinstance(cell, str | date))])
-        sheet.set_column(place, place, min(max(longest + 2, 10), 160 // min(frame.shape[1], 4)))
+        width = min(max(longest + 2, 10), 160 // min(frame.shape[1], 4))
+        sheet.set_column(place, place, width, book.add_format({"num_format": "@"}) if name == typed_in else None)
         sheet.write_string(0, place, _text(name), bold)
     # Each kind of cell has its own call, because `write` would take a leading "=" for a formula.
     for row, values in enumerate(frame.to_numpy(dtype=object), 1):

@@ -7,15 +7,21 @@ from truthgap.cli.printing import print_json, print_result, say
 
 
 def run_study(
-    study: str, path: Path | None, *, as_json: bool, out: Path | None, printed: set[str] | None = None, **options: Any
+    study: str,
+    path: str | Path | None,
+    *,
+    as_json: bool,
+    out: Path | None,
+    printed: set[str] | None = None,
+    **options: Any,
 ) -> None:
     """Call `truthgap.analyze` with `options`, and print or export what it returns.
 
     `printed` names the tables for the terminal, if a study has too many.
     """
     from truthgap.analyses.running import analyze
+    from truthgap.base.outputs import check_folder
     from truthgap.results.exporting import export_result
-    from truthgap.results.folders import check_folder
 
     if out:
         check_folder(out, kind="study")

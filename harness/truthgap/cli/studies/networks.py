@@ -1,6 +1,5 @@
 """`truthgap analyze networks`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -27,14 +26,10 @@ def command(
     offline: options.Offline = False,
 ) -> None:
     """The gap in the stored runs of networks, truthgap's own or those of other code."""
-    if experiment and ("://" in experiment or Path(experiment, "mlflow.db").is_file()):
-        experiment, store = None, experiment
-    chosen = options.parse_settings(
-        settings, experiment=experiment, part=part, train_metric=train_metric, val_metric=val_metric
-    )
+    chosen = options.parse_settings(settings, part=part, train_metric=train_metric, val_metric=val_metric)
     run_study(
         "networks",
-        None,
+        experiment,
         as_json=as_json,
         out=out,
         settings=chosen,

@@ -3,15 +3,12 @@
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
-from truthgap.base.compiling import cache_folder, numba_setting
+from truthgap.base.compiling import cache_folder, checked_cache, numba_setting
 from truthgap.base.hashing import digest
 from truthgap.models.adam import BETAS, EPSILON
 from truthgap.models.compiled.layout import LAYER, Epoch, Objective, Training, Weights
@@ -57,13 +54,9 @@ def kernels() -> Kernels:
     if (kept := folder()) is None:
         _say(f"{_MESSAGE.removesuffix(', once.')}. Set NUMBA_CACHE_DIR to a folder that you can write to keep it.")
         return _build(keep=False)
-    with _IN_THIS_PROCESS, FileLock(kept / "lock"):
-        if any(kept.glob("*.nbc")):
-            with suppress(Exception):  # unpickling a damaged file can raise anything
-                return _build(keep=True)
-        for file in kept.glob("*.nb?"):
-            file.unlink()
-        _say(_MESSAGE)
+    with _IN_THIS_PROCESS, checked_cache(kept) as is_compiled:
+        if not is_compiled:
+            _say(_MESSAGE)
         try:
             return _build(keep=True)
         except OSError:  # the disk is full

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from truthgap.base.files import expanded, file_name
+from truthgap.base.outputs import check_folder, write_folder
+from truthgap.base.workers import Scheduler
 from truthgap.datasets.access import data_access
-from truthgap.results.folders import check_folder, write_folder
 from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store
 from truthgap.sweeps.config import read_config
@@ -20,6 +21,7 @@ from truthgap.sweeps.leaderboard.entrants import LeaderboardConfig, entrants_of
 from truthgap.sweeps.leaderboard.outcome import conditions_of, outcome_of
 from truthgap.sweeps.leaderboard.stored import keep_unless_smaller
 from truthgap.sweeps.leaderboard.writing import PAGE, leaderboard_files
+from truthgap.sweeps.loading import data_notes
 from truthgap.sweeps.observer import Observer
 from truthgap.sweeps.plan import check_plan
 from truthgap.sweeps.runner import open_runner
@@ -35,6 +37,7 @@ _CAVEAT = (
 class LeaderboardResult:
     values: dict[str, Value]  # what `--json` prints
     failures: dict[str, str]  # what could not be loaded or trained, and why
+    notes: list[str]  # on the data
     study: StudyResult | None = None  # findings, tables and figures; None after a dry run
     page: Path | None = None
     standings: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row for each condition and recipe
@@ -50,7 +53,7 @@ def leaderboard(
     offline: bool = False,
     workers: int | None = None,
     device: str = "cpu",
-    scheduler: str | None = None,
+    scheduler: "Scheduler | None" = None,
     memory_mb: int | None = None,
     engine: str | None = None,
     dry_run: bool = False,
@@ -78,8 +81,8 @@ def leaderboard(
     Returns
     -------
     LeaderboardResult
-        The `standings` and `scores` as data frames, `values`, `study` (findings, tables and figures), `page` and
-        `failures`.
+        The `standings` and `scores` as data frames, `values`, `study` (findings, tables and figures), `page`,
+        `failures`, and `notes` on the data.
 
     Examples
     --------
@@ -96,10 +99,10 @@ def leaderboard(
     check_plan(chosen, datasets, [entrant.settings[0] for entrant in entrants])
     contests = contests_of(chosen, datasets, entrants)
     runs = {run.hash: run for contest in contests for entrant in entrants for run in contest.runs(entrant, chosen)}
+    notes = [*missing, *data_notes(datasets)]
     if dry_run:
-        return LeaderboardResult(
-            {"n_runs": len(runs), "n_recipes": len(entrants), "n_datasets": len(datasets)}, failures
-        )
+        counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(entrants), "n_datasets": len(datasets)}
+        return LeaderboardResult(counts, failures, notes)
 
     with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
         runner.store.describe(runner.experiment_id, _CAVEAT)
@@ -107,7 +110,7 @@ def leaderboard(
             observer.note(f"{stored:,} of the {len(runs):,} runs are in the store already.")
         runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True)
         scores = choose(runner, chosen, contests, entrants)
-        study = outcome_of(scores, chosen, contests, entrants, missing)
+        study = outcome_of(scores, chosen, contests, entrants, notes)
         is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs)
     if not is_kept:
         observer.note(
@@ -120,4 +123,6 @@ def leaderboard(
         observer.note(note)
     values = {"n_runs": len(runs), "n_trained": runner.n_trained, **study.values}
     standings = study.tables["standings"].frame
-    return LeaderboardResult(values, failures | runner.failures, study, folder / PAGE, standings, scores)
+    return LeaderboardResult(
+        values, failures | runner.failures, [*notes, *runner.notes], study, folder / PAGE, standings, scores
+    )

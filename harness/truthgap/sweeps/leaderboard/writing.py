@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from truthgap.base.outputs import Content
 from truthgap.results.exporting import latex_table, latex_text, result_files
-from truthgap.results.folders import Content
 from truthgap.results.markdown import markdown_list, markdown_table, markdown_text
 from truthgap.results.pages import render
 from truthgap.results.result import StudyResult

@@ -9,15 +9,17 @@ import yaml
 from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial
 
-from truthgap.base.files import file_name, write_whole
+from truthgap.base.files import file_name
 from truthgap.base.hashing import digest
+from truthgap.base.outputs import free_path, write_file
+from truthgap.base.workers import Scheduler
 from truthgap.datasets.access import data_access
 from truthgap.models.recipes import Recipe
 from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store
 from truthgap.sweeps.config import read_config
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.loading import load_datasets
+from truthgap.sweeps.loading import data_notes, load_datasets
 from truthgap.sweeps.observer import Observer
 from truthgap.sweeps.plan import PROTOCOL, check_plan, recipes_of
 from truthgap.sweeps.runner import open_runner
@@ -42,6 +44,7 @@ class SearchResult:
     recipe_files: dict[str, Path]
     journal: Path | None
     failures: dict[str, str]
+    notes: list[str]  # on the data
 
 
 def tune(
@@ -52,7 +55,7 @@ def tune(
     offline: bool = False,
     workers: int | None = None,
     device: str = "cpu",
-    scheduler: str | None = None,
+    scheduler: "Scheduler | None" = None,
     memory_mb: int | None = None,
     engine: str | None = None,
     dry_run: bool = False,
@@ -75,7 +78,8 @@ def tune(
     Returns
     -------
     SearchResult
-        The `values`, `studies` (findings, tables and figures, by name), `recipe_files`, `journal` and `failures`.
+        The `values`, `studies` (findings, tables and figures, by name), `recipe_files`, `journal`, `failures`, and
+        `notes` on the data.
 
     Examples
     --------
@@ -91,7 +95,7 @@ def tune(
     datasets, failures = load_datasets(chosen, base, data_access(data, offline), observer)
     check_plan(chosen, datasets, extremes)
     if dry_run:
-        return SearchResult({}, {}, {}, None, failures)
+        return SearchResult({}, {}, {}, None, failures, data_notes(datasets))
 
     opened = Store(store)
     journal = opened.home / "searches" / f"{file_name(chosen.name)}.log"
@@ -121,7 +125,9 @@ def tune(
                 values |= {f"{dataset}.{key}" if dataset else key: v for key, v in studies[name].values.items()}
                 write_summary(runner, studies[name], digest("search", name), {"objective": chosen.objective})
     values["n_trials"] = sum(int(study.values.get("n_trials") or 0) for study in studies.values())
-    return SearchResult(values, studies, recipe_files, journal, failures | runner.failures)
+    return SearchResult(
+        values, studies, recipe_files, journal, failures | runner.failures, [*data_notes(datasets), *runner.notes]
+    )
 
 
 def _extremes(config: SearchConfig, recipe: Recipe, base: Path) -> list[Recipe]:
@@ -154,8 +160,11 @@ def _search(
         values = empty | {"n_failed": len(study.trials)}
         return StudyResult(name, "own", values, ["Every trial failed."], notes=failure_notes(study.trials)), None
     result = outcome_of(study, best, evaluation)
+    result.notes.extend(data_notes(evaluation.datasets))
     text = _recipe_text(evaluation.recipe(best.params), result.findings[0], config.uses_true_labels)
-    write_whole(recipe_file, text)
+    earlier = free_path(recipe_file.with_stem(f"{recipe_file.stem}.earlier"))
+    if write_file(recipe_file, text, kind="search", aside=earlier):
+        observer.note(f"{recipe_file.name} was not as this search last wrote it, so it is kept as {earlier}.")
     params = {"recipe": recipe.variant, "sampler": config.sampler, "objective": config.objective}
     write_summary(evaluation.runner, result, digest("search", name), params, {"best_recipe.yaml": text.encode()})
     return result, best

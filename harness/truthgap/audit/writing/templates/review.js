@@ -1,17 +1,21 @@
 "use strict";
 const review = JSON.parse(document.getElementById("data").textContent);
 const $ = (id) => document.getElementById(id);
-const STORE = `truthgap.review.1.${review.key}`;
-const DIGITS = "1234567890";
+const STORE = `truthgap.review.2.${review.id}`;
+const END = review.rows.length; // the place after the last row, where nothing can be answered
+const UNSURE = { unsure: true };
+const CLEARED = {};
 
-// By the row's number. Read again before each change, so that two tabs add to each other's answers.
+// All answers on this table, of earlier reviews too, by the row's content. Each has the `cells` that name its row, its
+// `time`, and a `label` or `unsure`. Read again before each change, so that two tabs add to each other's answers.
 let answers = {};
 let stored = true;
 let downloaded = false;
 let place = 0;
 
-const keyOf = (row) => row.saved[0];
-const isAnswered = (row) => Object.hasOwn(answers, keyOf(row));
+const answerOf = (row) => answers[row.id] ?? CLEARED;
+const isAnswered = (row) => answerOf(row).label !== undefined || answerOf(row).unsure === true;
+const runsAsFormula = (text) => /^\s*[=+\-@]|^[\t\r]/.test(text) && Number.isNaN(Number(text));
 
 function load() {
   try {
@@ -21,40 +25,51 @@ function load() {
   }
 }
 
-function answer(label) {
+function answer(given) {
+  if (place === END) return;
   load();
-  const key = keyOf(review.rows[place]);
-  if (label === null) delete answers[key];
-  else answers[key] = label;
+  const row = review.rows[place];
+  if (given === CLEARED && !isAnswered(row)) return;
+  answers[row.id] = { ...given, cells: row.saved, time: Math.max(Date.now(), (answerOf(row).time ?? 0) + 1) };
   try {
     localStorage.setItem(STORE, JSON.stringify(answers));
   } catch {
     stored = false;
   }
   downloaded = false;
-  if (label === null) show(place);
-  else show(place + 1 < review.rows.length ? place + 1 : firstOpen(place));
+  show(given === CLEARED ? place : nextOpen(place + 1));
 }
 
-function firstOpen(otherwise) {
-  const found = review.rows.findIndex((row) => !isAnswered(row));
-  return found < 0 ? otherwise : found;
+// Never an answered row, which one key too many would answer again.
+function nextOpen(start) {
+  const found = review.rows.findIndex((row, at) => at >= start && !isAnswered(row));
+  return found < 0 ? END : found;
 }
 
 function element(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
-// Few classes keep their keys from row to row. Of many, only those in question are offered.
+// Each label on offer, with its key. Few classes keep their keys from row to row; of many, only those in question are
+// offered. Where a class is a number, a digit stands for the class of that name and for no other.
 function choices(row) {
-  const labels = review.classes.length <= DIGITS.length ? review.classes : [];
-  return [...new Set([...labels, row.given, row.suggested, answers[keyOf(row)] ?? row.given])];
+  const all = review.classes.length <= 10 ? review.classes : [];
+  const labels = [...new Set([...all, row.given, row.suggested, answerOf(row).label ?? row.given])];
+  const numbered = review.classes.some((label) => /^[+-]?\d/.test(label));
+  return labels.map((label, at) => ({ label, key: numbered ? label.match(/^\d$/)?.[0] : "1234567890"[at] }));
 }
 
 function show(wanted) {
-  place = Math.max(0, Math.min(review.rows.length - 1, wanted));
-  const row = review.rows[place];
-  $("title").textContent = `${place + 1} of ${review.rows.length}: ${row.title}`;
+  place = Math.max(0, Math.min(END, wanted));
+  $("work").hidden = place === END;
+  $("end").hidden = place !== END;
+  if (place < END) showRow(review.rows[place]);
+  showProgress();
+  scrollTo(0, 0);
+}
+
+function showRow(row) {
+  $("title").textContent = `${place + 1} of ${END}: ${row.title}`;
   $("images").replaceChildren(...row.images.map((src) => Object.assign(new Image(), { src, alt: src })));
   $("cells").replaceChildren(
     ...row.cells.map((cell, at) => {
@@ -64,31 +79,33 @@ function show(wanted) {
     }),
   );
   $("choices").replaceChildren(
-    ...choices(row).map((label, at) => {
+    ...choices(row).map(({ label, key }) => {
       const button = element("button", ` ${label} `);
-      if (at < DIGITS.length) button.prepend(element("kbd", DIGITS[at]));
+      if (key) button.prepend(element("kbd", key));
       if (label === row.given) button.append(element("small", "your label "), element("kbd", "Enter"));
       else if (label === row.suggested) button.append(element("small", "suggested "), element("kbd", "S"));
-      button.setAttribute("aria-pressed", label === answers[keyOf(row)]);
-      button.onclick = () => answer(label);
+      button.setAttribute("aria-pressed", label === answerOf(row).label);
+      button.onclick = () => answer({ label });
       return button;
     }),
   );
+  $("unsure").setAttribute("aria-pressed", answerOf(row).unsure === true);
   $("typed").value = "";
-  showProgress();
-  scrollTo(0, 0);
 }
 
 function showProgress() {
   const done = review.rows.filter(isAnswered);
-  const wrong = done.filter((row) => answers[keyOf(row)] !== row.given).length;
-  const finished = done.length === review.rows.length;
-  $("count").textContent = `${done.length} of ${review.rows.length} checked, ${wrong} wrong`;
-  Object.assign(document.querySelector("progress"), { max: review.rows.length, value: done.length });
+  const checked = done.filter((row) => !answerOf(row).unsure);
+  const wrong = checked.filter((row) => answerOf(row).label !== row.given).length;
+  const unsure = done.length > checked.length ? `, ${done.length - checked.length} unsure` : "";
+  const finished = done.length === END;
+  $("count").textContent = `${checked.length} of ${END} checked, ${wrong} wrong${unsure}`;
+  Object.assign(document.querySelector("progress"), { max: END, value: done.length });
   $("save").classList.toggle("due", finished && !downloaded);
+  $("open").hidden = finished;
   let message = "";
   if (downloaded) message = "Saved to your downloads. Run the audit again, and add --verified with the path of that file.";
-  else if (finished) message = "All rows are checked. Download the answers.";
+  else if (finished) message = "All rows are answered. Download the answers.";
   else if (!stored) message = "This browser cannot keep your answers. Download them before you close or reload the page.";
   $("message").textContent = message;
 }
@@ -96,26 +113,46 @@ function showProgress() {
 function download() {
   load();
   // An apostrophe keeps a spreadsheet from running the text as a formula.
-  const safe = (text) => (/^\s*[=+\-@]|^[\t\r]/.test(text) && Number.isNaN(Number(text)) ? `'${text}` : text);
-  const line = (cells) => cells.map((cell) => `"${safe(cell).replaceAll('"', '""')}"`).join(",") + "\r\n";
-  const lines = review.rows.map((row) => line([...row.saved, answers[keyOf(row)] ?? ""]));
+  const quoted = (text) => `"${(runsAsFormula(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+  const line = (cells) => cells.map(quoted).join(",") + "\r\n";
+  const unanswered = review.rows.filter((row) => !(row.id in answers)).map((row) => ({ cells: row.saved }));
+  const lines = [...Object.values(answers), ...unanswered].map((each) => {
+    const time = each.time ? new Date(each.time).toISOString() : "";
+    return line([...review.headings.slice(0, -2).map((heading) => each.cells[heading] ?? ""), written(each), time]);
+  });
   const file = new Blob(["\ufeff", line(review.headings), ...lines], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "verified.csv" }).click();
   downloaded = true;
   showProgress();
 }
 
+// In words that cannot be taken for anything else. A new class is marked, since the reviewer has confirmed it.
+function written({ label, unsure }) {
+  if (label === undefined) return unsure ? review.words.unsure : "";
+  const isPlain = review.classes.includes(label) && !review.words.reserved.includes(label);
+  return isPlain ? label : review.words.classPrefix + label;
+}
+
 function typed(event) {
   event.preventDefault();
   const text = $("typed").value.trim();
+  const lower = text.toLowerCase();
+  const label = review.classes.find((each) => each === text) ?? review.classes.find((each) => each.toLowerCase() === lower);
+  let given = { label: label ?? text };
   if (!text) return;
-  const exact = review.classes.filter((label) => label === text);
-  const same = review.classes.filter((label) => label.toLowerCase() === text.toLowerCase());
-  const begun = review.classes.filter((label) => label.toLowerCase().startsWith(text.toLowerCase()));
-  const found = [exact, same, begun].find((labels) => labels.length === 1);
-  if (!found && !confirm(`"${text}" is none of the classes. Use it as a new one?`)) return;
+  if (review.words.reserved.includes(label)) return refuse(`"${text}" could mean two things here. Use the buttons.`);
+  if (label === undefined) {
+    if (review.words.forUnsure.includes(lower)) given = UNSURE;
+    else if (review.words.forRight.includes(lower)) given = { label: review.rows[place].given };
+    else if (runsAsFormula(text)) return refuse(`A spreadsheet would run "${text}" as a formula. Type a label.`);
+    else if (!confirm(`"${text}" is none of the classes. Use it as a new one?`)) return;
+  }
   $("typed").blur();
-  answer(found ? found[0] : text);
+  answer(given);
+}
+
+function refuse(message) {
+  $("message").textContent = message;
 }
 
 addEventListener("keydown", (event) => {
@@ -124,27 +161,39 @@ addEventListener("keydown", (event) => {
     return;
   }
   const pressesButton = event.key === "Enter" && event.target instanceof HTMLButtonElement;
+  if (pressesButton && event.repeat) event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey || pressesButton) return;
   const row = review.rows[place];
-  const chosen = event.key.length === 1 ? choices(row)[DIGITS.indexOf(event.key)] : undefined;
   const moves = { arrowleft: () => show(place - 1), arrowright: () => show(place + 1) };
-  const actions = {
-    enter: () => answer(row.given),
-    s: () => answer(row.suggested),
-    d: download,
-    "/": () => $("typed").focus(),
-    delete: () => answer(null),
-    backspace: () => answer(null),
-  };
+  const actions = { d: download, ...moves };
+  if (row) {
+    for (const { label, key } of choices(row)) if (key) actions[key] = () => answer({ label });
+    Object.assign(actions, {
+      enter: () => answer({ label: row.given }),
+      s: () => answer({ label: row.suggested }),
+      u: () => answer(UNSURE),
+      "/": () => $("typed").focus(),
+      delete: () => answer(CLEARED),
+      backspace: () => answer(CLEARED),
+    });
+  }
   const key = event.key.toLowerCase();
-  const action = chosen === undefined ? (moves[key] ?? actions[key]) : () => answer(chosen);
-  if (!action) return;
+  if (!Object.hasOwn(actions, key)) return;
   event.preventDefault();
   // A key that is held down must not answer rows that nobody has seen.
-  if (!event.repeat || key in moves) action();
+  if (!event.repeat || key in moves) actions[key]();
 });
-// After a click, Enter must mean "my label is right" again, not that button.
-addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+addEventListener(
+  "click",
+  (event) => {
+    const button = event.target.closest("button");
+    // After a click, Enter must mean "my label is right" again, not that button.
+    if (event.detail) button?.blur();
+    // The second click of a double click would land on the next row, unseen.
+    if (event.detail > 1 && button && !button.matches("#back, #skip")) event.stopPropagation();
+  },
+  true,
+);
 addEventListener("storage", () => {
   load();
   showProgress();
@@ -155,9 +204,11 @@ addEventListener("beforeunload", (event) => {
 
 $("other").onsubmit = typed;
 $("save").onclick = download;
-$("back").onclick = () => show(place - 1);
+$("unsure").onclick = () => answer(UNSURE);
+$("back").onclick = $("last").onclick = () => show(place - 1);
 $("skip").onclick = () => show(place + 1);
-$("clear").onclick = () => answer(null);
+$("open").onclick = () => show(nextOpen(0));
+$("clear").onclick = () => answer(CLEARED);
 $("classes").replaceChildren(...review.classes.map((label) => new Option(label)));
 load();
-show(firstOpen(0));
+show(nextOpen(0));

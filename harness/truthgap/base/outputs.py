@@ -1,4 +1,4 @@
-"""The one writer of result folders: all or nothing, and over nothing but its own earlier files.
+"""The one writer of users' output files: all or nothing, and over nothing but a command's own earlier files.
 
 A hidden list in the folder names each file that was written, with its checksum. A file that is not on the list, or
 that has changed since, is the user's.
@@ -9,11 +9,14 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+from platformdirs import user_state_path
 
 from truthgap.base.errors import UserError, listing
 from truthgap.base.files import expanded, write_whole, written_whole
@@ -22,7 +25,8 @@ LIST_FILE = ".truthgap-files.json"
 FORMAT, VERSION = "truthgap.folder", 1
 _STAGE = ".truthgap-writing-"
 _ABANDONED_SECONDS = 3600
-_ELSEWHERE = "name another folder with the setting `out`"
+_EMPTY = hashlib.sha256().hexdigest()
+_ELSEWHERE = "name another place to write to"
 
 Content = str | bytes | Callable[[Path], object]
 Inputs = Iterable[str | Path | None]
@@ -46,25 +50,84 @@ def check_folder(folder: str | Path, names: Iterable[str] = (), *, kind: str, in
             raise UserError(f'"{name}" cannot be the name of a file of results. Use letters, digits and "_".')
         if _is_among(path, sources):
             raise UserError(f"The {kind} would write over its own input, {path}. Move it, or {_ELSEWHERE}.")
-        if not os.path.lexists(path) or name in unlisted:
-            continue
-        if listed is None or name not in listed:
-            raise UserError(f"{path} is in the way, and no earlier {kind} wrote it. Move it, or {_ELSEWHERE}.")
-        if _checksum(path) not in listed[name]:
-            raise UserError(
-                f"{path} has been changed since the last {kind} wrote it, and the changes would be lost. "
-                f"Rename or delete it, or {_ELSEWHERE}."
-            )
+        if name not in unlisted:
+            _refuse_unless_ours(path, checksum(path), (listed or {}).get(name), kind)
 
 
-def write_folder(folder: str | Path, files: Mapping[str, Content], *, kind: str, inputs: Inputs = ()) -> list[str]:
+def check_file(path: str | Path, *, kind: str, inputs: Inputs = ()) -> None:
+    """Refuse now, before the work, what `write_file` would refuse."""
+    path = expanded(path)
+    check_folder(path.parent, [path.name], kind=kind, inputs=inputs)
+
+
+def write_folder(
+    folder: str | Path, files: Mapping[str, Content], *, kind: str, inputs: Inputs = (), keep: Container[str] = ()
+) -> list[str]:
     """Put `files` in place of the folder's last result of this `kind`, and return notes for the user.
 
     A content is text, bytes, or a function that writes to the path that it is given. If anything fails, the folder
-    is as it was. `inputs` are neither replaced nor removed, even where an earlier run wrote them.
+    is as it was. `inputs`, and the files named in `keep`, stay even where an earlier run wrote them.
     """
     folder, sources = expanded(folder), _existing(inputs)
     check_folder(folder, files, kind=kind, inputs=sources)
+    with _staged(folder, files) as stage:
+        return _swap(folder, stage, list(files), kind, sources, keep)
+
+
+def write_file(
+    path: str | Path, content: Content, *, kind: str, inputs: Inputs = (), aside: Path | None = None
+) -> bool:
+    """Write one file, in place of nothing but an unchanged one of this `kind`. The folder's other files stay.
+
+    Any other file at `path` is refused or, with `aside`, moved there. Returns whether one was moved.
+    """
+    path = expanded(path)
+    folder, name = path.parent, path.name
+    if aside is None:
+        check_file(path, kind=kind, inputs=inputs)
+    with _staged(folder, {name: content}) as stage, ExitStack() as undo:
+        lists = _read_list(folder)
+        listed, new = lists.get(kind, {}), checksum(stage / "new" / name) or ""
+        _write_list(folder, lists | {kind: listed | {name: [*listed.get(name, []), new]}})
+        undo.callback(_write_list, folder, lists)
+        # Moved first and looked at then, so that a save at the last moment is seen too.
+        old, is_kept = aside or stage / "old" / name, False
+        if os.path.lexists(path):
+            _move(path, old, undo)
+            is_kept = checksum(old) not in (*listed.get(name, []), new)
+            if aside is None:
+                _refuse_unless_ours(path, checksum(old), listed.get(name), kind)
+        _move(stage / "new" / name, path, undo)
+        _write_list(folder, lists | {kind: listed | {name: [new]}})
+        undo.pop_all()
+        if aside and not is_kept:
+            aside.unlink(missing_ok=True)
+            _remove_if_empty(aside.parent)
+    return aside is not None and is_kept
+
+
+def written_files(folder: Path, kind: str) -> dict[str, bool]:
+    """The files that a result of this `kind` left in the folder, and whether each is still as it was written."""
+    listed = _read_list(folder).get(kind, {})
+    return {name: checksum(folder / name) in sums for name, sums in listed.items() if (folder / name).is_file()}
+
+
+def _refuse_unless_ours(path: Path, found: str | None, listed: list[str] | None, kind: str) -> None:
+    """`found` is the checksum of what is at `path`, and `listed` those of what was written there."""
+    if found in (None, _EMPTY):  # an empty file, such as a temporary one, has nothing to lose
+        return
+    if listed is None:
+        raise UserError(f"{path} is in the way, and no earlier {kind} wrote it. Move it, or {_ELSEWHERE}.")
+    if found not in listed:
+        raise UserError(
+            f"{path} has been changed since the last {kind} wrote it, and the changes would be lost. "
+            f"Rename or delete it, or {_ELSEWHERE}."
+        )
+
+
+@contextmanager
+def _staged(folder: Path, files: Mapping[str, Content]) -> Iterator[Path]:
+    """Yields a hidden folder that has the files under `new`, while no other command changes a list."""
     try:
         with ExitStack() as undo:
             for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
@@ -74,14 +137,32 @@ def write_folder(folder: str | Path, files: Mapping[str, Content], *, kind: str,
             with TemporaryDirectory(prefix=_STAGE, dir=folder, ignore_cleanup_errors=True) as stage:
                 for name, content in files.items():
                     _write(Path(stage, "new", name), content)
-                notes = _swap(folder, Path(stage), list(files), kind, sources)
+                with one_writer():
+                    yield Path(stage)
             undo.pop_all()
     except OSError as error:
         raise UserError(
             f"The results could not be written to {folder}, which is as it was: {error}. Close any of its files "
             f"that another program has open and see that the disk has room, or {_ELSEWHERE}."
         ) from error
-    return notes
+
+
+@contextmanager
+def one_writer() -> Iterator[None]:
+    """For the moment in which a command changes a file that others of the user's commands may change too."""
+    with ExitStack() as held:
+        with suppress(OSError):  # without a home folder, as in some containers, there is nobody to wait for
+            held.enter_context(FileLock(user_state_path("truthgap", ensure_exists=True) / "outputs.lock"))
+        yield
+
+
+def _move(source: Path, target: Path, undo: ExitStack) -> None:
+    """Never over a file, which somebody would have saved just now."""
+    if os.path.lexists(target):
+        raise FileExistsError(f"{target} was saved meanwhile")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+    undo.callback(lambda: os.path.lexists(source) or target.replace(source))
 
 
 def _write(path: Path, content: Content) -> None:
@@ -92,38 +173,47 @@ def _write(path: Path, content: Content) -> None:
         write_whole(path, content)
 
 
-def _swap(folder: Path, stage: Path, names: list[str], kind: str, sources: list[Path]) -> list[str]:
+def _swap(
+    folder: Path, stage: Path, names: list[str], kind: str, sources: list[Path], keep: Container[str]
+) -> list[str]:
     """The old files all go before any new one comes, so not even a kill leaves two results mixed."""
     lists = _read_list(folder)
     old = {name: sums for name, sums in lists.get(kind, {}).items() if os.path.lexists(folder / name)}
     kept = {
         name: sums
         for name, sums in old.items()
-        if name not in names and (_is_among(folder / name, sources) or _checksum(folder / name) not in sums)
+        if name not in names
+        and (name in keep or _is_among(folder / name, sources) or checksum(folder / name) not in sums)
     }
-    new = {name: [_checksum(stage / "new" / name)] for name in names}
+    new = {name: [checksum(stage / "new" / name) or ""] for name in names}
     unlisted = [] if kind in lists else _from_before_lists(folder, kind)
     unlisted = [name for name in unlisted if not _is_among(folder / name, sources)]
-    aside = next(path for n in count(1) if not (path := folder / f"earlier_{n}").exists())
-    moves = [
-        *((folder / name, aside / name) for name in unlisted),
-        *((folder / name, stage / "old" / name) for name in old if name not in kept),
-        *((stage / "new" / name, folder / name) for name in names),
-    ]
+    aside = free_path(folder / "earlier")
     with ExitStack() as undo:
         undo.callback(_remove_if_empty, aside)
         _write_list(folder, lists | {kind: {name: old.get(name, []) + new.get(name, []) for name in old | new}})
         undo.callback(_write_list, folder, lists)
-        for source, target in moves:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.replace(target)
-            undo.callback(target.replace, source)
+        for name in unlisted:
+            _move(folder / name, aside / name, undo)
+        for name in old | new:
+            if name not in kept and os.path.lexists(folder / name):
+                # Moved first and looked at then, so that a save while the new files were written is seen too.
+                _move(folder / name, stage / "old" / name, undo)
+                _refuse_unless_ours(folder / name, checksum(stage / "old" / name), old.get(name), kind)
+        for name in names:
+            _move(stage / "new" / name, folder / name, undo)
         _write_list(folder, lists | {kind: kept | new})
         undo.pop_all()
     notes = [f"Moved what an earlier version of truthgap wrote to {aside}."] if unlisted else []
-    if kept:
-        notes.append(f"Kept from an earlier {kind}, being changed since or read now: {listing(kept)}.")
+    if unasked := [name for name in kept if name not in keep]:
+        notes.append(f"Kept from an earlier {kind}, being changed since or read now: {listing(unasked)}.")
     return notes
+
+
+def free_path(path: Path) -> Path:
+    """The first of `NAME_1.SUFFIX`, `NAME_2.SUFFIX` and so on that does not exist."""
+    numbered = (path.with_stem(f"{path.stem}_{number}") for number in count(1))
+    return next(each for each in numbered if not os.path.lexists(each))
 
 
 def _read_list(folder: Path) -> Checksums:
@@ -166,11 +256,15 @@ def _from_before_lists(folder: Path, kind: str) -> list[str]:
 
 
 def _is_plain_name(name: str) -> bool:
-    """One file of the folder itself, on any system."""
-    return name == PureWindowsPath(name).name and not name.startswith(".") and bool(name) and "\0" not in name
+    """One file of the folder itself."""
+    is_ours = name == LIST_FILE or name.startswith(_STAGE)
+    return name == PurePath(name).name and name not in ("", "..") and not is_ours and "\0" not in name
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str | None:
+    """None if nothing is there, and empty for what is no readable file."""
+    if not os.path.lexists(path):
+        return None
     if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
         return ""
     with path.open("rb") as file:

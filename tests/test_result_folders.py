@@ -4,8 +4,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from truthgap.base.compiling import checked_cache
 from truthgap.base.errors import UserError
-from truthgap.base.outputs import LIST_FILE, check_folder, write_folder
+from truthgap.base.hashing import digest_path
+from truthgap.base.outputs import LIST_FILE, check_folder, write_file, write_folder
 from truthgap.results.exporting import export_result
 from truthgap.results.pages import with_code
 from truthgap.results.result import ResultTable, StudyResult
@@ -113,3 +115,54 @@ def test_a_page_shows_a_quoted_setting_as_code_and_users_text_as_text():
     assert (
         with_code("Use the setting `keep=<b>` on <i>.") == "Use the setting <code>keep=&lt;b&gt;</code> on &lt;i&gt;."
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("runs.csv", ["export", "--out"]),
+        ("page.html", ["report", "--out"]),
+        ("claims.md", ["report", "--out", "page.html", "--claims"]),
+    ],
+)
+def test_a_command_replaces_its_own_file_and_no_other(store, truthgap_cli, monkeypatch, no_figures, name, arguments):
+    monkeypatch.chdir(store.folder.parent)
+    Path(name).write_text("my thesis")
+    assert (truthgap_cli(*arguments, name)[0], Path(name).read_text()) == (2, "my thesis")
+    Path(name).unlink()
+    assert [truthgap_cli(*arguments, name)[0] for _ in range(2)] == [0, 0]
+    Path(name).write_text("edited")
+    assert (truthgap_cli(*arguments, name)[0], Path(name).read_text()) == (2, "edited")
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_file_that_is_saved_while_the_new_ones_are_written_is_not_lost(tmp_path, alone):
+    def write(content):
+        if alone:
+            return write_file(tmp_path / "a.csv", content, kind="study")
+        return write_folder(tmp_path, {"a.csv": content}, kind="study")
+
+    write("1")
+    with pytest.raises(UserError, match="has been changed"):
+        write(lambda path: (path.write_text("2"), (tmp_path / "a.csv").write_text("mine")))
+    assert visible(tmp_path) == {"a.csv": "mine"}
+
+
+def test_an_edit_in_the_middle_of_a_large_file_changes_its_hash(tmp_path):
+    with (tmp_path / "large").open("wb") as file:
+        file.truncate(80 << 20)
+        before = digest_path(tmp_path / "large")
+        file.seek(40 << 20)
+        file.write(b"1")
+    assert digest_path(tmp_path / "large") != before
+
+
+def test_damaged_machine_code_is_deleted_before_anything_loads_it(tmp_path):
+    with checked_cache(tmp_path) as is_compiled:
+        assert not is_compiled
+        (tmp_path / "kernel.nbc").write_bytes(b"code" * 2048)
+    with checked_cache(tmp_path) as is_compiled:
+        assert is_compiled
+    (tmp_path / "kernel.nbc").write_bytes(b"code" * 1024 + bytes(4096))
+    with checked_cache(tmp_path) as is_compiled:
+        assert (is_compiled, (tmp_path / "kernel.nbc").exists()) == (False, False)

@@ -105,7 +105,7 @@ def test_a_raw_frame_is_learnt_from_and_its_encoder_is_saved_with_the_model(tmp_
         assert np.array_equal(copy.predict_proba(new), model.predict_proba(new))
         assert (copy.get_params(), copy.n_features_in_) == (model.get_params(), 5)
     with pytest.warns(UserWarning, match='"soon" is not a date'):
-        model.predict(new.assign(opened="soon"))
+        model.predict(new.assign(opened=["soon", *new["opened"][1:]]))
 
 
 def test_a_frame_of_numbers_gives_the_model_that_its_array_gives(trees):
@@ -168,7 +168,7 @@ def test_loading_unpickles_nothing(saved, tmp_path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ({"version": 3}, "Upgrade"),
+        ({"version": 4}, "Upgrade"),
         ({"recipe": {"architecture": "mine.py:Net"}}, "names code"),
         ({"recipe": {"architecture": "dense", "hidden": [3]}}, "damaged"),
     ],

@@ -81,4 +81,4 @@ def test_the_saved_model_labels_new_rows_as_the_truth_does(truthgap_cli, tmp_pat
     assert predictions["ticket"].tolist() == new["ticket"].tolist()
 
     status, _, err = truthgap_cli("predict", tmp_path, tmp_path / "new.csv", "--out", tmp_path / "new.csv")
-    assert (status, "holds no predictions" in err) == (2, True)
+    assert (status, "its own input" in err) == (2, True)

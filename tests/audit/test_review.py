@@ -97,23 +97,26 @@ def test_a_workbook_filled_in_where_it_lies_is_kept_and_rounds_add_up(trees, tmp
         header, *rows = book["review"].iter_rows()
         (offer,) = book["review"].data_validations.dataValidation
         offered = [cell.value for (cell,) in book["classes"][offer.formula1.removeprefix("classes!")]]
-        assert offered == ["ok", *sorted(set(true))]
+        assert offered == ["ok", *sorted(set(true)), "unsure"]
         assert not offer.showErrorMessage
         for row in rows:
             label = true[row[0].value]
             answer = "OK" if label == frame["kind"][row[0].value] else f"{label.upper()} "
             row[[cell.value for cell in header].index("verified")].value = answer
         book.save(out / "review.xlsx")
-        with pytest.raises(UserError, match="If it holds your answers"):
-            audit(path, review=10, out=out)
-        result = audit(path, review=10, verified=out / "review.xlsx", out=out)
+        result = audit(path, review=10, verified=out / "review.xlsx" if n_checked == 10 else None, out=out)
         assert len(result.checked_rows) == n_checked
     assert result.corrected["kind"][result.checked_rows].tolist() == true[result.checked_rows].tolist()
-    assert sorted(file.name for file in (out / "checked").iterdir()) == ["1-review.xlsx", "2-review.xlsx"]
+    assert sorted(file.name for file in (out / "checked").iterdir()) == [
+        "1-review.xlsx",
+        "2-review.xlsx",
+        "answers.json",
+    ]
 
     frame[::-1].to_csv(path, index=False)
-    with pytest.raises(UserError, match="when it was reviewed"):
-        audit(path, verified=out / "checked" / "1-review.xlsx")
+    reversed_rows = audit(path, verified=out / "checked" / "1-review.xlsx").checked_rows
+    assert len(reversed_rows) == 10
+    assert set(89 - reversed_rows) < set(result.checked_rows)
 
 
 def test_a_review_by_keyboard_outlasts_a_reload_and_is_read_back(trees, tmp_path, browser):
@@ -129,7 +132,7 @@ def test_a_review_by_keyboard_outlasts_a_reload_and_is_read_back(trees, tmp_path
     page.reload()
     assert page.inner_text("#count").startswith("2 of 4 checked")
     page.keyboard.press("ArrowRight")
-    page.keyboard.type("/bir\n")
+    page.keyboard.type("/Birch\n")
     with page.expect_download() as download:
         page.keyboard.press("d")
     download.value.save_as(tmp_path / "verified.csv")

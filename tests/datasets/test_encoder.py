@@ -60,10 +60,19 @@ def test_a_few_new_rows_are_read_as_the_many_were():
     assert "Elm" in new.notes[0]
 
 
-def test_a_column_that_comes_back_written_another_way_is_warned_of():
-    encoder = TableEncoder().fit(pd.DataFrame({"member": [True, False]}))
-    with pytest.warns(UserWarning, match='"member" has levels that were not learnt'):
-        encoder.transform(pd.DataFrame({"member": [1, 0]}))
+@pytest.mark.parametrize("learnt", [[True, False], ["yes", "no"], [1, 0]])
+@pytest.mark.parametrize("new", [[True, False], ["TRUE", "FALSE"], [1, 0], ["1", "0"]])
+def test_true_and_false_mean_the_same_in_any_spelling(learnt, new):
+    encoder = TableEncoder()
+    expected = encoder.fit_transform(pd.DataFrame({"member": learnt}))
+    np.testing.assert_array_equal(encoder.transform(pd.DataFrame({"member": new})), expected)
+
+
+@pytest.mark.parametrize(("learnt", "new"), [(["low", "high"], [1, 2]), ([1.5, 2.5], ["low", "high"])])
+def test_a_column_that_comes_back_written_another_way_is_refused(learnt, new):
+    encoder = TableEncoder().fit(pd.DataFrame({"size": learnt}))
+    with pytest.raises(ValueError, match='"size" was learnt as'):
+        encoder.transform(pd.DataFrame({"size": new}))
 
 
 def test_a_pickle_keeps_the_form_of_the_output():

@@ -8,8 +8,10 @@ import pyarrow.parquet
 import pytest
 from toys import dataset_of
 
+import truthgap
+from truthgap.audit.reading import inputs
 from truthgap.base.errors import UserError
-from truthgap.tables import TableOptions, limits, read_table
+from truthgap.tables import TableOptions, read_table
 from truthgap.tables.parsing import ParsedColumn
 
 CLEAN = "size,price,when,kind\n1.5,1234.5,2024-01-15,café\n-2.25,20,2024-02-03,dog\n3,7,2024-11-25,café\n"
@@ -89,7 +91,7 @@ def test_sparse_arff_fills_in_zeros_and_first_levels(tmp_path):
 
 def test_what_is_left_out_is_noted(tmp_path):
     assert table_of(tmp_path, SAVED_AS["empty rows and a total"]).notes == [
-        'Left out rows of totals or notes below the data: line 7. To keep every row, set "guess" to false.'
+        'Left out rows of totals, which add up: line 7. To keep every row, set "guess" to false.'
     ]
 
 
@@ -141,10 +143,12 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, name, message):
         read()
 
 
-def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CELLS", 5)
+def test_a_table_past_the_limit_is_refused_before_its_cells_are_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(inputs, "MOST_VALUES", 5000)
+    monkeypatch.setattr("truthgap.tables.files.table_in", None)
+    (tmp_path / "t.csv").write_text(("1," * 50 + "a\n") * 100)
     with pytest.raises(UserError, match="over the limit"):
-        table_of(tmp_path, CLEAN)
+        truthgap.audit(tmp_path / "t.csv", "51")
 
 
 def numbered(n_rows, row="{n}.5,{m},k{k}"):
@@ -251,8 +255,25 @@ def test_more_than_a_few_rows_are_never_left_out_on_a_guess(tmp_path):
 
 
 def test_with_guessing_off_every_row_is_data(tmp_path):
-    text = f"{HEADER}\ncm,EUR,,\n{BODY}2.25,1261.5,,Total\nSource: us,,,\n"
-    assert (len(table_of(tmp_path, text)), len(table_of(tmp_path, text, guess=False))) == (3, 6)
+    text = f"{HEADER}\ncm,EUR,,\n{BODY}Source: us,,,\n"
+    assert (len(table_of(tmp_path, text)), len(table_of(tmp_path, text, guess=False))) == (3, 5)
+
+
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [
+        ("", "".join(f"new firm {n},,,\n" for n in "abcde")),
+        ("", "Total,17,3,\n"),
+        ("first firm,unknown,unknown,rare\n", ""),
+        ("", "\nlone firm,,,\nlast firm,1,2,a\n"),
+    ],
+)
+def test_no_row_is_left_out_on_a_guess(tmp_path, first, last):
+    firms = "".join(f"firm {n},{n + 0.5},{n % 7},{'ab'[n % 2]}\n" for n in range(30))
+    text = f"name,staff,sites,kind\n{first}{firms}{last}"
+    assert table_of(tmp_path, text).cells["name"].tolist() == [
+        line.split(",")[0] for line in text.split("\n")[1:] if line
+    ]
 
 
 @pytest.mark.parametrize(

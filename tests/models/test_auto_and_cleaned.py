@@ -5,6 +5,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
 from toys import blobs, dataset_of
 
 import truthgap
@@ -14,7 +15,7 @@ from truthgap.models.auto import EQUAL_WEIGHTS, Auto, _blend_shares, _symmetric_
 from truthgap.models.recipes import load_recipe
 from truthgap.models.rule import Batch, Setup
 from truthgap.models.rules import cleaned
-from truthgap.models.smoothers import KernelRidge, ShrunkForest, predict
+from truthgap.models.smoothers import KernelRidge, ShrunkForest, _fourier_features, predict, random_frequencies
 
 
 def noisy(n_rows, kind, rate, **options):
@@ -23,10 +24,19 @@ def noisy(n_rows, kind, rate, **options):
     return data.features.astype(np.float32), draw_labels(chances, data.true, np.random.default_rng(0)), data.true
 
 
-def test_the_kernels_formula_equals_refitting_without_each_row():
+def test_random_features_approximate_the_gaussian_kernel():
+    points = np.random.default_rng(0).normal(0, 0.3, (30, 7))
+    basis = _fourier_features(points, random_frequencies(7, 20_000, np.random.default_rng(0)))
+    np.testing.assert_allclose(basis @ basis.T / 20_000, rbf_kernel(points, gamma=1), atol=0.02)
+
+
+@pytest.mark.parametrize("n_frequencies", [8, 50])  # fewer features than rows, and more
+def test_the_kernels_formula_equals_refitting_without_each_row(n_frequencies):
     features, given, _ = noisy(40, "symmetric", 0.3)
     targets, weights = np.eye(3)[given], np.linspace(0.5, 1.5, 40)
-    kernel = KernelRidge(features, weights, np.arange(15), 1, np.ones(7))
+    kernel = KernelRidge(
+        features, weights, random_frequencies(7, n_frequencies, np.random.default_rng(0)), 1, np.ones(7)
+    )
     coordinates, penalty = kernel._coordinates, kernel.penalties[4]
     for row in (0, 17, 39):
         others = np.arange(40) != row

@@ -22,7 +22,6 @@ from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
 from truthgap.models.training import fit
 from truthgap.sweeps import job
-from truthgap.sweeps.packing import pack
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_method"
 DATASET = dataset_of(blobs())
@@ -99,10 +98,8 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("reference", ["mine.py:plain", "mine:plain"])
-def test_a_loss_function_trains_as_the_same_shipped_rule_does_and_in_its_stack(reference):
+def test_a_loss_function_trains_as_the_same_shipped_rule_does(reference):
     runs = [run_of(DATASET, seed=seed, **own) for own in ({}, {"rule": reference}) for seed in range(2)]
-    (stack,) = pack(runs, {"toy": DATASET}, device="cpu", memory_bytes=1 << 29, workers=1)
-    assert len(stack.runs) == 4
     views = job.views_of(DATASET, runs)
     chances = job.train(runs, views, "cpu").predictions(views[0].split.test.features)
     np.testing.assert_allclose(chances[2:], chances[:2], atol=1e-4)

@@ -8,12 +8,11 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from plain import Block, PlainModule
-from surface import RELEASED_RECIPES
 from torch.utils.data import DataLoader, TensorDataset
 from toys import blobs, dataset_of, run_of
 
 import truthgap
-from truthgap.base.declarations import shipped_names
+from truthgap.base.declarations import SHIPPED, read_yaml, shipped_names
 from truthgap.base.hashing import generator
 from truthgap.datasets.noise import Noise, transition_matrix
 from truthgap.models.layers import Linear, Residual
@@ -27,6 +26,7 @@ from truthgap.models.training import fit
 from truthgap.sweeps import job
 from truthgap.sweeps.views import NoisyView, SeedView
 
+RELEASED_RECIPES = read_yaml(SHIPPED / "configs" / "methods.yaml")["models"]
 every_recipe = pytest.mark.parametrize("recipe", shipped_names("models"))
 with_plain_twin = pytest.mark.parametrize("recipe", RELEASED_RECIPES)
 

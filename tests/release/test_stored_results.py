@@ -2,9 +2,9 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import pytest
-import surface
 
 from truthgap import analyze
 from truthgap.analyses.archive import Origin, archive, archived
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 def test_a_format_1_result_opens_whole_until_the_same_analysis_supersedes_it(tmp_path):
-    with zipfile.ZipFile(surface.RELEASE_FOLDER / "store.zip") as files:
+    with zipfile.ZipFile(Path(__file__).with_name("06788f0") / "store.zip") as files:
         files.extractall(tmp_path)
     store = Store(tmp_path)
     (old,) = archived(store)

@@ -1,18 +1,15 @@
-import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import zipfile
-from glob import glob
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 import pytest
 import requests
 from playwright.sync_api import expect
+from postgres import postgresql
 from processes import running
 from toys import config
 
@@ -47,24 +44,8 @@ def test_a_tracking_server_holds_the_same_as_a_folder(store, tmp_path, monkeypat
 
 
 def test_postgresql_works_as_the_store():
-    found = shutil.which("initdb") or next(iter(glob("/usr/lib/postgresql/*/bin/initdb")), None)  # noqa: PTH207
-    if not found:
-        pytest.skip("needs a PostgreSQL server's programs")
-    programs, port = Path(found).parent, free_port(0)
-    with TemporaryDirectory() as folder:
-        user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            subprocess.run([programs / program, "-D", folder, *arguments], user=user, cwd=folder, check=True)
-
-        run("initdb", "--username=test", "--auth=trust", "--no-sync")
-        run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F")
-        try:
-            assert len(sweep_and_read_back(f"postgresql+psycopg://test@127.0.0.1:{port}/postgres")) == 3 * 4
-        finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+    with postgresql() as uri:
+        assert len(sweep_and_read_back(uri)) == 3 * 4
 
 
 def test_the_ui_lands_on_the_main_metrics_and_the_documented_filter_finds_runs(store, browser, monkeypatch):

@@ -13,6 +13,7 @@ from toys import config
 
 import truthgap
 from truthgap.store.ui import free_port
+from truthgap.sweeps.provenance import versions
 
 # Eight stacks, since the members of one share a learning rate. Wide enough to be caught between two.
 WIDE = [{"name": "dense", "hidden": [768, 512], "learning_rate": n / 1000} for n in range(1, 9)]
@@ -106,8 +107,8 @@ def test_a_dask_cluster_gives_the_same_results_through_every_mishap(store, tmp_p
         search = config(name="search", models=["sparse_residual"], search={"alpha": [0, 1]}, trials=2, fresh_seeds=2)
         assert truthgap.tune(search, scheduler=address).values == truthgap.tune(search, store=tmp_path / "local").values
 
-        monkeypatch.setattr(truthgap, "__version__", "0.0.1")
-        with pytest.raises(truthgap.UserError, match=r"A worker has version .* this machine has 0\.0\.1"):
+        monkeypatch.setitem(versions(), "source", "edited")
+        with pytest.raises(truthgap.UserError, match=r"A worker has source .* this machine has edited"):
             truthgap.sweep(MANY, scheduler=address)
 
 

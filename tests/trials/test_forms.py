@@ -11,6 +11,7 @@ from scipy.io import savemat
 
 from truthgap.analyses.reversal.reading import read_sources
 from truthgap.analyses.reversal.settings import Settings
+from truthgap.analyses.trials.selection import matching
 from truthgap.base.errors import UserError
 
 ROLES = ["choice", "best", "reward"]
@@ -170,3 +171,9 @@ def test_keep_and_drop_choose_rows_count_them_and_refuse_a_mistyped_value(read, 
         assert list(source.dropped.values()) == [90]
     with pytest.raises(UserError, match=r"Nothing matches.*Bern, Oslo"):
         read(frame, drop="site=Olso")
+
+
+@pytest.mark.parametrize("first", [1_700_000_000_001, 10**19 + 1])
+def test_long_ids_are_compared_by_every_digit(first):
+    ids = pd.Series([str(first + n) for n in range(6)])
+    assert matching(ids, str(first)).tolist() == [True, *[False] * 5]

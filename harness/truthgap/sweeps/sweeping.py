@@ -33,7 +33,7 @@ class SweepResult:
     n_planned: int
     n_trained: int  # in this call; the others were in the store
     failures: dict[str, str]  # dataset -> why it failed
-    notes: list[str] = field(default_factory=list)  # on the data, the comparison, and the experiment's other runs
+    notes: list[str] = field(default_factory=list)  # on the comparison, the experiment's other runs, and the data
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -107,9 +107,8 @@ def sweep(
         write_description(runner.store, runner.experiment_id, whole, chosen.description if is_as_written else "")
     place = {run.hash: number for number, run in enumerate(runs)}
     table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
-    notes = [*data_notes(datasets), *runner.notes]
-    if len(table) and whole.parts:
-        notes += [*caveats(table), *_place_in(whole, own)]
+    notes = [*caveats(table), *_place_in(whole, own)] if len(table) and whole.parts else []
+    notes += [*data_notes(datasets), *runner.notes]
     return SweepResult(chosen.name, table, len(runs), runner.n_trained, failures | runner.failures, notes)
 
 

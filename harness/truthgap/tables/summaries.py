@@ -15,7 +15,7 @@ from truthgap.tables.rows import Row, ends, filled, filled_places, holds_numbers
 
 _SUM = r"(?:grand |sub[ -]?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|sous-total"
 _MEAN = r"mean|average|mittelwert|moyenne"
-_TOTAL = re.compile(rf"(?:{_SUM}|{_MEAN}):?", re.IGNORECASE)
+_TOTAL = re.compile(rf"(?:{_SUM}):?", re.IGNORECASE)
 _IS_MEAN = re.compile(rf"(?:{_MEAN}):?", re.IGNORECASE)
 # Excel writes "Plot A Total", and people "Subtotal plot A".
 _SUBTOTAL = re.compile(rf"(?:.{{1,40}} )??({_SUM}|{_MEAN})\b:?(?: .{{1,40}})?", re.IGNORECASE)
@@ -79,7 +79,8 @@ def remarks(body: list[Row]) -> list[Row]:
     others = list(islice((row for index, row in enumerate(body) if index not in alone), SAMPLE_ROWS))
     if not any(len(filled_places(row)) > 1 for row in others):
         return []
-    of_numbers = {place for place in set(alone.values()) if holds_numbers(others, place)}
+    below_units = others[1:] or others
+    of_numbers = {place for place in set(alone.values()) if holds_numbers(below_units, place)}
     return [body[index] for index, place in alone.items() if place in of_numbers or body[index].text(place) == "```"]
 
 

@@ -99,7 +99,7 @@ def leaderboard(
     check_plan(chosen, datasets, [entrant.settings[0] for entrant in entrants])
     contests = contests_of(chosen, datasets, entrants)
     runs = {run.hash: run for contest in contests for entrant in entrants for run in contest.runs(entrant, chosen)}
-    notes = [*missing, *data_notes(datasets)]
+    notes = [*data_notes(datasets), *missing]
     if dry_run:
         counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(entrants), "n_datasets": len(datasets)}
         return LeaderboardResult(counts, failures, notes)

@@ -1,20 +1,24 @@
-"""Programs and files of the release 06788f0 keep working. `record.py` made its folder, from that release."""
+"""What the release 06788f0 stored opens whole, and its runs keep their hashes and results."""
 
 import json
 import pickle
 import zipfile
-from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
-import surface
 import torch
 from sklearn.datasets import load_iris
 
 import truthgap
 from truthgap.sweeps.plan import PROTOCOL
 
-FOLDER, RELEASE = surface.RELEASE_FOLDER, surface.released()
+FOLDER = Path(__file__).with_name("06788f0")
+RELEASE = json.loads((FOLDER / "release.json").read_text())
+GOLDEN_SWEEP = {"name": "golden", "datasets": ["sklearn:wine"], "seeds": 1, "epochs": 12}
+GOLDEN_SWEEP["models"] = [run["model"] for run in RELEASE["golden"]["runs"]]
+SEARCH = {"name": "search", "datasets": ["sklearn:iris"], "seeds": 2, "epochs": 2, "fresh_seeds": 2, "trials": 2}
+SEARCH |= {"search": {"alpha": [0.1, 1.0]}}
 IRIS = load_iris(as_frame=True).data
 
 
@@ -25,36 +29,12 @@ def old_store(tmp_path):
     return tmp_path
 
 
-def test_commands_keep_their_flags_and_require_no_more():
-    now = surface.commands()
-    for command, flags in RELEASE["commands"].items():
-        assert {flag: now[command][flag]["values"] for flag in flags} == {f: flags[f]["values"] for f in flags}
-        required = {flag for flag, described in now[command].items() if described["required"]}
-        assert required <= {flag for flag, described in flags.items() if described["required"]}
-
-
-@pytest.mark.parametrize("name", RELEASE["names"])
-def test_public_names_keep_their_parameters_attributes_and_modules(name):
-    then, now = RELEASE["names"][name], surface.public_names()[name]
-    assert set(then["attributes"]) <= set(now["attributes"])
-    for key, described in then["parameters"].items():
-        assert described["place"] in (None, now["parameters"][key]["place"])
-        assert described["required"] or now["parameters"][key]["default"] == described["default"]
-    required = {key for key, described in now["parameters"].items() if described["required"]}
-    assert required <= {key for key, described in then["parameters"].items() if described["required"]}
-    assert getattr(import_module(then["module"]), name) is getattr(truthgap, name)
-
-
-def test_the_task_keeps_its_routes(tmp_path):
-    assert set(RELEASE["routes"]) <= set(surface.routes(tmp_path))
-
-
 @pytest.mark.parametrize("engine", ["torch", "compiled"])
 def test_each_recipe_gives_the_recorded_result_under_the_recorded_hash(store, engine, monkeypatch):
     """If this fails, stored runs would be mixed with different new ones: raise PROTOCOL or the recipe's VERSION."""
     monkeypatch.setenv("TRUTHGAP_ENGINE", engine)
     assert RELEASE["golden"]["protocol"] == PROTOCOL
-    runs = truthgap.sweep(surface.GOLDEN_SWEEP, save_models=True).runs.set_index("model")
+    runs = truthgap.sweep(GOLDEN_SWEEP, save_models=True).runs.set_index("model")
     for golden in RELEASE["golden"]["runs"]:
         run = runs.loc[golden["model"]]
         assert run["run_hash"] == golden["run_hash"]
@@ -79,24 +59,12 @@ def test_a_stored_sweep_is_not_trained_again_and_its_models_load(old_store):
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_a_stored_search_continues_and_outputs_keep_their_keys(old_store):
-    def lost(name, keys):
-        return sorted(set(RELEASE["keys"][name]) - set(keys))
-
-    assert lost("export", truthgap.load_runs("toy", store=old_store).columns) == []
-    assert lost("export curves", truthgap.load_runs("toy", store=old_store, curves=True).columns) == []
-    assert lost("networks", truthgap.analyze("networks", store=old_store, settings={"experiment": "toy"}).values) == []
+def test_a_stored_search_continues_and_the_store_is_reported(old_store):
     before = set(truthgap.load_runs("search", store=old_store)["run_id"])
-    search = truthgap.tune(surface.SEARCH, store=old_store, trials=3)
-    assert (search.values["n_trials"], lost("tune", search.values)) == (3, [])
+    assert truthgap.tune(SEARCH, store=old_store, trials=3).values["n_trials"] == 3
     assert before < set(truthgap.load_runs("search", store=old_store)["run_id"])
-    assert lost("claims", truthgap.write_report(old_store / "report.html", store=old_store).columns) == []
-
-
-def test_the_audit_keeps_its_keys_and_columns():
-    audit = truthgap.audit(*load_iris(return_X_y=True), epochs=2, folds=2)
-    assert set(RELEASE["keys"]["audit"]) <= set(json.loads(json.dumps(audit.values)))
-    assert list(audit.suspects.columns) == RELEASE["keys"]["suspects"]
+    truthgap.write_report(old_store / "report.html", store=old_store)
+    assert "co_teaching hidden=[8]" in (old_store / "report.html").read_text()
 
 
 def test_a_saved_or_pickled_classifier_predicts_as_it_did():

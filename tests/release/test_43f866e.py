@@ -1,0 +1,97 @@
+"""What the release 43f866e stored opens whole. `record.py` made its folder, from that release."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import stored
+from sklearn.datasets import load_iris
+
+import truthgap
+from truthgap.analyses.archive import archived
+from truthgap.store.connection import Store
+from truthgap.task.recording import Recording
+
+FOLDER = Path(__file__).with_name("43f866e")
+RELEASE = json.loads((FOLDER / "release.json").read_text())
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    def unpack(name):
+        with zipfile.ZipFile(FOLDER / f"{name}.zip") as archive:
+            archive.extractall(tmp_path)
+        return tmp_path
+
+    return unpack
+
+
+def test_a_store_is_read_without_a_change_and_its_models_predict_as_they_did(unpacked):
+    folder, recorded = unpacked("store"), RELEASE["store"]
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    expected = pd.DataFrame(recorded["runs"]).set_index("run_id")
+    runs = truthgap.load_runs("toy", store=folder).set_index("run_id")
+    pd.testing.assert_frame_equal(runs.loc[expected.index, expected.columns], expected)
+    for run_id, probabilities in recorded["models"].items():
+        model = truthgap.load_model(run_id, store=folder)
+        np.testing.assert_allclose(model.predict_proba(load_iris().data[::50]), probabilities, atol=1e-5)
+    store = Store(folder, read_only=True)
+    (drug,) = (each.result(store) for each in archived(store))
+    assert (drug.values, bool(drug.figures), bool(drug.methods)) == (recorded["studies"]["drug"], True, True)
+    assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+def test_its_sweep_search_and_leaderboard_continue(unpacked):
+    folder, recorded = unpacked("store"), RELEASE["store"]
+    again = truthgap.sweep(folder / "toy.yaml", store=folder)
+    kept = {run["model"] for run in recorded["runs"] if run["run_id"] in set(again.runs["run_id"])}
+    assert (again.n_trained, kept) == (1, {"dense", "boosted_trees", "random_forest"})  # auto has a new version
+    search = truthgap.tune(folder / "search.yaml", store=folder).values
+    assert [search[key] for key in ("n_trials", "best.alpha")] == [
+        recorded["tune"][key] for key in ("n_trials", "best.alpha")
+    ]
+    board = truthgap.leaderboard(folder / "board.yaml", store=folder).values
+    assert board == pytest.approx(recorded["leaderboard"] | {"n_trained": 0})
+    assert not list(folder.rglob("*earlier*"))
+
+
+@pytest.mark.parametrize("name", stored.MODELS)
+def test_saved_and_pickled_models_predict_as_they_did(unpacked, name):
+    folder, rows = unpacked("models"), stored.trees()[0][::10]
+    pickled = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    (folder / "again.npz").write_bytes(pickled.to_bytes())
+    for model in (pickled, pickled.load(folder / f"{name}.npz"), pickled.load(folder / "again.npz")):
+        np.testing.assert_allclose(model.predict_proba(rows), RELEASE["models"]["probabilities"][name], atol=1e-5)
+        assert model.holds_training_rows == (name in ("auto", "nearest_neighbours"))
+
+
+def test_a_pickled_encoder_encodes_as_it_did(unpacked):
+    encoder = pickle.loads((unpacked("models") / "encoder.pickle").read_bytes())
+    np.testing.assert_allclose(encoder.transform(stored.trees()[0][::30]), RELEASE["models"]["features"], atol=1e-5)
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_both_rounds_of_answers_and_a_download_of_the_old_page_count_after_a_sort(unpacked, with_ids):
+    folder, answers = unpacked("audit"), dict(RELEASE["audit"]["answers"])
+    waiting = pd.read_csv(folder / "audit" / "review.csv").head(3)
+    download = waiting[["row", "file_row", *["id"] * with_ids, "given_label"]].assign(verified="cedar")
+    download.to_csv(folder / "verified.csv", index=False)
+    answers |= dict.fromkeys(waiting["id"], "cedar")
+    table = pd.read_csv(folder / "trees.csv").sort_values(["kind", "girth"])
+    table.to_csv(folder / "trees.csv", index=False)
+    for verified in (folder / "verified.csv", None):
+        result = truthgap.audit(
+            folder / "trees.csv", "kind", verified=verified, out=folder / "audit", epochs=1, folds=2
+        )
+        assert result.corrected.iloc[result.checked_rows].set_index("id")["kind"].to_dict() == answers
+
+
+def test_a_recording_keeps_its_sessions(unpacked):
+    sessions = Recording(unpacked("task") / "recordings").sessions()
+    assert {session.subject: session.state for session in sessions} == RELEASE["task"]["states"]
+    assert [session.answered for session in sessions] == [4, 2, 0]

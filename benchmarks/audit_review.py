@@ -19,15 +19,14 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import truthgap
-from truthgap.audit.assessing import assess
-from truthgap.audit.auditing import RECIPE
-from truthgap.audit.reading.case import read_case
-from truthgap.audit.reading.inputs import gather
+from truthgap.audit.data import read_case
+from truthgap.audit.inputs import gather
+from truthgap.audit.run import RECIPE
+from truthgap.audit.scores import assess_labels
 from truthgap.audit.settings import AuditSettings
-from truthgap.audit.training.folds import FoldedRows
-from truthgap.audit.training.networks import train_folds
+from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.base.hashing import generator
-from truthgap.judging.reviewing import UNCHECKED, learn, pick_rows
+from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
 from truthgap.models.recipes import load_recipe
 
 CHECKS = 200
@@ -36,9 +35,9 @@ CHECKS = 200
 def reviews(condition: Condition, repeats: int) -> list[dict[str, object]]:
     settings = AuditSettings()
     case = read_case(gather(condition.table, condition.given, None, settings), None, None, None, settings, None)
-    evidence, given, classes = case.evidence, case.labels.given, pd.Index(case.labels.classes)
-    networks = train_folds(FoldedRows.of(evidence, given, len(classes)), load_recipe(RECIPE), settings.epochs)
-    blind = assess(case, networks.probabilities, lambda _: None).judgement
+    model_inputs, given, classes = case.model_inputs, case.labels.given, pd.Index(case.labels.classes)
+    networks = train_folds(FoldedRows.of(model_inputs, given, len(classes)), load_recipe(RECIPE), settings.epochs)
+    blind = assess_labels(case, networks.probabilities, lambda _: None).label_scores
     true = classes.get_indexer(condition.true.astype(str))
     true, judged = np.where(true < 0, len(classes), true), given >= 0
     rate, lines = condition.wrong[judged].mean(), []
@@ -49,17 +48,17 @@ def reviews(condition: Condition, repeats: int) -> list[dict[str, object]]:
             for _ in range(rounds):
                 rows = pick_rows(score, judged & (verified == UNCHECKED), CHECKS // rounds, rng).rows
                 verified[rows] = true[rows]
-                lesson = learn(blind, evidence, given, verified)
-                score = lesson.judgement.score
+                update = learn(blind, model_inputs, given, verified)
+                score = update.label_scores.score
             lines.append(
                 {
                     "table": condition.name,
                     "noise": condition.noise,
                     "rounds": rounds,
                     "true rate": rate,
-                    "estimate": lesson.rate.value,
-                    "covered": lesson.rate.low <= rate <= lesson.rate.high,
-                    "width": lesson.rate.high - lesson.rate.low,
+                    "estimate": update.rate.value,
+                    "covered": update.rate.low <= rate <= update.rate.high,
+                    "width": update.rate.high - update.rate.low,
                     "a random sample's": simple,
                     "errors among the checked": condition.wrong[verified != UNCHECKED].mean(),
                 }
@@ -74,8 +73,8 @@ def votes() -> pd.DataFrame:
     classes, numbers = np.unique(cast["label"], return_inverse=True)
     wide = cast.assign(label=numbers).pivot_table("label", "item", "annotator").loc[table.index]
     majority = get_majority_vote_label(wide)
-    chances = cross_val_predict(LogisticRegression(max_iter=1000), scale(table), majority, method="predict_proba")
-    crowdlab = get_label_quality_multiannotator(wide, chances, verbose=False)["label_quality"]["consensus_label"]
+    probs = cross_val_predict(LogisticRegression(max_iter=1000), scale(table), majority, method="predict_proba")
+    crowdlab = get_label_quality_multiannotator(wide, probs, verbose=False)["label_quality"]["consensus_label"]
     found = {"majority": classes[majority], "CROWDLAB": classes[crowdlab], "audit": ours["suggested_label"]}
     return pd.DataFrame({"right": {name: np.mean(labels == true) for name, labels in found.items()}})
 

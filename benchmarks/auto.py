@@ -18,8 +18,8 @@ from truthgap.datasets.noise import Noise
 from truthgap.datasets.sources import load_all, resolve
 from truthgap.models.recipes import load_recipe
 from truthgap.stats import mean_interval
-from truthgap.sweeps.job import train_runs
 from truthgap.sweeps.plan import Run
+from truthgap.sweeps.train import train_runs
 
 MAX_ROWS, EPOCHS, RATES = 10_000, 50, (0.0, 0.4)
 

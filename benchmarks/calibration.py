@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from truthgap.analyses.changepoint import MagnitudeTask, delta_rule
-from truthgap.analyses.changepoint.gap import locked_gaps
-from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.analyses.changepoint.data import read_sessions
+from truthgap.analyses.changepoint.measures import locked_gaps
 from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, delta_rule
 from truthgap.base.hashing import generator
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import Effect, along_covariate, between_groups, within_people

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from timeit import repeat
 
-from truthgap.analyses.changepoint.reading import inputs_at_hand
+from truthgap.analyses.changepoint.analysis import analyze
+from truthgap.analyses.changepoint.data import inputs_at_hand
 from truthgap.analyses.changepoint.settings import Settings
-from truthgap.analyses.changepoint.study import analyze
 from truthgap.analyses.study import Request
 from truthgap.datasets.access import data_access
 from truthgap.results.figures import house_style

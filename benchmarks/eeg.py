@@ -25,7 +25,7 @@ def write(folder: Path) -> None:
     import mne
     import pandas as pd
 
-    from truthgap.analyses.eeg.mapping import read_mapping
+    from truthgap.analyses.eeg.settings import read_mapping
     from truthgap.analyses.eeg.simulated import EXAMPLE_EFFECTS, EXAMPLE_MAPPING, lay_signals_over, simulate_events
 
     cap = [*mne.channels.make_standard_montage("biosemi64").ch_names, "EOG1", "EOG2"]

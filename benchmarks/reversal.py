@@ -16,15 +16,12 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from truthgap.analyses.rescorla_wagner import MODELS, simulate
-from truthgap.analyses.reversal.gap import null_tests
-from truthgap.analyses.reversal.locking import main_smoother
-from truthgap.analyses.reversal.measures import measure
-from truthgap.analyses.reversal.modelling import fit_all, fit_models
-from truthgap.analyses.reversal.people import Person
+from truthgap.analyses.learning_models import MODELS, simulate
+from truthgap.analyses.reversal.analysis import analyze, null_tests
+from truthgap.analyses.reversal.data import Person, simulated_source
+from truthgap.analyses.reversal.measures import main_smoother, measure
+from truthgap.analyses.reversal.models import fit_all, fit_models
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.reversal.simulated import simulated_source
-from truthgap.analyses.reversal.study import analyze
 from truthgap.analyses.study import Request
 from truthgap.base.hashing import generator
 from truthgap.datasets.access import data_access

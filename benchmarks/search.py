@@ -18,7 +18,7 @@ import truthgap
 from truthgap.datasets.access import data_access
 from truthgap.datasets.sources import load_all, resolve
 from truthgap.store.connection import Store
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps.train import NoisyView, SeedView
 
 RECIPE, SEEDS, TRIALS, PLAIN_TRIALS = "sparse_residual_wide", 5, 24, 1
 

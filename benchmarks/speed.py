@@ -22,21 +22,19 @@ from truthgap.base.hashing import digest, generator
 from truthgap.cli.printing import print_frame, say
 from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import Noise
-from truthgap.datasets.openml_source import load_openml
-from truthgap.models.learner import Member
+from truthgap.datasets.openml import load_openml
+from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner
 from truthgap.models.recipes import load_recipe
-from truthgap.models.rows import Rows
 from truthgap.models.training import one_quiet_core
 from truthgap.results.record import CURVES, Record
 from truthgap.store.connection import Store
 from truthgap.store.writing import write_stack
 from truthgap.sweeps.config import SweepConfig, read_config
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.observer import Observer
-from truthgap.sweeps.plan import Run
+from truthgap.sweeps.plan import Observer, Run
 from truthgap.sweeps.runner import open_runner
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps.train import NoisyView, SeedView
 
 NOISE = Noise("symmetric", 0.4)
 EPOCHS = 50

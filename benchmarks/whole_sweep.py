@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 
 import truthgap
-from truthgap.base.declarations import find, read_yaml
+from truthgap.base.config import find, read_yaml
 from truthgap.cli.printing import print_frame
 from truthgap.datasets.sources import SUITES
 

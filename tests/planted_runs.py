@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from truthgap.analyses.networks.reading import Experiment
+from truthgap.analyses.networks.data import Experiment
 from truthgap.base.hashing import digest
 from truthgap.results.figures import Figure
 from truthgap.store.connection import StoredRun
@@ -48,7 +48,7 @@ def draw_nothing(monkeypatch):
         "figures.accuracy_curves",
         "figures.memorisation",
         "figures.gap_against_accuracy",
-        "ranking.critical_difference",
+        "comparisons.critical_difference",
     ):
         monkeypatch.setattr(f"truthgap.analyses.networks.{name}", lambda *_: Figure("", "", b""))
 

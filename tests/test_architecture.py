@@ -19,7 +19,7 @@ LAYERS = [
     "store",
     "results",
     "models",
-    "judging",
+    "label_quality",
     "datasets",
     "tables",
     "base",

@@ -30,7 +30,7 @@ def test_the_wheel_built_from_a_git_url_runs_a_sweep(store, tmp_path):
         assert any((package / shipped).iterdir())
 
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(package.parent)}}
-    script = "from truthgap import cli; from truthgap.base import declarations; print(declarations.SHIPPED); cli.main()"
+    script = "from truthgap import cli; from truthgap.base import config; print(config.BUILTIN); cli.main()"
     printed = run(sys.executable, "-c", script, "sweep", "bundled", "--seeds", 1, "--epochs", 1, **outside)
     assert str(package / "shipped") in printed
     assert "32 runs" in printed

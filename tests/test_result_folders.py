@@ -8,7 +8,7 @@ from truthgap.base.compiling import checked_cache
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import digest_path
 from truthgap.base.outputs import LIST_FILE, check_folder, write_file, write_folder
-from truthgap.results.exporting import export_result
+from truthgap.results.export import export_result
 from truthgap.results.pages import with_code
 from truthgap.results.result import ResultTable, StudyResult
 

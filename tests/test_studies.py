@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from truthgap.analyses.archive import archived
-from truthgap.base.declarations import shipped_names
+from truthgap.analyses.run import archived
+from truthgap.base.config import builtin_names
 
 
 @pytest.mark.usefixtures("no_figures")
-@pytest.mark.parametrize("study", shipped_names("analyses"))
+@pytest.mark.parametrize("study", builtin_names("analyses"))
 def test_a_study_runs_on_its_simulated_example_and_is_stored(study, store, truthgap_cli):
     status, out, _ = truthgap_cli("analyze", study, "--simulated", "--json")
     values = json.loads(out)

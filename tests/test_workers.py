@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask
 
-from truthgap.base.workers import Pool
+from truthgap.base.parallel import Pool
 
 
 def test_a_worker_that_answers_nothing_for_a_while_is_kept():

@@ -1,19 +1,11 @@
-"""Modules that version 0.1 had elsewhere still import by their old names, for users' programs and pickles."""
+"""The modules that classifiers pickled by the first release name, so that those pickles still load."""
 
 import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-MOVED = {
-    "truthgap.analyses.exporting": "truthgap.results.exporting",
-    "truthgap.analyses.figures": "truthgap.results.figures",
-    "truthgap.analyses.result": "truthgap.results.result",
-    "truthgap.audit.classifier": "truthgap.models.classifier",
-    "truthgap.audit.classifier_file": "truthgap.models.classifier",
-    "truthgap.audit.running": "truthgap.audit",
-    "truthgap.errors": "truthgap.base.errors",
-}
+MOVED = dict.fromkeys(("truthgap.audit.classifier", "truthgap.audit.classifier_file"), "truthgap.models.classifier")
 
 
 class OldNames:

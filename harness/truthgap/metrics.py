@@ -10,7 +10,7 @@ ONSET_THRESHOLD = 0.05
 ONSET_PATIENCE = 3
 # Accuracies are ratios of counts, so a gap of exactly the threshold is common and must not pass by rounding.
 _ROUNDING = 1e-7
-MOST_ACCURACY = 1 + 1e-6
+MAX_ACCURACY = 1 + 1e-6
 NOT_SHARES = (
     "Some values exceed 1, so AUG_norm and T* are off their scale: they take accuracies from 0 to 1. "
     "Divide percentages by 100."

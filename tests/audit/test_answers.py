@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import truthgap
-from truthgap.audit.reading.case import Case
-from truthgap.audit.writing import saving
+from truthgap.audit import output as saving
+from truthgap.audit.data import AuditData
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 CLASSES = ["ash", "birch", "ok"]
@@ -27,8 +27,8 @@ CLASSES = ["ash", "birch", "ok"]
 @pytest.fixture(autouse=True)
 def _without_models(monkeypatch):
     """The scores do not matter here, and fitting them is most of an audit's time."""
-    monkeypatch.setattr(Case, "evidence", None)
-    monkeypatch.setattr(saving, "page_of", lambda *_: "")
+    monkeypatch.setattr(AuditData, "evidence", None)
+    monkeypatch.setattr(saving, "make_page", lambda *_: "")
 
 
 def table_of(classes, n_rows=45, start=0):

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from tickets import tickets
 
-from truthgap.base.declarations import shipped_names
+from truthgap.base.config import builtin_names
 from truthgap.base.errors import UserError
 from truthgap.models.classifier import RobustClassifier
 from truthgap.models.recipes import load_recipe
@@ -67,7 +67,7 @@ def test_stopping_on_noisy_labels_beats_training_on():
     assert np.array_equal(cut_short.predict_proba(features), stopped.predict_proba(features))
 
 
-@pytest.mark.parametrize("recipe", shipped_names("models"))
+@pytest.mark.parametrize("recipe", builtin_names("models"))
 def test_every_recipe_learns_the_truth_and_survives_saving(recipe, trees, tmp_path):
     features, given, true = trees
     model = RobustClassifier(

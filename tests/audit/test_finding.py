@@ -10,17 +10,14 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
 import truthgap.audit
-from truthgap.audit.curves import Curves
-from truthgap.audit.training.comparing import USUAL_RECIPES, hits_at_stop
-from truthgap.audit.training.folds import Fold, FoldedRows
-from truthgap.audit.training.networks import FoldRun
+from truthgap.audit.result import Curves
+from truthgap.audit.training import USUAL_RECIPES, Fold, FoldedRows, FoldRun, hits_at_stop
 from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import draw_labels, transition_matrix
-from truthgap.datasets.openml_source import load_openml
+from truthgap.datasets.openml import load_openml
 from truthgap.datasets.splits import grouped_folds
-from truthgap.judging.noise_model import NoiseModel, beliefs_from
-from truthgap.stats import mean_interval
-from truthgap.stats.clusters import mean_over_groups
+from truthgap.label_quality.noise_model import NoiseModel, beliefs_from
+from truthgap.stats import mean_interval, mean_over_groups
 
 
 @pytest.fixture(scope="module")
@@ -76,10 +73,10 @@ def test_overlapping_classes_are_not_taken_for_noise():
 
 def test_the_noise_models_gradient_is_the_numerical_one():
     rng = np.random.default_rng(0)
-    heard, labels = rng.dirichlet(np.ones(3), (2, 30)), np.arange(30) % 3
+    pred_probs, labels = rng.dirichlet(np.ones(3), (2, 30)), np.arange(30) % 3
     vector = NoiseModel.starting_at(2, transition_matrix("symmetric", 0.2, 3)).vector + rng.normal(0, 0.2, 17)
-    numerical = approx_fprime(vector, lambda near: NoiseModel(near, 3).loss(heard, labels)[0])
-    assert NoiseModel(vector, 3).loss(heard, labels)[1] == pytest.approx(numerical, abs=1e-5)
+    numerical = approx_fprime(vector, lambda near: NoiseModel(near, 3).loss(pred_probs, labels)[0])
+    assert NoiseModel(vector, 3).loss(pred_probs, labels)[1] == pytest.approx(numerical, abs=1e-5)
 
 
 def test_noise_in_one_class_alone_is_laid_to_that_class(simulate):

@@ -6,7 +6,7 @@ import pytest
 from tickets import tickets
 
 import truthgap
-from truthgap.judging.judgement import copies_of, flags
+from truthgap.label_quality.scores import find_copies, flags
 
 
 def audit(X, y="kind", **options):
@@ -64,8 +64,8 @@ def test_copies_of_a_row_do_not_vouch_for_each_other(columns):
 
 def test_many_rows_with_common_values_are_not_copies():
     levels = np.random.default_rng(0).integers(3, size=(200, 2))
-    assert len(set(copies_of(levels))) == 200
-    assert len(set(copies_of(np.tile(np.random.default_rng(0).random((20, 4)), (10, 1))))) == 20
+    assert len(set(find_copies(levels))) == 200
+    assert len(set(find_copies(np.tile(np.random.default_rng(0).random((20, 4)), (10, 1))))) == 20
 
 
 def test_columns_that_give_the_label_away_together_are_named(simulate):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import truthgap.audit
-from truthgap.audit.writing import workbook
+from truthgap.audit import workbook
 
 QUICK = ("--epochs", 2, "--folds", 2)
 MARKUP = "<img src=x onerror=document.title='ran'>"
@@ -84,7 +84,7 @@ def test_a_workbook_that_cannot_be_written_fails_as_any_file_does(saved, tmp_pat
 
 
 def test_a_long_workbook_says_that_it_holds_only_the_worst_rows(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MOST_CELLS", 10 * 20)
+    monkeypatch.setattr(workbook, "MAX_CELLS", 10 * 20)
     workbook.write_workbook(saved[0], tmp_path / "short.xlsx")
     sheets = pd.read_excel(tmp_path / "short.xlsx", sheet_name=None, engine="openpyxl")
     assert sheets["worst 20 suspects"]["row"].tolist() == saved[0].suspects["row"].head(20).tolist()

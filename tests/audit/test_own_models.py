@@ -23,10 +23,10 @@ def blind(simulate):
 
 
 def test_probabilities_are_matched_by_class_and_id_or_else_by_place(blind, tmp_path):
-    table, chances, wrong = blind
-    named = (100 * chances).add_prefix("p_").assign(id=table["id"]).iloc[::-1, ::-1]
+    table, probs, wrong = blind
+    named = (100 * probs).add_prefix("p_").assign(id=table["id"]).iloc[::-1, ::-1]
     named.to_csv(tmp_path / "chances.csv", index=False)
-    for given in (tmp_path / "chances.csv", chances.to_numpy()):
+    for given in (tmp_path / "chances.csv", probs.to_numpy()):
         result = truthgap.audit(table, "kind", probabilities=given, **QUICK)
         assert sorted(result.suspects.query("flagged")["row"]) == wrong
 

@@ -10,9 +10,9 @@ from scipy import stats
 
 import truthgap
 from truthgap.base.errors import UserError
-from truthgap.judging.judgement import judge
-from truthgap.judging.reviewing import UNCHECKED, learn, pick_rows
-from truthgap.stats.checked_rate import checked_rate
+from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
+from truthgap.label_quality.scores import score_labels
+from truthgap.stats.intervals import checked_rate
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 MARKUP = "</script><img src=x onerror=document.title='ran'>"
@@ -43,7 +43,7 @@ def test_the_interval_covers_hidden_errors_and_is_narrower_than_a_random_samples
     given = np.where(rng.random(2000) < 0.2, 1 - seen, seen)
     true = np.where((seen == given) & (rng.random(2000) < 0.05), 1 - seen, seen)
     predicted = (0.2 + 0.6 * seen + rng.normal(0, 0.01, 2000))[:, None] * [-1, 1] + [1, 0]
-    blind, truth, rates = judge([predicted], given, np.arange(2000)), np.mean(given != true), []
+    blind, truth, rates = score_labels([predicted], given, np.arange(2000)), np.mean(given != true), []
     for _ in range(10):
         picks, verified = pick_rows(blind.score, np.ones(2000, dtype=bool), 200, rng), np.full(2000, UNCHECKED)
         verified[picks.rows] = true[picks.rows]

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from truthgap.analyses.changepoint import MagnitudeTask, ProbabilityTask, delta_rule
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, ProbabilityTask, delta_rule
 
 
 @pytest.fixture

@@ -5,13 +5,22 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import zscore
 
-from truthgap.analyses.changepoint import MagnitudeTask, ProbabilityTask, Settings, apparent_learning_rate, delta_rule
-from truthgap.analyses.changepoint.accuracy import bias_share, errors_by_session, trends
-from truthgap.analyses.changepoint.determinants import regress
-from truthgap.analyses.changepoint.gap import aug_pos, estimate_gap, locked_gaps
-from truthgap.analyses.changepoint.locking import Windows, cluster_test
-from truthgap.analyses.changepoint.measuring import measure, noisy_twins
+from truthgap.analyses.changepoint.measures import (
+    Windows,
+    aug_pos,
+    bias_share,
+    cluster_test,
+    errors_by_session,
+    estimate_gap,
+    locked_gaps,
+    measure,
+    noisy_twins,
+    regress,
+    trends,
+)
 from truthgap.analyses.changepoint.sessions import Sessions
+from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, ProbabilityTask, apparent_learning_rate, delta_rule
 
 QUICK = Settings(permutations=100, bootstraps=100, null_draws=20)
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from truthgap import analyze
-from truthgap.analyses.changepoint import MagnitudeTask, delta_rule
-from truthgap.analyses.changepoint.gap import locked_gaps
-from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.analyses.changepoint.data import read_sessions
+from truthgap.analyses.changepoint.measures import locked_gaps
 from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, delta_rule
 from truthgap.base.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("no_figures", "store")

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from truthgap.analyses.changepoint import ProbabilityTask, Settings, apparent_learning_rate, study
-from truthgap.analyses.changepoint.accuracy import bias_share
-from truthgap.analyses.changepoint.determinants import regress
-from truthgap.analyses.changepoint.published import basis_of
-from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.analyses.changepoint import analysis as study
+from truthgap.analyses.changepoint.data import describe_basis, read_sessions
+from truthgap.analyses.changepoint.measures import bias_share, regress
+from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import ProbabilityTask, apparent_learning_rate
 from truthgap.analyses.study import Request
 from truthgap.datasets.access import data_access
 
@@ -60,5 +60,5 @@ def test_renamed_and_rounded_people_are_a_subset_but_altered_ones_are_not(shared
     two = pd.read_csv(shared_data / "ada-learn" / "data_outcome-level.csv", nrows=2 * 21 * 75)
     two.assign(subject="x" + two.subject).round(5).to_csv(tmp_path / "two.csv", index=False)
     (magnitude, probability), _ = read_sessions(tmp_path / "two.csv", Settings())
-    assert basis_of([magnitude, probability]) == "subset"
-    assert basis_of([replace(magnitude, estimate=magnitude.estimate * 0.99), probability]) == "own"
+    assert describe_basis([magnitude, probability]) == "subset"
+    assert describe_basis([replace(magnitude, estimate=magnitude.estimate * 0.99), probability]) == "own"

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from truthgap.analyses.changepoint import Settings, apparent_learning_rate
-from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.analyses.changepoint.data import read_sessions
+from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import apparent_learning_rate
 from truthgap.base.errors import UserError
 
 

@@ -5,12 +5,12 @@ import yaml
 from downloads.servers import serving
 
 from truthgap import analyze
-from truthgap.analyses.changepoint import Settings
-from truthgap.analyses.changepoint.reading import inputs_at_hand, read_sessions
+from truthgap.analyses.changepoint.data import inputs_at_hand, read_sessions
+from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.study import read_study
-from truthgap.base.declarations import find, read_yaml
+from truthgap.base.config import find, read_yaml
 from truthgap.datasets.access import data_access
-from truthgap.datasets.downloads import fetch
+from truthgap.datasets.download import fetch
 
 QUICK = {"permutations": 100, "bootstraps": 100, "null_draws": 20}
 

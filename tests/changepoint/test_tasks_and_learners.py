@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from truthgap.analyses.changepoint import MagnitudeTask, ProbabilityTask, apparent_learning_rate, delta_rule
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, ProbabilityTask, apparent_learning_rate, delta_rule
 from truthgap.base.errors import UserError
 
 both_tasks = pytest.mark.parametrize("task", [MagnitudeTask(), ProbabilityTask()], ids=lambda task: task.name)

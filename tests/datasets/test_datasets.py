@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from toys import blobs, dataset_of
 
 from truthgap.base.errors import UserError
-from truthgap.datasets import cifar
+from truthgap.datasets import images as cifar
 from truthgap.datasets.access import DataAccess, data_access
 from truthgap.datasets.images import ImageSource, load_images
 from truthgap.datasets.noise import Noise
-from truthgap.datasets.openml_source import load_openml
+from truthgap.datasets.openml import load_openml
 from truthgap.datasets.splits import Scaling, split_rows
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps.train import NoisyView, SeedView
 
 LARGE = SeedView(dataset_of(blobs(8000, n_classes=4)), 0)
 SMALL = SeedView(dataset_of(blobs(100, n_classes=2)), 0)

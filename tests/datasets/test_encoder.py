@@ -49,8 +49,8 @@ def test_the_weights_of_letters_are_those_of_scikit_learn():
     notes = tickets()[0][["note"]].dropna()
     features = TableEncoder().fit_features(notes)
     expected = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), min_df=2, sublinear_tf=True)
-    letters = features.words["note"][:, features.n_words["note"] :].toarray()
-    np.testing.assert_allclose(letters * 2**0.5, expected.fit_transform(notes["note"]).toarray(), atol=1e-5)
+    char_ngrams = features.words["note"][:, features.n_words["note"] :].toarray()
+    np.testing.assert_allclose(char_ngrams * 2**0.5, expected.fit_transform(notes["note"]).toarray(), atol=1e-5)
 
 
 def test_a_few_new_rows_are_read_as_the_many_were():

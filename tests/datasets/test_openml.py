@@ -17,9 +17,9 @@ import pandas as pd
 import pytest
 
 from truthgap.base.errors import UserError
+from truthgap.datasets import retry as patience
 from truthgap.datasets.access import DataAccess
-from truthgap.datasets.downloads import patience
-from truthgap.datasets.openml_source import load_openml
+from truthgap.datasets.openml import load_openml
 from truthgap.datasets.sources import load_all, resolve
 
 ARFF = (

@@ -7,8 +7,8 @@ from toys import blobs, config, dataset_of
 
 import truthgap
 from truthgap.sweeps.config import SweepConfig, read_config
-from truthgap.sweeps.plan import noises_of
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps.plan import get_noises
+from truthgap.sweeps.train import NoisyView, SeedView
 
 DATASET = dataset_of(blobs(6000))
 MATRIX = [[0.8, 0.2, 0], [0, 1, 0], [0.1, 0.3, 0.6]]
@@ -16,7 +16,7 @@ MATRIX = [[0.8, 0.2, 0], [0, 1, 0], [0.1, 0.3, 0.6]]
 
 def noises(folder, **own):
     chosen, _ = read_config(SweepConfig, config_file(folder, config(noise={"types": [{"name": "mine", **own}]})), {})
-    return noises_of(chosen.noise, DATASET)
+    return get_noises(chosen.noise, DATASET)
 
 
 def test_given_labels_follow_the_rows_of_the_matrix(tmp_path):

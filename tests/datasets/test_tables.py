@@ -9,10 +9,10 @@ import pytest
 from toys import dataset_of
 
 import truthgap
-from truthgap.audit.reading import inputs
+from truthgap.audit import inputs
 from truthgap.base.errors import UserError
 from truthgap.tables import TableOptions, read_table
-from truthgap.tables.parsing import ParsedColumn
+from truthgap.tables.table import ParsedColumn
 
 CLEAN = "size,price,when,kind\n1.5,1234.5,2024-01-15,café\n-2.25,20,2024-02-03,dog\n3,7,2024-11-25,café\n"
 FRAME = pd.DataFrame(
@@ -144,8 +144,8 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, name, message):
 
 
 def test_a_table_past_the_limit_is_refused_before_its_cells_are_made(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "MOST_VALUES", 5000)
-    monkeypatch.setattr("truthgap.tables.files.table_in", None)
+    monkeypatch.setattr(inputs, "MAX_VALUES", 5000)
+    monkeypatch.setattr("truthgap.tables.read.table_in", None)
     (tmp_path / "t.csv").write_text(("1," * 50 + "a\n") * 100)
     with pytest.raises(UserError, match="over the limit"):
         truthgap.audit(tmp_path / "t.csv", "51")

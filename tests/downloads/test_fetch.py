@@ -5,10 +5,11 @@ import pytest
 import yaml
 from downloads.servers import serving
 
-from truthgap.base.declarations import shipped_names
+from truthgap.base.config import builtin_names
 from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
-from truthgap.datasets.downloads import fetch, plan_fetch, read_manifest
+from truthgap.datasets.download import fetch, plan_fetch
+from truthgap.datasets.manifest import read_manifest
 
 LARGE = random.Random(0).randbytes(600_000)
 AGES = "EcksteinEtAl_eLife2022_Demographics.csv"
@@ -28,7 +29,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def host(monkeypatch, cache):
-    monkeypatch.setattr("truthgap.datasets.downloads.patience.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("truthgap.datasets.retry.FIRST_WAIT", 0.001)
     with serving(monkeypatch) as host:
         host.osf["7wuh4"] = {"data/PS_1.csv": b"1", "data/PS_2.csv": b"2", "notes.txt": b"no"}
         host.osf["h4qr6"] = {AGES: b"ages"}
@@ -49,7 +50,7 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", shipped_names("datasets/downloads"))
+@pytest.mark.parametrize("name", builtin_names("datasets/downloads"))
 def test_shipped_manifests_are_valid(name):
     assert read_manifest(name).title
 

@@ -8,14 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from truthgap.analyses.claims import judge
-from truthgap.analyses.drug import effects
-from truthgap.analyses.drug import study as drug_study
-from truthgap.analyses.drug.crossover import Crossover, Session
+from truthgap.analyses.drug import analysis
+from truthgap.analyses.drug import analysis as drug_study
+from truthgap.analyses.drug.analysis import joint_p
+from truthgap.analyses.drug.data import Crossover, DrugSession, read_source, simulated_source
 from truthgap.analyses.drug.measures import Specification, difference, observed, under_null
-from truthgap.analyses.drug.reading import read_source
 from truthgap.analyses.drug.settings import Settings
-from truthgap.analyses.drug.simulated import simulated_source
-from truthgap.analyses.drug.specifications import joint_p
 from truthgap.analyses.study import Request, read_study
 from truthgap.analyses.trials.nulls import accuracy_null
 from truthgap.base.errors import UserError
@@ -69,7 +67,7 @@ def test_smoothing_is_a_rolling_mean(gap, window, centred, partial):
 )
 def test_inclusion_decides_which_trials_count(inclusion, expected):
     long, short = np.array([1, np.nan, 0, 1]), np.ones(2)
-    sessions = [Session("p", "drug", long, long), Session("p", "placebo", short, short)]
+    sessions = [DrugSession("p", "drug", long, long), DrugSession("p", "placebo", short, short)]
     correct, _ = Specification(2, "trailing", True, inclusion).trials(sessions[0], Crossover.of(sessions, Settings()))
     assert correct.tolist() == expected
 
@@ -88,7 +86,7 @@ def test_the_joint_test_and_the_accuracy_null_reject_one_study_in_twenty_without
         correct = (rng.random((2, 4, 60)) < np.linspace([0.5, 0.5], [0.6, 1], 60).T[:, None]).astype(float)
         reward = (rng.random(correct.shape) < 0.2 + 0.6 * correct).astype(float)
         sessions = [
-            Session(str(n), name, correct[arm, n], reward[arm, n])
+            DrugSession(str(n), name, correct[arm, n], reward[arm, n])
             for arm, name in enumerate(("drug", "placebo"))
             for n in range(4)
         ]
@@ -98,7 +96,7 @@ def test_the_joint_test_and_the_accuracy_null_reject_one_study_in_twenty_without
             difference(under_null(crossover, MAIN, accuracy_null, 19)),
         )
         dependent = rng.normal(size=20) + 0.5 * rng.normal(size=(9, 20))
-        p.append([effects.against_null(change[0], draws[0], "greater").p, joint_p(dependent, "greater", 99)])
+        p.append([analysis.against_null(change[0], draws[0], "greater").p, joint_p(dependent, "greater", 99)])
     assert np.mean(np.array(p) <= 0.05, axis=0) == pytest.approx([0.05, 0.05], abs=0.03)
 
 
@@ -108,8 +106,8 @@ def test_a_planted_effect_of_the_second_visit_is_told_from_one_of_the_drug():
         for arm, name in enumerate(("drug", "placebo")):
             visit = (n + arm) % 2
             reward = rng.random(100) < (np.linspace(0.2, 0.8, 100) if visit else 0.5)
-            sessions.append(Session(str(n), name, np.ones(100), reward.astype(float), visit))
-    section = effects.order(Crossover.of(sessions, Settings()), Settings())
+            sessions.append(DrugSession(str(n), name, np.ones(100), reward.astype(float), visit))
+    section = analysis.order(Crossover.of(sessions, Settings()), Settings())
     assert section.values["slope_period_t"] > 4
     assert section.values["slope_adjusted_p"] > 0.05
 

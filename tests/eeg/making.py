@@ -5,14 +5,13 @@ import numpy as np
 import pandas as pd
 
 from truthgap.analyses.eeg.channels import SIMULATED_CHANNEL
-from truthgap.analyses.eeg.gap import decode_person
+from truthgap.analyses.eeg.data import read_dataset
+from truthgap.analyses.eeg.measures import decode_person, people_in
 from truthgap.analyses.eeg.neural import decoder_section, gap_section
-from truthgap.analyses.eeg.people import people_in
-from truthgap.analyses.eeg.reading import read_dataset
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.eeg.simulated import Effects, simulate_signals
-from truthgap.base.declarations import validate
-from truthgap.base.workers import Pool
+from truthgap.base.config import validate
+from truthgap.base.parallel import Pool
 
 CHANNELS = ["F3", "F4", "Fz", "FC1", "FC2", "FCz", "Cz", "Pz", "Oz", "T7", "T8", "O1"]
 WIN_LOSS = {"tasks": {"reward": {"positive": ["win"], "negative": ["loss"]}}}
@@ -28,7 +27,7 @@ def read(path, cache, progress=lambda message: None, **changes):
         return read_dataset(path, chosen, cache, pool, progress)
 
 
-def features_of(path, cache, **changes):
+def make_features(path, cache, **changes):
     return read(path, cache, **changes).trials[["theta", "beta", "p300"]].to_numpy()
 
 

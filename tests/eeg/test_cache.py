@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from eeg.making import in_bids, read, recording, save, settings
-from truthgap.analyses.eeg import cache
+from truthgap.analyses.eeg import extraction as cache
 from truthgap.analyses.eeg.extraction import extract
 from truthgap.analyses.eeg.recordings import find_recordings
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eeg.making import CHANNELS, features_of, in_bids, neural_values, read, recording, save, settings
+from eeg.making import CHANNELS, in_bids, make_features, neural_values, read, recording, save, settings
 from truthgap import UserError
 from truthgap.analyses.eeg.quality import quality_section
 
@@ -31,7 +31,7 @@ def health_of(sample, task="reward"):
 )
 def test_a_faulty_electrode_is_named_and_the_features_are_those_without_it(tmp_path, change, fault):
     raw = recording()
-    expected = features_of(save(raw.copy().drop_channels("T8"), tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw.copy().drop_channels("T8"), tmp_path / "a.set"), tmp_path)
     sample = read(save(raw.apply_function(change, picks="T8"), tmp_path / "b.set"), tmp_path)
     assert health_of(sample).bad_channels == {"T8": fault}
     assert set(health_of(sample).too_large) <= {"T8"}
@@ -75,12 +75,12 @@ def test_a_feature_that_cannot_be_had_is_left_out_and_the_rest_are_decoded(tmp_p
 @pytest.mark.parametrize(("factor", "size"), [(1e-6, "small"), (1e-3, "small"), (1e3, "large"), (1e6, "large")])
 def test_amplitudes_that_are_not_eeg_get_a_question_whose_answer_mends_them(tmp_path, factor, size):
     raw = recording()
-    expected = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     in_bids(tmp_path / "bids", "1", raw.apply_function(lambda volts: volts * factor))
     with pytest.raises(UserError, match=f"unit right.*too {size}") as question:
         read(tmp_path / "bids", tmp_path)
     answer = str(question.value).partition("`rescale=")[2].partition("`")[0]
-    assert features_of(tmp_path / "bids", tmp_path, rescale=answer) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert make_features(tmp_path / "bids", tmp_path, rescale=answer) == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_a_wrong_gain_gets_a_question_and_its_answer_leaves_sound_recordings_alone(tmp_path):
@@ -99,7 +99,7 @@ def test_a_wrong_gain_gets_a_question_and_its_answer_leaves_sound_recordings_alo
 
 def test_channels_tsv_gives_the_unit_that_an_edf_lacks_and_names_bad_and_absent_channels(tmp_path):
     raw = recording()
-    expected = features_of(save(raw.copy().drop_channels("T7"), tmp_path / "a.edf"), tmp_path)
+    expected = make_features(save(raw.copy().drop_channels("T7"), tmp_path / "a.edf"), tmp_path)
     file = save(raw, tmp_path / "bids/sub-1/eeg/sub-1_task-t_eeg.edf")
     file.write_bytes(file.read_bytes().replace(b"uV      ", b" " * 8))
     listed = pd.DataFrame({"name": [*CHANNELS, "C4"], "type": "EEG", "units": "µV"})

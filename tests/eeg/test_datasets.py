@@ -7,7 +7,7 @@ from eeg.making import WIN_LOSS, in_bids, read, recording, save, settings
 from truthgap import UserError
 from truthgap.analyses.eeg.quality import quality_section
 from truthgap.analyses.eeg.recordings import find_recordings
-from truthgap.analyses.trials.bids import inherited_table
+from truthgap.analyses.trials.files import inherited_table
 
 CODES = WIN_LOSS["tasks"]["reward"]
 

@@ -10,10 +10,17 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from truthgap.analyses.eeg.decoding import can_train, decode, trial_orders
-from truthgap.analyses.eeg.gap import dominance, smoothed_correlation, summaries
-from truthgap.analyses.eeg.section import correlation_draws, null_test
-from truthgap.analyses.eeg.truths import hmm_posterior, slow_average
+from truthgap.analyses.eeg.measures import (
+    can_train,
+    decode,
+    dominance,
+    hmm_posterior,
+    slow_average,
+    smoothed_correlation,
+    summaries,
+    trial_orders,
+)
+from truthgap.analyses.eeg.neural import correlation_draws, null_test
 from truthgap.datasets.splits import contiguous_folds, stratified_folds
 from truthgap.stats import pearson, spearman
 

@@ -5,9 +5,9 @@ import pytest
 from eeg.making import settings
 from truthgap import UserError
 from truthgap.analyses.eeg.events import Events, read_events, trials_in
-from truthgap.analyses.eeg.mapping import read_mapping
-from truthgap.analyses.eeg.people import stay_and_shift
-from truthgap.analyses.eeg.sample import numbered
+from truthgap.analyses.eeg.extraction import numbered
+from truthgap.analyses.eeg.measures import stay_and_shift
+from truthgap.analyses.eeg.settings import read_mapping
 
 PAPER = read_mapping("ds004295")
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy.io import savemat
 
-from eeg.making import WIN_LOSS, features_of, in_bids, read, recording, save
+from eeg.making import WIN_LOSS, in_bids, make_features, read, recording, save
 
 CUT = "in a stretch marked bad or cut"
 NUMBERED = {"tasks": {"reward": {"positive": [11], "negative": [12]}}}
@@ -41,15 +41,15 @@ def test_no_epoch_spans_a_cut_whether_the_file_or_its_events_mark_it(tmp_path, m
 def test_a_step_at_a_cut_reaches_no_epoch_through_the_filter(tmp_path):
     raw = recording()
     raw.annotations.append(7.75, 0, "boundary")
-    expected = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     raw.apply_function(lambda volts: volts + 5e-3 * (raw.times >= 7.75), picks="FCz")
-    assert features_of(save(raw, tmp_path / "b.set"), tmp_path) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert make_features(save(raw, tmp_path / "b.set"), tmp_path) == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_the_gap_of_a_discontinuous_edf_is_a_cut_and_moves_no_marker(tmp_path):
     raw = recording()
     raw.annotations.onset[:] -= 0.25
-    expected = features_of(file := save(raw, tmp_path / "a.edf"), tmp_path)
+    expected = make_features(file := save(raw, tmp_path / "a.edf"), tmp_path)
     content = file.read_bytes().replace(b"EDF+C", b"EDF+D")
     for second in range(29, 16, -1):  # all from second 17 on happened 50 s later
         for ending in (b"\x14", b".75"):
@@ -100,16 +100,16 @@ def test_ready_epochs_are_taken_as_they_are_unless_more_is_asked(tmp_path, name)
 
     assert sample.trials["p300"].to_numpy() == pytest.approx(p300(), abs=1e-3)
     epochs.set_eeg_reference(verbose="error").apply_baseline((-26 / 128, 0), verbose="error")
-    assert features_of(file, tmp_path, redo=["reference", "baseline"])[:, 2] == pytest.approx(p300(), abs=1e-3)
+    assert make_features(file, tmp_path, redo=["reference", "baseline"])[:, 2] == pytest.approx(p300(), abs=1e-3)
     assert rejected(read(file, tmp_path, signal={"reject_microvolts": 150})) == {1: "over 150 µV"}
-    assert abs(features_of(file, tmp_path, redo="filter")[2:, 2].mean()) < 5
+    assert abs(make_features(file, tmp_path, redo="filter")[2:, 2].mean()) < 5
 
 
 def test_power_in_ready_epochs_is_that_of_the_recording_and_short_ones_lose_theta_alone(tmp_path):
     raw = recording(theta=20)
-    expected = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     raw.filter(1, 40, verbose="error").set_eeg_reference(verbose="error")
-    found = features_of(save(epochs_of(raw, -0.3, 0.9), tmp_path / "a-epo.fif"), tmp_path)
+    found = make_features(save(epochs_of(raw, -0.3, 0.9), tmp_path / "a-epo.fif"), tmp_path)
     assert found[:, :2] == pytest.approx(expected[:, :2], rel=0.02)
     short = read(save(epochs_of(raw, -0.2, 0.8), tmp_path / "b-epo.fif"), tmp_path)
     assert short.features == ("beta", "p300")
@@ -132,5 +132,5 @@ def test_fieldtrips_trials_are_read(tmp_path):
     cells["trial"][:], cells["time"][:] = list(epochs.get_data()), [epochs.times] * len(epochs)
     facts = {"label": np.array(epochs.ch_names, dtype=object), "fsample": 128.0, "trialinfo": epochs.events[:, 2:]}
     savemat(tmp_path / "p1.mat", {"clean": cells | facts | {"sampleinfo": epochs.events[:, :1] + [0, 192]}})
-    expected = features_of(save(epochs, tmp_path / "a-epo.fif"), tmp_path)
-    assert features_of(tmp_path / "p1.mat", tmp_path, mapping=NUMBERED) == pytest.approx(expected, rel=1e-3)
+    expected = make_features(save(epochs, tmp_path / "a-epo.fif"), tmp_path)
+    assert make_features(tmp_path / "p1.mat", tmp_path, mapping=NUMBERED) == pytest.approx(expected, rel=1e-3)

@@ -8,10 +8,9 @@ import truthgap
 from eeg.making import CHANNELS, neural_values, read
 from truthgap import stats
 from truthgap.analyses.claims import judge
-from truthgap.analyses.eeg.formats import open_recording
-from truthgap.analyses.eeg.mapping import read_mapping
-from truthgap.analyses.eeg.markers import markers
-from truthgap.analyses.eeg.recordings import find_recordings
+from truthgap.analyses.eeg.events import markers
+from truthgap.analyses.eeg.recordings import find_recordings, open_recording
+from truthgap.analyses.eeg.settings import read_mapping
 from truthgap.analyses.eeg.simulated import Effects, lay_signals_over
 from truthgap.analyses.study import read_study
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from eeglabio.raw import export_set
 
-from eeg.making import CHANNELS, WIN_LOSS, features_of, in_bids, read, recording, save
+from eeg.making import CHANNELS, WIN_LOSS, in_bids, make_features, read, recording, save
 from truthgap import UserError
 
 FEATURES = ["theta", "beta", "p300"]
@@ -13,7 +13,7 @@ FEATURES = ["theta", "beta", "p300"]
 
 def test_features_are_those_of_mne_on_the_whole_recording(tmp_path):
     raw = recording(n_trials=30, gap=10, theta=10, p300=5)  # long enough to be read in two stretches
-    found = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    found = make_features(save(raw, tmp_path / "a.set"), tmp_path)
 
     raw.filter(1, 40, verbose="error").set_eeg_reference(verbose="error")
     events, _ = mne.events_from_annotations(raw, verbose="error")
@@ -31,14 +31,14 @@ def test_features_are_those_of_mne_on_the_whole_recording(tmp_path):
 
 def test_power_is_a_density_whatever_the_rate(tmp_path):
     raw = recording(rate=512)
-    fast = features_of(save(raw, tmp_path / "a.set"), tmp_path)
-    slow = features_of(save(raw.resample(256, verbose="error"), tmp_path / "b.set"), tmp_path)
+    fast = make_features(save(raw, tmp_path / "a.set"), tmp_path)
+    slow = make_features(save(raw.resample(256, verbose="error"), tmp_path / "b.set"), tmp_path)
     assert slow[:, :2] == pytest.approx(fast[:, :2], rel=0.05)
 
 
 @pytest.mark.parametrize(("effect", "column"), [("theta", 0), ("beta", 1), ("p300", 2)])
 def test_a_planted_effect_moves_its_own_feature_alone(tmp_path, effect, column):
-    features = features_of(save(recording(n_trials=80, **{effect: 25}), tmp_path / "a.set"), tmp_path)
+    features = make_features(save(recording(n_trials=80, **{effect: 25}), tmp_path / "a.set"), tmp_path)
     size = np.abs(features[1::2].mean(axis=0) - features[::2].mean(axis=0)) / features.std(axis=0)
     assert size[column] > 1.2
     assert np.delete(size, column).max() < 0.6
@@ -47,19 +47,19 @@ def test_a_planted_effect_moves_its_own_feature_alone(tmp_path, effect, column):
 @pytest.mark.parametrize("suffix", [".vhdr", ".edf", ".bdf", ".fif", ".fif.gz", "v7.3"])
 def test_every_format_gives_the_features_of_eeglab(tmp_path, suffix):
     raw = recording()
-    expected = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     if suffix == "v7.3":
         file, notes = tmp_path / "b.set", raw.annotations
         annotations = [list(notes.description), notes.onset, notes.duration]
         export_set(str(file), raw.get_data(), 128, raw.ch_names, annotations=annotations, fmt="v7.3")
     else:
         file = save(raw, tmp_path / f"b{suffix}")
-    assert features_of(file, tmp_path) == pytest.approx(expected, rel=0.01, abs=0.01)
+    assert make_features(file, tmp_path) == pytest.approx(expected, rel=0.01, abs=0.01)
 
 
 def test_a_dataset_written_by_mne_bids_is_read_with_its_bad_channels_and_runs(tmp_path):
     raw = recording()
-    expected = features_of(save(raw.copy().drop_channels("T7"), tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw.copy().drop_channels("T7"), tmp_path / "a.set"), tmp_path)
     raw.apply_function(lambda volts: volts * 100, picks="T7").info["bads"] = ["T7"]
     for run in (1, 2):
         path = mne_bids.BIDSPath("01", "a", "bandit", run=run, datatype="eeg", root=tmp_path / "bids")
@@ -68,18 +68,18 @@ def test_a_dataset_written_by_mne_bids_is_read_with_its_bad_channels_and_runs(tm
     assert sample.trials[FEATURES].to_numpy() == pytest.approx(np.vstack([expected, expected]), abs=1e-3)
     assert list(sample.trials["trial"]) == list(range(1, 25))
     assert sample.basis == "own"
-    assert features_of(path.update(suffix="eeg", extension=".vhdr").fpath, tmp_path) == pytest.approx(
+    assert make_features(path.update(suffix="eeg", extension=".vhdr").fpath, tmp_path) == pytest.approx(
         expected, abs=1e-3
     )
 
 
 def test_channels_of_unstated_type_are_eeg_but_for_the_eyes(tmp_path):
     raw = recording(channels=[*CHANNELS, "EOG1"])
-    expected = features_of(save(raw.copy().drop_channels("EOG1"), tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw.copy().drop_channels("EOG1"), tmp_path / "a.set"), tmp_path)
     file = in_bids(tmp_path / "bids", "1", raw.apply_function(lambda volts: volts * 100, picks="EOG1"))
     channels = pd.DataFrame({"name": raw.ch_names, "type": "n/a", "units": "n/a"})
     channels.to_csv(file.with_name("sub-1_task-t_channels.tsv"), sep="\t", index=False)
-    assert features_of(tmp_path / "bids", tmp_path) == pytest.approx(expected)
+    assert make_features(tmp_path / "bids", tmp_path) == pytest.approx(expected)
 
 
 def test_rejection_looks_at_the_epoch_and_not_its_padding(tmp_path):
@@ -101,12 +101,12 @@ def test_rejection_looks_at_the_epoch_and_not_its_padding(tmp_path):
 
 def test_a_reference_electrode_is_restored_whether_it_is_absent_or_flat(tmp_path):
     raw = recording()
-    expected = features_of(save(raw, tmp_path / "a.set"), tmp_path)
+    expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     raw.set_eeg_reference(["FCz"], verbose="error")
     flat, absent = save(raw, tmp_path / "b.set"), save(raw.copy().drop_channels("FCz"), tmp_path / "c.set")
     assert "set channels.reference if it was the reference" in read(flat, tmp_path).notes[-1]
     for file in (flat, absent):
-        found = features_of(file, tmp_path, mapping=WIN_LOSS | {"channels": {"reference": "FCz"}})
+        found = make_features(file, tmp_path, mapping=WIN_LOSS | {"channels": {"reference": "FCz"}})
         assert found == pytest.approx(expected, abs=1e-3)
 
 

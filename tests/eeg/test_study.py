@@ -7,11 +7,11 @@ from downloads.servers import serving
 import truthgap
 from eeg.making import feature_table, in_bids, neural_values, recording, settings
 from truthgap.analyses.claims import judge
+from truthgap.analyses.eeg.data import inputs_at_hand, usual_input
 from truthgap.analyses.eeg.feature_table import read_feature_table
-from truthgap.analyses.eeg.reading import inputs_at_hand, usual_input
 from truthgap.analyses.study import read_study
 from truthgap.datasets.access import DataAccess
-from truthgap.results.exporting import export_result
+from truthgap.results.export import export_result
 
 STUDY = read_study("eeg")
 QUICK = {"permutations": 49, "workers": 1}

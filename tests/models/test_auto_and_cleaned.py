@@ -10,18 +10,27 @@ from toys import blobs, dataset_of
 
 import truthgap
 from truthgap.datasets.noise import draw_labels, transition_matrix
-from truthgap.judging import judge_labels
-from truthgap.models.auto import EQUAL_WEIGHTS, Auto, _blend_shares, _symmetric_model
+from truthgap.label_quality.scores import fit_and_score_labels
+from truthgap.models.auto import (
+    EQUAL_WEIGHTS,
+    Auto,
+    KernelRidge,
+    ShrunkForest,
+    _blend_shares,
+    _fourier_features,
+    _symmetric_model,
+    predict,
+    random_frequencies,
+)
 from truthgap.models.recipes import load_recipe
 from truthgap.models.rule import Batch, Setup
 from truthgap.models.rules import cleaned
-from truthgap.models.smoothers import KernelRidge, ShrunkForest, _fourier_features, predict, random_frequencies
 
 
 def noisy(n_rows, kind, rate, **options):
     data = dataset_of(blobs(n_rows, **options))
-    chances = transition_matrix(kind, rate, len(data.classes))[data.true]
-    return data.features.astype(np.float32), draw_labels(chances, data.true, np.random.default_rng(0)), data.true
+    probs = transition_matrix(kind, rate, len(data.classes))[data.true]
+    return data.features.astype(np.float32), draw_labels(probs, data.true, np.random.default_rng(0)), data.true
 
 
 def test_random_features_approximate_the_gaussian_kernel():
@@ -91,9 +100,9 @@ def test_autos_model_of_the_noise_recovers_a_planted_rate_and_sharpness():
 @pytest.mark.parametrize(("kind", "n_classes"), [("symmetric", 2), ("pair", 4)])
 def test_auto_gives_the_chances_of_the_true_classes_not_of_the_given_ones(kind, n_classes):
     features, given, true = noisy(600, kind, 0.3, n_classes=n_classes)
-    chances = Auto(20, random_state=0).fit(features[:400], given[:400]).predict_proba(features[400:])
-    assert np.mean(chances.argmax(axis=1) == true[400:]) > 0.95
-    assert chances[np.arange(200), true[400:]].mean() > 0.85  # a perfect model of the given labels has 0.7
+    probs = Auto(20, random_state=0).fit(features[:400], given[:400]).predict_proba(features[400:])
+    assert np.mean(probs.argmax(axis=1) == true[400:]) > 0.95
+    assert probs[np.arange(200), true[400:]].mean() > 0.85  # a perfect model of the given labels has 0.7
 
 
 def test_auto_predicts_the_weighted_shares_where_the_features_say_nothing():
@@ -112,7 +121,9 @@ def test_auto_takes_a_handful_of_rows(given):
 def test_cleaned_drops_or_corrects_the_planted_errors_after_one_audit(monkeypatch):
     features, _, true = noisy(150, "symmetric", 0, spread=0.5)
     given, audits = np.r_[(true[:12] + 1) % 3, true[12:]], []
-    monkeypatch.setattr(cleaned, "judge_labels", lambda *a, **k: audits.append(judge_labels(*a, **k)) or audits[-1])
+    monkeypatch.setattr(
+        cleaned, "judge_labels", lambda *a, **k: audits.append(fit_and_score_labels(*a, **k)) or audits[-1]
+    )
     rule = cleaned.Rule([load_recipe("cleaned", {"treatment": t}).rule.declared for t in ("drop", "correct", "soften")])
     rule.start([Setup(7, 3, 150, 1, torch.tensor(given), np.random.default_rng(0), None, features) for _ in range(3)])
     dropped, corrected, softened = rule.targets.mT.numpy()

@@ -10,23 +10,22 @@ import torch
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
-from truthgap.analyses.likelihood import compiled_learners
+from truthgap.analyses.learning_models import compiled_learners
 from truthgap.base import compiling
-from truthgap.base.declarations import shipped_names
+from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import transition_matrix
 from truthgap.models.compiled import cache, vectors
 from truthgap.models.compiled.layout import LANES, TILE
 from truthgap.models.compiled.losses import has_compiled_loss
 from truthgap.models.compiled.networks import likeliest_classes
 from truthgap.models.compiled.vectors import address, multiply
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner
 from truthgap.models.noise_knowledge import NoiseKnowledge
 from truthgap.models.recipes import load_recipe
-from truthgap.models.rows import Rows
-from truthgap.sweeps import job
+from truthgap.sweeps import train
 
-NETWORKS = [name for name in shipped_names("models") if not load_recipe(name).is_estimator]
+NETWORKS = [name for name in builtin_names("models") if not load_recipe(name).is_estimator]
 COMPILED_LOSSES = [name for name in NETWORKS if has_compiled_loss(load_recipe(name))]
 # So that three epochs reach every stage of a rule, and no weight is 1, where leaving it out would not show.
 BRISK = {"warmup_epochs": 1, "ramp_epochs": 2, "decay": 0.6, "nce_weight": 1.7, "rce_weight": 0.6, "alpha": 0.8}
@@ -151,10 +150,10 @@ def test_what_cannot_be_compiled_is_left_to_torch_and_tagged_so():
     assert_as_torch([load_recipe("dense", {"rule": "own_parts.py:Scales", "l2": 0.1})], engine="torch")
     dataset = dataset_of(blobs())
     runs = [run_of(dataset, rule=f"own_parts.py:{name}") for name in ("squared", "Scales")] + [run_of(dataset)]
-    together = job.train_runs(dataset, runs)
-    assert together == [job.train_runs(dataset, [run])[0] for run in runs]
+    together = train.train_runs(dataset, runs)
+    assert together == [train.train_runs(dataset, [run])[0] for run in runs]
     others = [run_of(dataset, architecture="own_parts.py:network"), run_of(dataset, "logistic")]
-    records = together + [job.train_runs(dataset, [run])[0] for run in others]
+    records = together + [train.train_runs(dataset, [run])[0] for run in others]
     engines = ["compiled", "torch", "compiled", "torch", "scikit-learn"]
     assert [record.tags["truthgap.engine"] for record in records] == engines
 

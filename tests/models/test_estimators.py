@@ -6,7 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
-from truthgap.sweeps import job
+from truthgap.sweeps import train as job
 
 DATASET = dataset_of(blobs(300, spread=3))
 
@@ -21,16 +21,16 @@ DATASET = dataset_of(blobs(300, spread=3))
 )
 def test_a_shipped_estimator_is_scikit_learns_fitted_to_the_given_labels(name, settings, plain):
     run = run_of(DATASET, name, **settings)
-    (view,) = job.views_of(DATASET, [run])
-    (chances,) = job.train([run], [view], "cpu").predictions(view.split.test.features)
+    (view,) = job.make_views(DATASET, [run])
+    (probs,) = job.train([run], [view], "cpu").predictions(view.split.test.features)
     expected = plain.fit(view.split.train.features, view.given).predict_proba(view.split.test.features)
-    np.testing.assert_allclose(chances, expected, atol=1e-5)
+    np.testing.assert_allclose(probs, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("arguments", "rounds"), [({}, [1, 2, 3, 4]), ({"max_iter": 10}, [3, 5, 8, 10])])
 def test_a_boosters_rounds_are_its_epochs(arguments, rounds):
     run = run_of(DATASET, "boosted_trees", **arguments)
-    (record,), (view,) = job.train_runs(DATASET, [run]), job.views_of(DATASET, [run])
+    (record,), (view,) = job.train_runs(DATASET, [run]), job.make_views(DATASET, [run])
     train, val, test = view.split.train, view.split.val, view.split.test
     plain = [HistGradientBoostingClassifier(max_iter=n).fit(train.features, view.given) for n in rounds]
     assert record.curves["train_acc"] == [model.score(train.features, view.given) for model in plain]
@@ -40,7 +40,7 @@ def test_a_boosters_rounds_are_its_epochs(arguments, rounds):
 
 def test_a_classifier_without_stages_or_probabilities_has_one_epoch_and_no_onset():
     run = run_of(DATASET, estimator="sklearn.linear_model:RidgeClassifier", alpha=3.0)
-    (record,), (view,) = job.train_runs(DATASET, [run]), job.views_of(DATASET, [run])
+    (record,), (view,) = job.train_runs(DATASET, [run]), job.make_views(DATASET, [run])
     plain = RidgeClassifier(alpha=3.0).fit(view.split.train.features, view.given)
     assert record.curves["val_acc"] == [plain.score(view.split.val.features, view.split.val.true)]
     assert "t_star" not in record.metrics

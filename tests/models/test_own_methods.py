@@ -16,12 +16,11 @@ from torch.utils.data import DataLoader, TensorDataset
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.recipes import load_recipe, recipe_from
-from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
 from truthgap.models.training import fit
-from truthgap.sweeps import job
+from truthgap.sweeps import train
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_method"
 DATASET = dataset_of(blobs())
@@ -100,9 +99,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("reference", ["mine.py:plain", "mine:plain"])
 def test_a_loss_function_trains_as_the_same_shipped_rule_does(reference):
     runs = [run_of(DATASET, seed=seed, **own) for own in ({}, {"rule": reference}) for seed in range(2)]
-    views = job.views_of(DATASET, runs)
-    chances = job.train(runs, views, "cpu").predictions(views[0].split.test.features)
-    np.testing.assert_allclose(chances[2:], chances[:2], atol=1e-4)
+    views = train.make_views(DATASET, runs)
+    probs = train.train(runs, views, "cpu").predictions(views[0].split.test.features)
+    np.testing.assert_allclose(probs[2:], probs[:2], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -142,9 +141,9 @@ def test_check_recipe_notices_true_labels_in_training(monkeypatch):
     def leaky(runs, views, device):
         for view in views:
             view.given = view.split.train.true
-        return job.train(runs, views, device)
+        return train.train(runs, views, device)
 
-    monkeypatch.setattr("truthgap.sweeps.contract.train", leaky)
+    monkeypatch.setattr("truthgap.sweeps.check.train", leaky)
     with pytest.raises(AssertionError, match="saw true labels"):
         truthgap.check_recipe("dense")
 

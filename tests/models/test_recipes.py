@@ -12,22 +12,21 @@ from torch.utils.data import DataLoader, TensorDataset
 from toys import blobs, dataset_of, run_of
 
 import truthgap
-from truthgap.base.declarations import SHIPPED, read_yaml, shipped_names
+from truthgap.base.config import BUILTIN, builtin_names, read_yaml
 from truthgap.base.hashing import generator
 from truthgap.datasets.noise import Noise, transition_matrix
 from truthgap.models.layers import Linear, Residual
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.model_file import read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge
 from truthgap.models.recipes import load_recipe
-from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
 from truthgap.models.training import fit
-from truthgap.sweeps import job
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps import train as job
+from truthgap.sweeps.train import NoisyView, SeedView
 
-RELEASED_RECIPES = read_yaml(SHIPPED / "configs" / "methods.yaml")["models"]
-every_recipe = pytest.mark.parametrize("recipe", shipped_names("models"))
+RELEASED_RECIPES = read_yaml(BUILTIN / "configs" / "methods.yaml")["models"]
+every_recipe = pytest.mark.parametrize("recipe", builtin_names("models"))
 with_plain_twin = pytest.mark.parametrize("recipe", RELEASED_RECIPES)
 
 DATASET = dataset_of(blobs())
@@ -113,10 +112,10 @@ def test_only_a_recipe_marked_told_is_handed_the_true_noise(monkeypatch):
     def hand_over(members, *_):
         raise InterruptedError(members)
 
-    recipes = [load_recipe(name) for name in shipped_names("models")]
+    recipes = [load_recipe(name) for name in builtin_names("models")]
     recipes += [each.changed({"knows_noise": "estimated"}) for each in recipes if each.needs_noise]
     runs = [replace(run_of(DATASET), recipe=each) for each in recipes]
-    views = job.views_of(DATASET, runs)
+    views = job.make_views(DATASET, runs)
     monkeypatch.setattr(job, "build_learner", hand_over)
     with pytest.raises(InterruptedError) as handed:
         job.train(runs, views, "cpu")
@@ -135,7 +134,7 @@ def far_settings(recipe):
 
 def test_a_run_is_the_same_to_the_bit_alone_and_among_other_rules():
     stacks = defaultdict(list)
-    for name in shipped_names("models"):
+    for name in builtin_names("models"):
         if not (recipe := load_recipe(name)).is_estimator:  # which shares no arithmetic
             other = run_of(DATASET, name, 0, ("pair", 0.2), **far_settings(recipe))
             stacks[recipe.stack_key] += [other, run_of(DATASET, name, 1, **soon_warm(name))]

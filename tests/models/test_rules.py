@@ -7,11 +7,10 @@ from numpy import log
 from toys import blobs, dataset_of
 
 from truthgap.datasets.noise import draw_labels, transition_matrix
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner
 from truthgap.models.noise_knowledge import NoiseKnowledge
 from truthgap.models.recipes import load_recipe
-from truthgap.models.rows import Rows
 from truthgap.models.rule import Batch, Setup
 from truthgap.models.rules.dividemix import chance_of_clean
 from truthgap.models.training import fit
@@ -40,10 +39,10 @@ def loss_of(rule, labels, *networks, **options):
     return pytest.approx(rule.loss(logits_of(*networks), batch_of(rule, labels, **options)).item(), rel=1e-4)
 
 
-def rows_that_train(rule, *chances, epoch):
+def rows_that_train(rule, *probs, epoch):
     """Of each network, from its probability of each row's given label."""
-    logits = logits_of(*([[p, 1 - p] for p in own] for own in chances))
-    rule.loss(logits, batch_of(rule, [0] * len(chances[0]), epoch=epoch)).backward()
+    logits = logits_of(*([[p, 1 - p] for p in own] for own in probs))
+    rule.loss(logits, batch_of(rule, [0] * len(probs[0]), epoch=epoch)).backward()
     return [torch.nonzero(gradient[0]).flatten().tolist() for gradient in logits.grad]
 
 

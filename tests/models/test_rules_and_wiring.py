@@ -7,16 +7,16 @@ from toys import blobs, dataset_of, run_of
 
 from truthgap.base.errors import UserError
 from truthgap.datasets.noise import Noise
+from truthgap.models.layers import spectral_gap, wire
 from truthgap.models.recipes import load_recipe
-from truthgap.models.wiring import spectral_gap, wire
-from truthgap.sweeps import job
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps import train as job
+from truthgap.sweeps.train import NoisyView, SeedView
 
 
 def test_the_matched_gap_and_the_chosen_epochs_are_those_of_networks_trained_that_long():
     dataset, settings = dataset_of(blobs(600, spread=3)), {"seed": 1, "learning_rate": 0.01}
     runs = [run_of(dataset, epochs=epochs, **settings) for epochs in range(1, 9)]
-    (record,), (view,) = job.train_runs(dataset, runs[-1:]), job.views_of(dataset, runs[-1:])
+    (record,), (view,) = job.train_runs(dataset, runs[-1:]), job.make_views(dataset, runs[-1:])
     learners = [job.train([run], [view], "cpu") for run in runs]
 
     def curve(part, labels):

@@ -13,9 +13,9 @@ from scipy import stats as scipy_stats
 import truthgap
 from truthgap import stats
 from truthgap.analyses.claims import judge
-from truthgap.analyses.networks import study
-from truthgap.analyses.networks.ranking import against_early_stopping
-from truthgap.analyses.networks.shipped import shipped_runs
+from truthgap.analyses.networks import analysis as study
+from truthgap.analyses.networks.comparisons import against_early_stopping
+from truthgap.analyses.networks.data import builtin_config_runs
 from truthgap.analyses.study import read_study
 from truthgap.base.hashing import generator
 from truthgap.datasets.sources import resolve
@@ -23,14 +23,14 @@ from truthgap.results.comparison import compare, readable
 from truthgap.store.reading import run_table
 from truthgap.store.selection import select
 from truthgap.sweeps.config import SweepConfig, read_config
-from truthgap.sweeps.plan import recipes_of
+from truthgap.sweeps.plan import make_recipes
 
 LEVEL = {"dense": 0.6, "better": 0.7, "third": 0.9}
 
 
 @pytest.fixture(autouse=True)
 def _planted_curves(monkeypatch):
-    monkeypatch.setattr("truthgap.analyses.networks.reading.read_curves", curves_of)
+    monkeypatch.setattr("truthgap.analyses.networks.data.read_curves", curves_of)
 
 
 @pytest.fixture
@@ -207,7 +207,7 @@ def planned_by(name, **changes):
         enumerate(resolve(config.datasets, Path())),
         config.noise.types,
         config.noise.rates,
-        recipes_of(config, base),
+        make_recipes(config, base),
         config.seeds,
     ):
         wide = recipe.name == "sparse_residual_wide"
@@ -228,14 +228,14 @@ def planned_by(name, **changes):
 )
 def test_a_claim_takes_the_runs_of_its_shipped_config_and_no_others(changes):
     real, others = planned_by("topology"), planned_by("topology", **changes)
-    assert shipped_runs("topology", select(others, [])) == ([], 360)
-    found, _ = shipped_runs("topology", select(real + others, []))
+    assert builtin_config_runs("topology", select(others, [])) == ([], 360)
+    found, _ = builtin_config_runs("topology", select(real + others, []))
     assert {run.run_id for run in found} == {run.run_id for run in real}
 
 
 def test_a_recipe_that_only_borrows_a_shipped_name_settles_no_claim():
     faster = [replace(run, params=run.params | {"learning_rate": "0.01"}) for run in planned_by("topology")]
-    assert shipped_runs("topology", select(faster, [])) == ([], 360)
+    assert builtin_config_runs("topology", select(faster, [])) == ([], 360)
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from truthgap.analyses.networks.prediction import early_features, memorises_late, out_of_fold
+from truthgap.analyses.networks.comparisons import early_features, memorises_late, out_of_fold
 from truthgap.results.comparison import compare
 
 

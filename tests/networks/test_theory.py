@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 import truthgap
-from truthgap.analyses.archive import Origin, archive
-from truthgap.analyses.theory.model import area, fit_rates, gap_at, peak_gap, peak_time
-from truthgap.analyses.theory.simulated import simulate
+from truthgap.analyses.run import Origin, archive
+from truthgap.analyses.theory import area, fit_rates, gap_at, peak_gap, peak_time, simulate
 from truthgap.results.result import StudyResult
 
 RATES, RATIOS = st.floats(0.005, 0.5), st.floats(1.001, 200)

@@ -38,8 +38,8 @@ def test_each_recipe_gives_the_recorded_result_under_the_recorded_hash(store, en
     for golden in RELEASE["golden"]["runs"]:
         run = runs.loc[golden["model"]]
         assert run["run_hash"] == golden["run_hash"]
-        chances = truthgap.load_model(run["run_id"]).predictions.filter(like="p_")[::30]
-        np.testing.assert_allclose(chances, golden["chances"], atol=2e-3)
+        probs = truthgap.load_model(run["run_id"]).predictions.filter(like="p_")[::30]
+        np.testing.assert_allclose(probs, golden["chances"], atol=2e-3)
         for name in ("aug_norm", "matched_aug_norm", "t_star", "val_acc", "test_acc", "test_acc_best"):
             assert run[name] == pytest.approx(golden[name], abs=2e-3), (golden["model"], name)
 
@@ -52,10 +52,10 @@ def test_a_stored_sweep_is_not_trained_again_and_its_models_load(old_store):
         own = old_store / "mine.yaml" if run.model == "mine" else None
         for epoch, accuracy in (("best", run.test_acc_best), ("last", run.test_acc)):
             model = truthgap.load_model(run.run_id, store=old_store, epoch=epoch, recipe=own)
-            chances, rows = model.predict_proba(IRIS), model.predictions
-            right = np.array(model.classes)[chances.argmax(axis=1)] == rows["true_label"]
+            probs, rows = model.predict_proba(IRIS), model.predictions
+            right = np.array(model.classes)[probs.argmax(axis=1)] == rows["true_label"]
             assert right[rows["split"] == "test"].mean() == pytest.approx(accuracy)
-        np.testing.assert_allclose(chances, rows.filter(like="p_"), atol=1e-5)
+        np.testing.assert_allclose(probs, rows.filter(like="p_"), atol=1e-5)
 
 
 @pytest.mark.usefixtures("no_figures")

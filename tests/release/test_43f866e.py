@@ -12,9 +12,9 @@ import stored
 from sklearn.datasets import load_iris
 
 import truthgap
-from truthgap.analyses.archive import archived
+from truthgap.analyses.run import archived
 from truthgap.store.connection import Store
-from truthgap.task.recording import Recording
+from truthgap.task.recording import RecordingFolder
 
 FOLDER = Path(__file__).with_name("43f866e")
 RELEASE = json.loads((FOLDER / "release.json").read_text())
@@ -92,6 +92,6 @@ def test_both_rounds_of_answers_and_a_download_of_the_old_page_count_after_a_sor
 
 
 def test_a_recording_keeps_its_sessions(unpacked):
-    sessions = Recording(unpacked("task") / "recordings").sessions()
+    sessions = RecordingFolder(unpacked("task") / "recordings").sessions()
     assert {session.subject: session.state for session in sessions} == RELEASE["task"]["states"]
     assert [session.answered for session in sessions] == [4, 2, 0]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from truthgap import analyze
-from truthgap.analyses.archive import Origin, archive, archived
+from truthgap.analyses.run import Origin, archive, archived
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import Store
 from truthgap.store.reading import read_file

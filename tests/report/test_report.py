@@ -6,9 +6,8 @@ import pytest
 from toys import blobs, config
 
 import truthgap
-from truthgap.analyses.archive import archived
-from truthgap.report.chapters import Chapter, _made_from, within_room
-from truthgap.report.opening import WORDS, opening_of
+from truthgap.analyses.run import archived
+from truthgap.report.chapters import WORDS, Chapter, _made_from, make_opening, within_room
 from truthgap.results.figures import Figure
 from truthgap.results.result import Section
 
@@ -138,9 +137,9 @@ def test_the_users_latest_result_leads_and_many_stay_within_the_words():
         return Chapter(title, "", Section(findings=["word " * 40] * 5), made_by_user=made, **more)
 
     chapters = [chapter("breadth", 9), chapter("methods", 8), chapter("example", 7, basis="simulated")]
-    assert opening_of(chapters, ["methods", "breadth"]).lead == 1
+    assert make_opening(chapters, ["methods", "breadth"]).lead == 1
     chapters += [chapter("theory", None), chapter("mine", 2), *(chapter(f"old {n}", 1) for n in range(200))]
-    opening = opening_of(chapters, ["methods", "breadth"])
+    opening = make_opening(chapters, ["methods", "breadth"])
     shown = [*opening.findings, *(f"{chapters[place].title} {finding}" for place, finding in opening.others)]
     assert (opening.lead, len(opening.others) + opening.n_unnamed) == (4, 203)
     assert WORDS - 10 < len(" ".join(shown).split()) <= WORDS

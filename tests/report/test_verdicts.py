@@ -7,10 +7,10 @@ from statsmodels.stats.proportion import proportions_ztest
 from verdicts import FIGURES, share_differing
 
 from truthgap.analyses.claims import Claim, MainClaim, judge
-from truthgap.analyses.study import read_study, shipped_studies
-from truthgap.report.conclusions import Conclusion, conclusions_of, plot_of, wording
+from truthgap.analyses.study import builtin_studies, read_study
+from truthgap.report.claims import Conclusion, make_conclusions, make_plot, wording
 from truthgap.results.result import ResultTable, StudyResult
-from truthgap.stats import replication
+from truthgap.stats import intervals
 
 SHARE = {"statistic": "share", "n": ["n"], "paper_n": 30}
 CORRELATION = {"statistic": "correlation", "n": ["n"], "paper_n": 300}
@@ -82,7 +82,7 @@ def test_a_true_claim_differs_about_one_time_in_twenty_and_a_false_one_far_more_
 
 
 def test_the_ends_of_a_shares_interval_are_where_the_test_of_two_proportions_turns():
-    interval = replication.of_share(0.6, 30, 90)
+    interval = intervals.of_share(0.6, 30, 90)
     for end in (interval.low, interval.high):
         assert proportions_ztest([18, 90 * end], [30, 90])[1] == pytest.approx(0.05)
 
@@ -108,13 +108,13 @@ def test_a_main_claim_takes_its_worst_deciding_verdict_and_says_why():
         "On the same data we find -0.500, the opposite direction to the paper's 0.50; "
         "the effect does not exceed its null."
     )
-    at = plot_of(opposite)
+    at = make_plot(opposite)
     assert at.ours < at.no_effect < at.accepted[0] < at.paper < at.accepted[1]
 
 
 def test_every_claim_supports_one_main_claim_which_rests_on_at_most_one_other_sample():
-    for study in shipped_studies():
-        conclusions = conclusions_of(study, judge(study.claims, [], study.needs))
+    for study in builtin_studies():
+        conclusions = make_conclusions(study, judge(study.claims, [], study.needs))
         assert sum(len(main.deciding + main.supporting) for main in conclusions) == len(study.claims)
         for main in conclusions:
             deciding = [each.claim for each in main.deciding]

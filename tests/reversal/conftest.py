@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from truthgap.analyses.reversal.simulated import simulated_source
+from truthgap.analyses.reversal.data import simulated_source
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from truthgap.analyses.rescorla_wagner import MODELS, fit, simulate
-from truthgap.analyses.reversal.hierarchical import fit_hierarchically
-from truthgap.analyses.reversal.modelling import fit_all, fit_models, regressors
+from truthgap.analyses.learning_models import MODELS, fit, simulate
+from truthgap.analyses.reversal.data import simulated_source
+from truthgap.analyses.reversal.models import fit_all, fit_hierarchically, fit_models, regressors
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.reversal.simulated import simulated_source
-from truthgap.stats.model_selection import model_frequencies
+from truthgap.stats.groups import model_frequencies
 
 PLANTED = {"beta": (2, 6), "hazard": (0.02, 0.2), "reliability": (0.65, 0.9), "counterfactual": (0.1, 0.4)}
 

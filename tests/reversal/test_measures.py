@@ -2,14 +2,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from truthgap.analyses.reversal.differences import age_groups
-from truthgap.analyses.reversal.gap import null_tests
-from truthgap.analyses.reversal.learners import Schedules
-from truthgap.analyses.reversal.locking import Locking, aug_pos, lags_of, main_smoother
-from truthgap.analyses.reversal.measures import WithNulls, later_perseveration, measure, t_recovery
-from truthgap.analyses.reversal.people import Person
+from truthgap.analyses.reversal.analysis import age_groups, null_tests
+from truthgap.analyses.reversal.data import Person, simulated_source
+from truthgap.analyses.reversal.measures import (
+    Locking,
+    Schedules,
+    WithNulls,
+    aug_pos,
+    get_lags,
+    later_perseveration,
+    main_smoother,
+    measure,
+    t_recovery,
+)
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.reversal.simulated import simulated_source
 from truthgap.analyses.trials.nulls import accuracy_null, chance_null
 
 QUICK = Settings(permutations=19, sensitivity_windows=())
@@ -59,7 +65,7 @@ def test_the_accuracy_null_keeps_the_rewards_of_correct_and_of_wrong_trials():
 
 def rejections(accuracy, extra_luck=0.0, n_studies=300):
     """How often each null gives p <= 0.05 in studies of five learners."""
-    rng, lags = np.random.default_rng(1), lags_of(QUICK)
+    rng, lags = np.random.default_rng(1), get_lags(QUICK)
     locking = Locking(person(BEST == BEST), lags)
     p = []
     for _ in range(n_studies):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from truthgap.analyses.reversal.reading import inputs_at_hand, read_sources
+from truthgap.analyses.reversal.data import inputs_at_hand, read_sources
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.base.errors import UserError
 from truthgap.datasets.access import DataAccess

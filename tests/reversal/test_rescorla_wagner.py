@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from truthgap.analyses.rescorla_wagner import BOUNDS, MODELS, Choices, fit, option_values, simulate
+from truthgap.analyses.learning_models import BOUNDS, MODELS, Choices, fit, option_values, simulate
 
 PLANTED = {"beta": (2, 7), "perseveration": (-1, 1.5), "hazard": (0.02, 0.3), "reliability": (0.6, 0.9)}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from truthgap.analyses.reversal import study as reversal_study
+from truthgap.analyses.reversal import analysis as reversal_study
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.study import Request, read_study
 from truthgap.base.errors import UserError

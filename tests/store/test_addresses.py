@@ -7,8 +7,8 @@ import pytest
 from toys import config
 
 import truthgap
-from truthgap.analyses.archive import archived
-from truthgap.store.address import address_of
+from truthgap.analyses.run import archived
+from truthgap.store.address import parse_address
 from truthgap.store.connection import Store
 from truthgap.store.results import DamagedResult
 
@@ -22,12 +22,12 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def test_mlflows_variable_is_honoured_after_ours(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:9")
     monkeypatch.setenv("TRUTHGAP_STORE", "ours")
-    assert [address_of(given).title for given in ("given", None)] == ["given", "ours"]
+    assert [parse_address(given).title for given in ("given", None)] == ["given", "ours"]
     monkeypatch.delenv("TRUTHGAP_STORE")
-    assert address_of(None).uri == "http://127.0.0.1:9"
+    assert parse_address(None).uri == "http://127.0.0.1:9"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "s3://bucket")
     with pytest.raises(truthgap.UserError, match="comes from MLFLOW_TRACKING_URI"):
-        address_of(None)
+        parse_address(None)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_mlflows_variable_is_honoured_after_ours(monkeypatch):
     ["my runs", "file:./my runs", "file:{}/my runs", "file://{}/my%20runs", "sqlite:///my runs/mlflow.db", "my runs/"],
 )
 def test_each_spelling_of_a_folder_is_that_folder(given, tmp_path):
-    assert address_of(given.format(tmp_path / "here")).folder == tmp_path / "here" / "my runs"
+    assert parse_address(given.format(tmp_path / "here")).folder == tmp_path / "here" / "my runs"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_each_spelling_of_a_folder_is_that_folder(given, tmp_path):
 )
 def test_what_cannot_hold_runs_is_refused_by_name(given, cause):
     with pytest.raises(truthgap.UserError, match=cause) as refusal:
-        address_of(given)
+        parse_address(given)
     assert "CRET" not in str(refusal.value)
 
 
@@ -66,15 +66,15 @@ def test_a_file_store_is_refused_and_an_oddly_named_folder_of_the_release_still_
     (tmp_path / "old" / "0").mkdir(parents=True)
     (tmp_path / "old" / "0" / "meta.yaml").touch()
     with pytest.raises(truthgap.UserError, match="migrate-filestore"):
-        address_of((tmp_path / "old").as_uri())
+        parse_address((tmp_path / "old").as_uri())
     shutil.copytree(store.folder, "127.0.0.1:5000")
-    assert address_of("127.0.0.1:5000").folder.name == "127.0.0.1:5000"
+    assert parse_address("127.0.0.1:5000").folder.name == "127.0.0.1:5000"
 
 
 def test_databricks_places_its_own_artifacts_and_needs_a_path_for_a_name():
-    address = address_of("databricks://profile")
+    address = parse_address("databricks://profile")
     address.check_experiment("/Users/someone/methods")
-    assert (address.is_server, address_of("databricks").folder) == (True, None)
+    assert (address.is_server, parse_address("databricks").folder) == (True, None)
     with pytest.raises(truthgap.UserError, match="/Users/"):
         address.check_experiment("methods")
 
@@ -91,7 +91,7 @@ def test_databricks_places_its_own_artifacts_and_needs_a_path_for_a_name():
     ],
 )
 def test_credentials_reach_no_title_and_no_message(given, title):
-    address = address_of(given)
+    address = parse_address(given)
     assert (address.title, address.uri) == (title, given)
     assert "CRET" not in address.scrubbed(f"Request to {given}/api failed for '{given[5:]}'")
 

@@ -16,7 +16,7 @@ from postgres import postgresql
 from toys import config
 
 import truthgap
-from truthgap.analyses.archive import archived
+from truthgap.analyses.run import archived
 from truthgap.store.connection import Store
 
 OF_MLFLOW_2_22, OF_MLFLOW_3_18 = "0584bdc529eb", "f4a9b2c7d1e6"

@@ -14,10 +14,9 @@ from processes import running
 from toys import config
 
 import truthgap
-from truthgap.analyses.archive import archived
-from truthgap.store.connection import Store
+from truthgap.analyses.run import archived
+from truthgap.store.connection import VIEW_TAG, Store
 from truthgap.store.ui import free_port, serving
-from truthgap.store.views import VIEW_TAG
 
 
 def sweep_and_read_back(location):

@@ -13,7 +13,7 @@ from toys import config
 
 import truthgap
 from truthgap.store.ui import free_port
-from truthgap.sweeps.provenance import versions
+from truthgap.sweeps.hardware import versions
 
 # Eight stacks, since the members of one share a learning rate. Wide enough to be caught between two.
 WIDE = [{"name": "dense", "hidden": [768, 512], "learning_rate": n / 1000} for n in range(1, 9)]
@@ -113,6 +113,6 @@ def test_a_dask_cluster_gives_the_same_results_through_every_mishap(store, tmp_p
 
 
 def test_a_missing_scheduler_is_a_clear_error(store, monkeypatch):
-    monkeypatch.setattr("truthgap.base.workers.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("truthgap.base.parallel.CONNECT_SECONDS", 0.3)
     with pytest.raises(truthgap.UserError, match="No Dask scheduler answers"):
         truthgap.sweep(config(), scheduler=f"tcp://127.0.0.1:{free_port(0)}")

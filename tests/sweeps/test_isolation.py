@@ -10,8 +10,8 @@ from distributed import Client, LocalCluster
 from toys import blobs, config
 
 import truthgap
-from truthgap.base.workers import Pool
-from truthgap.sweeps.provenance import versions
+from truthgap.base.parallel import Pool
+from truthgap.sweeps.hardware import versions
 
 CODE = """
 import random, sys

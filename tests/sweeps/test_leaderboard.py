@@ -11,38 +11,32 @@ from processes import config_file
 from toys import blobs, config, dataset_of
 
 import truthgap
-from truthgap.base.declarations import shipped_names
+from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import Noise
 from truthgap.store.results import read_result
-from truthgap.sweeps import job
+from truthgap.sweeps import train as job
 from truthgap.sweeps.config import read_config
-from truthgap.sweeps.leaderboard.contests import REAL_ERRORS, Contest, contests_of
-from truthgap.sweeps.leaderboard.entrants import LeaderboardConfig, entrants_of
-from truthgap.sweeps.leaderboard.gaps import gap_and_accuracy
-from truthgap.sweeps.leaderboard.outcome import conditions_of, outcome_of
-from truthgap.sweeps.leaderboard.running import leaderboard
-from truthgap.sweeps.leaderboard.stored import leaderboard_among
-from truthgap.sweeps.leaderboard.writing import leaderboard_files
-from truthgap.sweeps.views import NoisyView, SeedView
+from truthgap.sweeps.leaderboard.plan import REAL_ERRORS, LeaderboardConfig, Task, make_methods, plan_tasks
+from truthgap.sweeps.leaderboard.run import leaderboard, leaderboard_among, leaderboard_files
+from truthgap.sweeps.leaderboard.standings import gap_and_accuracy, get_conditions, make_outcome
+from truthgap.sweeps.train import NoisyView, SeedView
 
 BOARD = config(models=["gce"], seeds=1, budget=2)
 ODD_NAME = "[my] 100% <b>a|b</b> & $x_#{~^\\"
 FIELD = ["dense", "gce", "elr", "mixup", "logistic", ODD_NAME, "co_teaching (told)"]
 
 
-def entrants(**changes):
-    return {each.name: each for each in entrants_of(LeaderboardConfig(**{**BOARD, **changes}), Path())}
+def methods(**changes):
+    return {each.name: each for each in make_methods(LeaderboardConfig(**{**BOARD, **changes}), Path())}
 
 
 def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14):
-    """The arguments of `outcome_of` for made-up scores, which are functions of a dataset's and a recipe's number."""
+    """The arguments of `make_outcome` for made-up scores, which are functions of a dataset's and a recipe's number."""
     chosen = LeaderboardConfig(**BOARD)
-    field = entrants(models=[*FIELD[:5], "nce_rce", {"name": "co_teaching", "knows_noise": "told"}]).values()
+    field = methods(models=[*FIELD[:5], "nce_rce", {"name": "co_teaching", "knows_noise": "told"}]).values()
     field = [replace(each, name=name) for each, name in zip(field, FIELD, strict=True)]
-    (first,) = contests_of(chosen, [dataset_of(blobs())], field)
-    contests = [
-        Contest(first.condition, replace(first.dataset, name=f"d{n}"), first.noise, 0) for n in range(n_datasets)
-    ]
+    (first,) = plan_tasks(chosen, [dataset_of(blobs())], field)
+    tasks = [Task(first.condition, replace(first.dataset, name=f"d{n}"), first.noise, 0) for n in range(n_datasets)]
     rng = np.random.default_rng(0)
     scores = pd.DataFrame(
         {"condition": first.condition.key, "dataset": f"d{n}", "seed": 0, "recipe": name, "setting": "default"}
@@ -52,7 +46,7 @@ def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14):
         for n in range(n_datasets)
         for place, name in enumerate(FIELD)
     )
-    return scores, chosen, contests, field, []
+    return scores, chosen, tasks, field, []
 
 
 def planted(dataset, place):
@@ -63,33 +57,33 @@ def planted(dataset, place):
 @pytest.mark.parametrize("name", ["leaderboard", "leaderboard_cluster"])
 def test_every_shipped_recipe_gets_the_same_budget_and_only_marked_rows_are_told(name):
     chosen, base = read_config(LeaderboardConfig, name, {})
-    field = {each.name: each for each in entrants_of(chosen, base)}
-    assert set(shipped_names("models")) <= set(field)
-    for row, entrant in field.items():
-        distinct = {json.dumps(recipe.settings) for recipe in entrant.settings}
+    field = {each.name: each for each in make_methods(chosen, base)}
+    assert set(builtin_names("models")) <= set(field)
+    for row, method in field.items():
+        distinct = {json.dumps(recipe.settings) for recipe in method.settings}
         assert len(distinct) == {"auto": 1, "cleaned": 3}.get(row, chosen.budget), row  # all that those two have
-        assert {recipe.settings.get("knows_noise") == "told" for recipe in entrant.settings} == {"(told)" in row}
+        assert {recipe.settings.get("knows_noise") == "told" for recipe in method.settings} == {"(told)" in row}
 
 
 def test_settings_start_at_the_default_spread_evenly_and_grow_without_changing():
     def values(budget, search):
-        field = entrants(models=[{"name": "gce", "search": search}], budget=budget)
+        field = methods(models=[{"name": "gce", "search": search}], budget=budget)
         return [recipe.value_of(next(iter(search))) for recipe in field["gce"].settings]
 
     assert values(4, {"q": [0.2, 1]}) == [0.7, 0.8, 0.4, 0.6] == values(9, {"q": [0.2, 1]})[:4]
     assert values(3, {"l2": {"low": 1e-5, "high": 0.1, "log": True}}) == [0, 0.01, 0.0001]
     assert values(9, {"q": {"values": [0.3, 0.7, 0.9]}}) == [0.7, 0.9, 0.3]
-    fixed = entrants(models=[{"name": "gce", "q": 0.5}])["gce q=0.5"]
+    fixed = methods(models=[{"name": "gce", "q": 0.5}])["gce q=0.5"]
     assert {recipe.value_of("q") for recipe in fixed.settings} == {0.5}
 
 
 def test_noises_that_share_their_runs_do_draw_the_same_labels():
     two, three = dataset_of(blobs(n_classes=2)), replace(dataset_of(blobs()), name="three")
     chosen = LeaderboardConfig(**BOARD, noise={"types": ["pair", "instance"], "rates": [0, 0.4]})
-    contests = contests_of(chosen, [two, three], [])
-    assert [each.noise.type for each in contests] == ["symmetric"] * 2 + ["instance", "symmetric", "pair", "instance"]
+    tasks = plan_tasks(chosen, [two, three], [])
+    assert [each.noise.type for each in tasks] == ["symmetric"] * 2 + ["instance", "symmetric", "pair", "instance"]
     asked = {"clean": Noise("instance", 0), "pair_40": Noise("pair", 0.4), "instance_40": Noise("instance", 0.4)}
-    for each in contests:
+    for each in tasks:
         used, meant = (NoisyView(SeedView(each.dataset, 0), noise) for noise in (each.noise, asked[each.condition.key]))
         assert np.array_equal(used.given, meant.given)
         assert np.array_equal(used.val_given, meant.val_given)
@@ -193,7 +187,7 @@ def test_real_errors_are_one_condition_and_missing_tables_are_said_to_be(store, 
 
 @pytest.mark.usefixtures("no_figures")
 def test_the_findings_name_what_was_planted_and_a_told_recipe_cannot_win():
-    result = outcome_of(*simulated(planted))
+    result = make_outcome(*simulated(planted))
     assert result.values["symmetric_40.best"] == "gce"
     assert result.values["symmetric_40.gce.holm_p"] == pytest.approx(6 * 2 / 2**14)
     assert "behind only co_teaching (told)" in result.findings[0]
@@ -202,10 +196,10 @@ def test_the_findings_name_what_was_planted_and_a_told_recipe_cannot_win():
 
 @pytest.mark.usefixtures("no_figures")
 def test_the_headline_counts_each_dataset_of_each_condition_once():
-    scores, chosen, contests, field, _ = simulated(planted)
+    scores, chosen, tasks, field, _ = simulated(planted)
     few, _, real, _, _ = simulated(lambda dataset, place: 0.5 + (FIELD[place] == "elr") / 10, n_datasets=2)
     both = pd.concat([scores, few.assign(condition=REAL_ERRORS.key)])
-    result = outcome_of(both, chosen, [*contests, *(replace(each, condition=REAL_ERRORS) for each in real)], field, [])
+    result = make_outcome(both, chosen, [*tasks, *(replace(each, condition=REAL_ERRORS) for each in real)], field, [])
     # gce is second on 14 datasets, by 0.0375 on average, and shares the places 2 to 7 on two more.
     assert result.findings[0] == (
         f"Over 14 datasets and 2 conditions, gce has the best mean rank ({(14 * 2 + 2 * 4.5) / 16:.1f} of 7) and a "
@@ -216,9 +210,9 @@ def test_the_headline_counts_each_dataset_of_each_condition_once():
 
 @pytest.mark.usefixtures("no_figures")
 def test_too_few_datasets_give_no_verdict_and_ties_no_winner():
-    few = outcome_of(*simulated(planted, n_datasets=4))
+    few = make_outcome(*simulated(planted, n_datasets=4))
     assert ("at least 8 datasets" in few.findings[0], few.values["symmetric_40.n_beat_dense"]) == (True, None)
-    assert "tie for the best mean rank" in outcome_of(*simulated(lambda *_: 1.0, n_datasets=1)).findings[0]
+    assert "tie for the best mean rank" in make_outcome(*simulated(lambda *_: 1.0, n_datasets=1)).findings[0]
 
 
 @pytest.mark.parametrize(
@@ -233,14 +227,14 @@ def test_too_few_datasets_give_no_verdict_and_ties_no_winner():
 )
 @pytest.mark.usefixtures("no_figures")
 def test_the_gap_is_said_to_predict_accuracy_only_if_it_does_within_datasets(gap, says):
-    scores, _, contests, field, _ = simulated(lambda dataset, place: 0.5 + dataset / 30 + place / 1000, gap)
-    assert says in gap_and_accuracy(scores, conditions_of(contests), field).findings[0]
+    scores, _, tasks, field, _ = simulated(lambda dataset, place: 0.5 + dataset / 30 + place / 1000, gap)
+    assert says in gap_and_accuracy(scores, get_conditions(tasks), field).findings[0]
 
 
 @pytest.fixture(scope="module")
 def files():
     arguments = simulated(planted, lambda dataset, place: place / 100)
-    return leaderboard_files(outcome_of(*arguments), conditions_of(arguments[2]))
+    return leaderboard_files(make_outcome(*arguments), get_conditions(arguments[2]))
 
 
 def test_a_users_name_stays_text_in_the_page_and_in_markdown(files):

@@ -12,12 +12,11 @@ from toys import config
 import truthgap
 from truthgap.models.recipes import load_recipe
 from truthgap.stats import Interval
-from truthgap.sweeps import job
-from truthgap.sweeps.search.journal import open_journal, open_study
+from truthgap.sweeps import train as job
 from truthgap.sweeps.search.outcome import verdict_on
-from truthgap.sweeps.search.space import SearchConfig, space_of
-from truthgap.sweeps.search.trials import best_trial, run_trials
-from truthgap.sweeps.views import SeedView
+from truthgap.sweeps.search.space import SearchConfig, make_space
+from truthgap.sweeps.search.trials import best_trial, open_journal, open_study, run_trials
+from truthgap.sweeps.train import SeedView
 
 SEARCH = config(models=["sparse_residual"], search={"alpha": [0.01, 1.0]}, trials=4, batch=2, fresh_seeds=3)
 
@@ -30,7 +29,9 @@ def search_function(tmp_path, objective, n_rungs=1, **changes):
     def evaluate(trials, rung):
         return {number: None if (value := objective(**own)) is None else [value] for number, own in trials.items()}
 
-    list(run_trials(storage, study, space_of(chosen.search, load_recipe("sparse_residual")), chosen, evaluate, n_rungs))
+    list(
+        run_trials(storage, study, make_space(chosen.search, load_recipe("sparse_residual")), chosen, evaluate, n_rungs)
+    )
     return study
 
 

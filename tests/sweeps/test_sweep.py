@@ -8,11 +8,11 @@ from processes import config_file
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
-from truthgap.base.declarations import SHIPPED, read_yaml, shipped_names
+from truthgap.base.config import BUILTIN, builtin_names, read_yaml
 from truthgap.store.reading import read_history
 from truthgap.sweeps.config import SweepConfig, read_config
-from truthgap.sweeps.packing import pack
-from truthgap.sweeps.plan import recipes_of
+from truthgap.sweeps.pack import pack
+from truthgap.sweeps.plan import make_recipes
 from truthgap.sweeps.search.space import SearchConfig
 
 LEADING = "dataset,model,noise_type,noise_rate,seed,aug_norm,t_star,t_star_censored,val_acc,test_acc"
@@ -140,12 +140,12 @@ def test_cuda_without_a_gpu_is_a_clear_error(truthgap_cli):
     assert (status, "needs an NVIDIA GPU" in err) == (2, True)
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_names("configs") if not name.startswith("leaderboard")])
+@pytest.mark.parametrize("name", [name for name in builtin_names("configs") if not name.startswith("leaderboard")])
 def test_every_shipped_config_is_valid(name):
-    is_search = "search" in read_yaml(SHIPPED / "configs" / f"{name}.yaml")
+    is_search = "search" in read_yaml(BUILTIN / "configs" / f"{name}.yaml")
     chosen, base = read_config(SearchConfig if is_search else SweepConfig, name, {})
     assert chosen.name == name
-    assert len(recipes_of(chosen, base)) == len(chosen.models)
+    assert len(make_recipes(chosen, base)) == len(chosen.models)
 
 
 def test_stacks_keep_to_the_memory_budget_and_mix_rules():
@@ -169,9 +169,9 @@ def test_saved_models_load_and_predict_as_they_did(store, tmp_path, recipe):
 
     for epoch, accuracy in (("best", run["test_acc_best"]), ("last", run["test_acc"])):
         model = truthgap.load_model(run["run_id"], epoch=epoch)
-        chances, is_test = model.predict_proba(frame[model.feature_names]), model.predictions["split"] == "test"
-        assert (np.array(model.classes)[chances.argmax(axis=1)] == frame["species"])[is_test].mean() == accuracy
-    np.testing.assert_allclose(chances, model.predictions.filter(like="p_"), atol=1e-6)
+        probs, is_test = model.predict_proba(frame[model.feature_names]), model.predictions["split"] == "test"
+        assert (np.array(model.classes)[probs.argmax(axis=1)] == frame["species"])[is_test].mean() == accuracy
+    np.testing.assert_allclose(probs, model.predictions.filter(like="p_"), atol=1e-6)
 
 
 def test_a_users_own_module_is_swept_and_an_edit_makes_new_runs(store, tmp_path):

@@ -12,11 +12,10 @@ from planted_runs import draw_nothing
 from toys import blobs, config
 
 import truthgap
-from truthgap.analyses.networks.overview import overview
-from truthgap.analyses.networks.reading import part_of
+from truthgap.analyses.networks.analysis import overview
+from truthgap.analyses.networks.data import get_part
 from truthgap.store.connection import DESCRIPTION_TAG
-from truthgap.store.plans import read_plans
-from truthgap.store.selection import select_runs
+from truthgap.store.selection import read_plans, select_runs
 
 
 @pytest.fixture(autouse=True)
@@ -132,7 +131,7 @@ def test_the_uis_description_follows_the_caveats_until_the_user_edits_it(store, 
 
 
 def test_a_long_plan_reads_back_a_damaged_one_loses_no_run_and_a_newer_one_is_refused(store, monkeypatch):
-    monkeypatch.setattr("truthgap.store.plans._LONGEST_TAG", 50)
+    monkeypatch.setattr("truthgap.store.selection._LONGEST_TAG", 50)
     truthgap.sweep(config())
     found = store.experiment("toy")
     ((_, plan),) = read_plans(store, found)
@@ -231,7 +230,7 @@ def test_any_history_is_read_as_a_plain_model_reads_it(store, tmp_path):
             cells = {(r.params["dataset"], r.params["variant"], int(r.params["seed"])): r for r in selection.runs}
             assert {cell: run.run_id for cell, run in cells.items()} == {cell: run[0] for cell, run in expected.items()}
 
-            values = overview(part_of(store, self.name, selection)).values
+            values = overview(get_part(store, self.name, selection)).values
             recipes = {name: {(t, s) for t, n, s in expected if n == name} for _, name, _ in expected}
             shared = set.intersection(*(own for name, own in recipes.items() if values[f"{name}.complete"]))
             for name, own in recipes.items():

@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 import requests
 
-from truthgap.analyses.changepoint import Settings, apparent_learning_rate
-from truthgap.analyses.changepoint.reading import read_sessions
+from truthgap.analyses.changepoint.data import read_sessions
+from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import apparent_learning_rate
 from truthgap.base.errors import UserError
 from truthgap.task import Design, task_server
-from truthgap.task.review import score
+from truthgap.task.server import score
 
 VERSION_1 = Path(__file__).parent / "simulated_recording_v1.csv"
 

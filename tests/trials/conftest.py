@@ -1,9 +1,8 @@
 import pandas as pd
 import pytest
 
-from truthgap.analyses.reversal.reading import read_sources
+from truthgap.analyses.reversal.data import read_sources, simulated_source
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.reversal.simulated import simulated_source
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from scipy import stats
 
 from truthgap import analyze
 from truthgap.analyses.trials.comparisons import compare
-from truthgap.analyses.trials.layout import PeopleSettings
+from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import UserError
 from truthgap.stats.groups import along_covariate, between_groups, correlation, within_people
 

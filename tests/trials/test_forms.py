@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from truthgap.analyses.reversal.reading import read_sources
+from truthgap.analyses.reversal.data import read_sources
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trials.selection import matching
+from truthgap.analyses.trials.columns import matching
 from truthgap.base.errors import UserError
 
 ROLES = ["choice", "best", "reward"]

@@ -8,9 +8,10 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.results.result import StudyResult
-from truthgap.stats import SIGNIFICANCE, Interval, replication
+from truthgap.stats import SIGNIFICANCE, Interval
+from truthgap.stats.intervals import of_correlation, of_d, of_mean, of_median, of_sd, of_share, widened
 
 TOLERANCE = 0.1
 CLOSEST_FIRST = ("paper", "subset", "substitute")
@@ -29,7 +30,7 @@ MEANINGS: dict[Outcome, str] = {
 }
 
 
-class Sampling(Declaration):
+class Sampling(Config):
     """What kind of figure a claim is, which decides how far another sample may move it."""
 
     statistic: Literal["mean", "median", "sd", "share", "correlation", "d", "estimate", "p"]
@@ -46,26 +47,26 @@ class Sampling(Declaration):
         if not all(size > 1 for size in sizes):
             return None
         n = 1 / sum(1 / size for size in sizes)
-        of_units = {"mean": replication.of_mean, "median": replication.of_median, "sd": replication.of_sd}
-        of_size = {"share": replication.of_share, "correlation": replication.of_correlation, "d": replication.of_d}
+        of_units = {"mean": of_mean, "median": of_median, "sd": of_sd}
+        of_size = {"share": of_share, "correlation": of_correlation, "d": of_d}
         if self.statistic in of_size:
             found = of_size[self.statistic](value, n, self.paper_n)
         elif self.statistic in of_units and units is not None:
             found = of_units[self.statistic](units, self.paper_n)
         else:
             own = Interval(value, _number(result, f"{key}_low"), _number(result, f"{key}_high"))
-            found = replication.widened(own, n, self.paper_n)
+            found = widened(own, n, self.paper_n)
         return found if isfinite(found.high - found.low) else None
 
 
-class MainClaim(Declaration):
+class MainClaim(Config):
     """What a paper sets out to show. The claims that `decide` it give its verdict; the rest support it."""
 
     text: str
     caveat: str | None = None
 
 
-class Claim(Declaration):
+class Claim(Config):
     """One statement of a paper: a figure (`published`), or a bound (`above`, `below`, or both)."""
 
     text: str

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from truthgap.analyses.claims import Claim, MainClaim
-from truthgap.base.declarations import Declaration, find, read_yaml, shipped_names, validate
+from truthgap.base.config import Config, builtin_names, find, read_yaml, validate
 from truthgap.base.errors import UserError, suggestion
 from truthgap.datasets.access import DataAccess
 from truthgap.results.figures import house_style
@@ -26,7 +26,7 @@ READ_TABLE = "experiments_read"  # of a study that reads the store: what it read
 Progress = Callable[[str], None]
 
 
-class StudyDeclaration(Declaration):
+class StudyDeclaration(Config):
     study: str  # the package that computes it
     title: str
     paper: str
@@ -55,38 +55,40 @@ class StudyCode:
     package: str
 
     @property
-    def settings(self) -> type[Declaration]:
+    def settings(self) -> type[Config]:
         return self._module("settings").Settings
 
     @property
     def version(self) -> int:
         """Raised whenever the same input would give other results, which outdates stored ones."""
-        return self._module("study").VERSION
+        return self._module("analysis").VERSION
 
     def inputs_at_hand(self, access: DataAccess) -> list[Path]:
         """Of a study of files: public data that is here and quick to analyse, the closest to the paper's first."""
-        return self._module("reading").inputs_at_hand(access)
+        return self._module("data").inputs_at_hand(access)
 
     def usual_input(self, access: DataAccess) -> Path | None:
         """What to analyse when no path is given. A study may name data that is too slow for the report."""
-        reading = self._module("reading")
+        reading = self._module("data")
         if hasattr(reading, "usual_input"):
             return reading.usual_input(access)
         return next(iter(self.inputs_at_hand(access)), None)
 
     def fingerprint(self, request: Request) -> str:
         """Of a study that reads the store: a hash of what it reads."""
-        return self._module("reading").fingerprint(request)
+        return self._module("data").fingerprint(request)
 
-    def analyze(self, request: Request, settings: Declaration) -> StudyResult:
-        return self._module("study").analyze(request, settings)
+    def analyze(self, request: Request, settings: Config) -> StudyResult:
+        return self._module("analysis").analyze(request, settings)
 
     def _module(self, role: str) -> Any:
-        return import_module(f"{self.package}.{role}")
+        """A study is a package with these modules, or one module with all that they hold."""
+        study = import_module(self.package)
+        return import_module(f"{self.package}.{role}") if hasattr(study, "__path__") else study
 
 
-def shipped_studies() -> list[StudyDeclaration]:
-    return sorted(map(read_study, shipped_names("analyses")), key=lambda declaration: declaration.order)
+def builtin_studies() -> list[StudyDeclaration]:
+    return sorted(map(read_study, builtin_names("analyses")), key=lambda declaration: declaration.order)
 
 
 def read_study(name: str | Path) -> StudyDeclaration:
@@ -94,14 +96,14 @@ def read_study(name: str | Path) -> StudyDeclaration:
     return validate(StudyDeclaration, read_yaml(path), str(path))
 
 
-def code_of(declaration: StudyDeclaration) -> StudyCode:
-    if declaration.study not in (known := shipped_names("analyses")):
+def get_study_code(declaration: StudyDeclaration) -> StudyCode:
+    if declaration.study not in (known := builtin_names("analyses")):
         raise UserError(f'There is no study "{declaration.study}". {suggestion(declaration.study, known)}')
     return StudyCode(f"truthgap.analyses.{declaration.study}")
 
 
-def compute(declaration: StudyDeclaration, request: Request, settings: Declaration) -> StudyResult:
-    code = code_of(declaration)
+def compute(declaration: StudyDeclaration, request: Request, settings: Config) -> StudyResult:
+    code = get_study_code(declaration)
     # The studies multiply many small matrices, which threads slow tenfold on a busy machine.
     with house_style(), threadpool_limits(1):
         return code.analyze(request, settings)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from truthgap.audit.result import AuditResult
+    from truthgap.audit.run import AuditResult
 
 
 def audit(
@@ -61,7 +61,7 @@ def audit(
     >>> trees.loc[first.review.index, "checked"] = look_up(first.review)  # doctest: +SKIP
     >>> truthgap.audit(trees, "species", verified="checked").corrected  # doctest: +SKIP
     """
-    from truthgap.audit.auditing import run_audit
+    from truthgap.audit.run import run_audit
 
     options = {"ignore": [ignore] if isinstance(ignore, str) else list(ignore), **options}
     # The command line's names for the two.

@@ -1,41 +1,263 @@
-"""What an audit returns."""
+"""What an audit found, as values and in sentences."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from truthgap.audit.facts import AuditFacts
-from truthgap.audit.writing.findings import findings
-from truthgap.audit.writing.saving import save
-from truthgap.base.files import expanded
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap import metrics
+from truthgap.audit.answers import Answers
+from truthgap.audit.inputs import ROW, RowNames
+from truthgap.base.errors import counted, listing
+
+# --- The matched gap: accuracy on training rows minus accuracy on held-out rows, both against given labels.
 
 
-class AuditResult(AuditFacts):
-    """The facts of an audit, which print as its findings and can be saved.
+@dataclass(frozen=True)
+class Curves:
+    """Each of shape (folds, epochs)."""
 
-    Attributes
-    ----------
-    values
-        The flat summary that `--json` prints.
-    suspects
-        Every row, worst first, under the index of the input.
-    classes, confusions, columns, comparison
-        The noise by class, by pair, each column's use, and the recipes' ranking.
-    duplicates, outliers, misspellings
-        Rows that are odd in these ways.
-    review
-        The rows to check next, if `review` was given.
-    corrected, changes
-        The table with its checked labels or its consensus, and the labels that changed.
-    annotators, annotator_confusions, more_votes
-        With votes, each annotator's quality, and the least sure items.
-    model
-        The fitted `RobustClassifier`, if `save_model` was given.
-    curves, warnings, notes
-        The networks' accuracies, what to read first, and how the table was read.
-    """
+    train_acc: NDArray[np.float64]
+    noisy_val_acc: NDArray[np.float64]
 
-    def save(self, folder: str | Path) -> list[str]:
-        """Write audit.html, suspects.csv and the other files, all or none, and return notes on what was moved."""
-        return save(self, expanded(folder))
+    @property
+    def matched_gap(self) -> NDArray[np.float64]:
+        return metrics.gap(self.train_acc, self.noisy_val_acc)
 
-    def __repr__(self) -> str:
-        return "\n".join([*findings(self), *(f"Warning: {warning}" for warning in self.warnings), *self.notes])
+    @property
+    def onset(self) -> metrics.Onset:
+        """T* of the folds' mean gap."""
+        return metrics.t_star(self.matched_gap.mean(axis=0))
+
+    @property
+    def stop_epoch(self) -> int:
+        """The first epoch, counted from 1, with the best mean accuracy on held-out rows."""
+        return int(self.noisy_val_acc.mean(axis=0).argmax()) + 1
+
+    def table(self) -> pd.DataFrame:
+        """The folds' means, a row an epoch."""
+        means = {name: getattr(self, name).mean(axis=0) for name in ("train_acc", "noisy_val_acc", "matched_gap")}
+        return pd.DataFrame({"epoch": np.arange(self.train_acc.shape[1]) + 1, **means})
+
+
+# --- What an audit found. The sentences, page and files are all made from this.
+
+if TYPE_CHECKING:
+    from truthgap.models.classifier import RobustClassifier
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class AuditFacts:
+    name: str
+    source: Path | None  # the file that was read, which `save` never writes over
+    suspects: pd.DataFrame  # every row, worst first, under the index of the input
+    estimated_noise_rate: float
+    reliable: bool  # whether the rate can be relied on, as the kind of rate that `noise_rate_basis` says
+    classes: pd.DataFrame
+    confusions: pd.DataFrame
+    curves: Curves | None  # None if the table has no column to train a network on
+    comparison: pd.DataFrame | None  # with `compare`
+    columns: pd.DataFrame  # what was done with each
+    warnings: list[str]
+    notes: list[str]
+    answers: Answers
+    noise_rate_interval: tuple[float, float] | None = None  # 95%, with `verified`
+    has_signal: bool = True
+    agreement: float = 1.0  # the share of labels that the held-out models predict
+    checked_rows: NDArray[np.int64] = field(default_factory=lambda: np.array([], dtype=np.int64))
+    names: RowNames = field(default_factory=RowNames)
+    class_names: list[Any] = field(default_factory=list)
+    duplicates: pd.DataFrame = field(default_factory=pd.DataFrame)
+    outliers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    misspellings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    review: pd.DataFrame | None = None  # with `review`
+    corrected: pd.DataFrame | None = None  # with `verified` or votes
+    changes: pd.DataFrame | None = None
+    annotators: pd.DataFrame | None = None  # with votes
+    annotator_confusions: pd.DataFrame | None = None
+    more_votes: pd.DataFrame | None = None
+    model: "RobustClassifier | None" = None  # with `save_model`
+    corrected_file: tuple[str, Callable[[], str | bytes]] | None = None  # its name, and what makes its content
+    review_identities: list[str] = field(default_factory=list)  # under which the page keeps each row's answer
+    other_files: list[Path] = field(default_factory=list)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.suspects)
+
+    @property
+    def n_judged(self) -> int:
+        return int(self.suspects["score"].count())
+
+    @property
+    def n_flagged(self) -> int:
+        return int(self.suspects["flagged"].sum())
+
+    @property
+    def unchecked(self) -> pd.DataFrame:
+        """The suspects that have a score, and that nobody has checked."""
+        return self.suspects[self.suspects["score"].notna() & ~self.suspects[ROW].isin(self.checked_rows)]
+
+    @property
+    def noise_rate_basis(self) -> str:
+        return "checked rows" if self.noise_rate_interval else "features" if self.annotators is None else "votes"
+
+    @property
+    def stop_epoch(self) -> int | None:
+        return self.curves.stop_epoch if self.curves else None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The flat summary that `--json` prints."""
+        curves, (low, high) = self.curves, self.noise_rate_interval or (None, None)
+        return {
+            "n_rows": self.n_rows,
+            "n_judged": self.n_judged,
+            "n_flagged": self.n_flagged,
+            "estimated_noise_rate": self.estimated_noise_rate,
+            "estimated_noise_rate_low": low,
+            "estimated_noise_rate_high": high,
+            "noise_rate_basis": self.noise_rate_basis,
+            "reliable": self.reliable,
+            "n_verified": len(self.checked_rows),
+            "n_verified_wrong": self.n_flagged - int(self.unchecked["flagged"].sum()),
+            "n_changed": _length(self.changes),
+            "n_review": _length(self.review),
+            "n_duplicates": len(self.duplicates),
+            "n_outliers": len(self.outliers),
+            "n_misspelt": len(self.misspellings),
+            "n_annotators": _length(self.annotators),
+            "n_more_votes": _length(self.more_votes),
+            "stop_epoch": self.stop_epoch,
+            "t_star": curves and int(curves.onset.epoch),
+            "t_star_censored": curves and bool(curves.onset.censored),
+            "aug_norm": curves and float(metrics.aug_norm(curves.matched_gap.mean(axis=0))),
+            "noisy_val_acc": curves and float(curves.noisy_val_acc.mean(axis=0).max()),
+            "best_recipe": None if self.comparison is None else self.comparison["recipe"].iloc[0],
+            "model_recipe": None if self.model is None else str(self.model.recipe),
+            "n_warnings": len(self.warnings),
+        }
+
+
+def _length(frame: pd.DataFrame | None) -> int:
+    return 0 if frame is None else len(frame)
+
+
+# --- An audit's answers in plain sentences, for the terminal and the page alike.
+
+# Above this, agreement between the models and the labels has two readings.
+NEARLY_ALL = 0.99
+
+
+def findings(result: AuditFacts) -> list[str]:
+    answers = (how_noisy, which_rows, who_voted, what_is_odd, what_to_check, when_memorised, what_to_train)
+    return [sentence for answer in answers if (sentence := answer(result))]
+
+
+def how_noisy(result: AuditFacts) -> str:
+    rate, judged, values = f"{result.estimated_noise_rate:.1%}", f"{result.n_judged:,} judged labels", result.values
+    if result.noise_rate_interval:
+        low, high = result.noise_rate_interval
+        sentence = (
+            f"About {rate} of the {judged} are wrong (95% interval {low:.1%} to {high:.1%}), going by "
+            f"{counted(values['n_verified'], 'checked row')}, of which {values['n_verified_wrong']:,} "
+            "had a wrong label."
+        )
+    elif result.annotators is not None:
+        sentence = (
+            f"The votes put about {rate} of the {judged} in doubt. Mistakes that most annotators share are missed."
+        )
+    elif not result.has_signal:
+        return "The noise cannot be estimated from these columns: any rate would be only a guess."
+    elif result.reliable:
+        sentence = (
+            f"The columns reveal errors in about {rate} of the {judged}. Errors that follow the columns stay hidden, "
+            "so the true rate may be higher."
+        )
+    elif result.agreement > NEARLY_ALL:
+        return f"The columns reveal errors in {rate} of the {judged}, but they may have been made from the labels."
+    else:
+        sentence = (
+            f"The columns reveal errors in about {rate} of the {judged}, but do not rely on that: the models dispute "
+            f"{1 - result.agreement:.0%} of the labels, and cannot tell how many of those rows are merely hard."
+        )
+    if not result.n_flagged or result.confusions.empty:
+        return sentence
+    worst = next(result.confusions.itertuples())
+    return f'{sentence} Most often, a row labelled "{worst.given_label}" looks like "{worst.suggested_label}".'
+
+
+def which_rows(result: AuditFacts) -> str:
+    flagged, more = result.unchecked.query("flagged"), " more" if len(result.checked_rows) else ""
+    changed = "" if result.changes is None else f"The corrected copy changes {counted(len(result.changes), 'label')}. "
+    if flagged.empty:
+        return f"{changed}No {'other ' if more else ''}row is doubtful enough to flag."
+    count = f"1{more} row is" if len(flagged) == 1 else f"{len(flagged):,}{more} rows are"
+    origin = " (counted from 0)" if result.names.file_rows is None else ""
+    return f"{changed}{count} flagged for checking, starting with {result.names.name(flagged['row'].iloc[0])}{origin}."
+
+
+def who_voted(result: AuditFacts) -> str:
+    if result.annotators is None or result.more_votes is None:
+        return ""
+    quality, n_votes = result.annotators["quality"], result.annotators["n_votes"].sum()
+    worst = result.annotators.loc[result.annotators["high"].idxmin()]
+    return (
+        f"{counted(len(quality), 'annotator')} cast {n_votes:,} votes, of which each got an estimated "
+        f"{quality.min():.0%} to {quality.max():.0%} right; {worst['annotator']} has {worst['quality']:.0%} of "
+        f"{worst['n_votes']:,}. Another vote is worth having on {counted(len(result.more_votes), 'item')}."
+    )
+
+
+def what_is_odd(result: AuditFacts) -> str:
+    lists = {"misspelt label": result.misspellings, "duplicated row": result.duplicates, "outlier": result.outliers}
+    counts = [counted(len(frame), noun) for noun, frame in lists.items() if len(frame)]
+    return f"Listed apart: {listing(counts)}." if counts else ""
+
+
+def what_to_check(result: AuditFacts) -> str:
+    if result.review is None:
+        if result.noise_rate_interval:
+            return ""
+        return "For the true rate, with an interval, check some rows: audit again with the setting `review=200`."
+    if result.review.empty:
+        return "Every row with a score has been checked."
+    n_random = int((result.review["picked"] == "at random").sum())
+    return (
+        f"Check {counted(len(result.review), 'row')} next: the {len(result.review) - n_random:,} likeliest errors and "
+        f"{n_random:,} at random. Then audit again, and give the answers with the setting `verified`."
+    )
+
+
+def when_memorised(result: AuditFacts) -> str:
+    if result.curves is None:
+        return ""
+    onset, epochs = result.curves.onset, result.curves.train_acc.shape[1]
+    start = (
+        f"A network shows no sign of memorising these labels within {epochs} epochs."
+        if onset.censored
+        else f"A network starts to memorise these labels at epoch {onset.epoch}."
+    )
+    if result.stop_epoch == epochs:
+        return f"{start} It was still improving at epoch {epochs}, the last, so more epochs may help."
+    return f"{start} Stop training at epoch {result.stop_epoch}, where it does best on rows it has not seen."
+
+
+def what_to_train(result: AuditFacts) -> str:
+    sentences = []
+    if result.comparison is not None:
+        best, *close = result.comparison.loc[~result.comparison["clearly_worse"], "recipe"]
+        rivals = (
+            f"but these rows cannot tell it apart from {listing(close)}" if close else "clearly ahead of every other"
+        )
+        sentences.append(f"The recipe {best} did best, {rivals}.")
+    if result.model is not None:
+        sentences.append(f"A model of the recipe {result.model.recipe} was trained on the corrected labels.")
+    elif result.curves is not None:
+        ranked = "" if sentences else "; to rank recipes first, add the setting `compare`"
+        sentences.append(f"For a model trained on the corrected labels, add the setting `save_model`{ranked}.")
+    return " ".join(sentences)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from truthgap.base.declarations import OneOrMore
+from truthgap.base.config import OneOrMore
 from truthgap.tables import TableOptions
 
-MOST_REVIEWED = 10_000
+MAX_REVIEWED = 10_000
 
 
 class AuditSettings(TableOptions):
@@ -17,7 +17,7 @@ class AuditSettings(TableOptions):
     embedding: str | Path | None = None
     item: str | None = None
     annotators: tuple[str, ...] = ()
-    review: int = Field(0, ge=0, le=MOST_REVIEWED)
+    review: int = Field(0, ge=0, le=MAX_REVIEWED)
     skip_unplaced: bool = False  # answers whose rows are no longer in the table
     compare: bool = False
     models: Annotated[tuple[str | Path, ...], OneOrMore] = ()  # to compare, beside dense

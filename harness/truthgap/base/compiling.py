@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from truthgap.base.files import write_whole
 from truthgap.base.hashing import digest_path
+from truthgap.base.io import write_atomically
 
 
 def cache_folder(name: str) -> Path | None:
@@ -61,4 +61,4 @@ def checked_cache(folder: Path) -> Iterator[bool]:
         yield is_whole and found != "{}"
         if (compiled := checksums()) != found or not is_whole:
             with suppress(OSError):  # the disk is full, so the next process compiles again
-                write_whole(record, compiled)
+                write_atomically(record, compiled)

@@ -8,7 +8,7 @@ class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
-def cause_of(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """An error as one line of a list of failures."""
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
 

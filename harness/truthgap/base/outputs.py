@@ -19,7 +19,7 @@ from filelock import FileLock
 from platformdirs import user_state_path
 
 from truthgap.base.errors import UserError, listing
-from truthgap.base.files import expanded, write_whole, written_whole
+from truthgap.base.io import atomic_path, expanded, write_atomically
 
 LIST_FILE = ".truthgap-files.json"
 FORMAT, VERSION = "truthgap.folder", 1
@@ -51,7 +51,7 @@ def check_folder(folder: str | Path, names: Iterable[str] = (), *, kind: str, in
         if _is_among(path, sources):
             raise UserError(f"The {kind} would write over its own input, {path}. Move it, or {_ELSEWHERE}.")
         if name not in unlisted:
-            _refuse_unless_ours(path, checksum(path), (listed or {}).get(name), kind)
+            _validate_ours(path, checksum(path), (listed or {}).get(name), kind)
 
 
 def check_file(path: str | Path, *, kind: str, inputs: Inputs = ()) -> None:
@@ -96,7 +96,7 @@ def write_file(
             _move(path, old, undo)
             is_kept = checksum(old) not in (*listed.get(name, []), new)
             if aside is None:
-                _refuse_unless_ours(path, checksum(old), listed.get(name), kind)
+                _validate_ours(path, checksum(old), listed.get(name), kind)
         _move(stage / "new" / name, path, undo)
         _write_list(folder, lists | {kind: listed | {name: [new]}})
         undo.pop_all()
@@ -112,7 +112,7 @@ def written_files(folder: Path, kind: str) -> dict[str, bool]:
     return {name: checksum(folder / name) in sums for name, sums in listed.items() if (folder / name).is_file()}
 
 
-def _refuse_unless_ours(path: Path, found: str | None, listed: list[str] | None, kind: str) -> None:
+def _validate_ours(path: Path, found: str | None, listed: list[str] | None, kind: str) -> None:
     """`found` is the checksum of what is at `path`, and `listed` those of what was written there."""
     if found in (None, _EMPTY):  # an empty file, such as a temporary one, has nothing to lose
         return
@@ -167,10 +167,10 @@ def _move(source: Path, target: Path, undo: ExitStack) -> None:
 
 def _write(path: Path, content: Content) -> None:
     if callable(content):
-        with written_whole(path) as partial:
+        with atomic_path(path) as partial:
             content(partial)
     else:
-        write_whole(path, content)
+        write_atomically(path, content)
 
 
 def _swap(
@@ -199,7 +199,7 @@ def _swap(
             if name not in kept and os.path.lexists(folder / name):
                 # Moved first and looked at then, so that a save while the new files were written is seen too.
                 _move(folder / name, stage / "old" / name, undo)
-                _refuse_unless_ours(folder / name, checksum(stage / "old" / name), old.get(name), kind)
+                _validate_ours(folder / name, checksum(stage / "old" / name), old.get(name), kind)
         for name in names:
             _move(stage / "new" / name, folder / name, undo)
         _write_list(folder, lists | {kind: kept | new})
@@ -234,7 +234,9 @@ def _read_list(folder: Path) -> Checksums:
 
 def _write_list(folder: Path, lists: Checksums) -> None:
     if lists:
-        write_whole(folder / LIST_FILE, json.dumps({"format": FORMAT, "version": VERSION, "files": lists}, indent=1))
+        write_atomically(
+            folder / LIST_FILE, json.dumps({"format": FORMAT, "version": VERSION, "files": lists}, indent=1)
+        )
     else:
         (folder / LIST_FILE).unlink(missing_ok=True)
 

@@ -5,12 +5,12 @@ from importlib.util import find_spec
 
 import typer
 
-from truthgap.base.declarations import SHIPPED, read_yaml, shipped_names
+from truthgap.base.config import BUILTIN, builtin_names, read_yaml
 from truthgap.cli.studies.plain import command_for
 
 app = typer.Typer(help="Run a study, print its results and store them.", no_args_is_help=True)
-for _study in shipped_names("analyses"):
+for _study in builtin_names("analyses"):
     if find_spec(_module := f"truthgap.cli.studies.{_study}"):
         app.command(_study)(import_module(_module).command)
     else:
-        app.command(_study, help=read_yaml(SHIPPED / "analyses" / f"{_study}.yaml")["title"])(command_for(_study))
+        app.command(_study, help=read_yaml(BUILTIN / "analyses" / f"{_study}.yaml")["title"])(command_for(_study))

@@ -95,9 +95,9 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Find the wrong labels in your own table, check and correct them, and end with a model."""
-    from truthgap.audit.reading.answers import REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
-    from truthgap.audit.writing.findings import findings
-    from truthgap.audit.writing.saving import PAGE
+    from truthgap.audit.answers import REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
+    from truthgap.audit.output import PAGE
+    from truthgap.audit.result import findings
 
     settings = options.given(sheet=sheet, decimal=decimal, day_first=day_first, header=header, guess=guess)
     settings |= options.given(epochs=epochs, folds=folds, seed=seed, models=options.items(models), recipe=recipe)
@@ -142,8 +142,8 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Label new rows with the model that an audit saved."""
-    from truthgap.audit.predicting import PREDICTED
-    from truthgap.audit.predicting import predict as predict_rows
+    from truthgap.audit.predict import PREDICTED
+    from truthgap.audit.predict import predict as predict_rows
 
     reader = options.given(sheet=sheet, decimal=decimal, day_first=day_first, header=header, guess=guess)
     found = predict_rows(model, file, out=out, recipe=recipe, progress=say, **reader)

@@ -31,7 +31,7 @@ def fetch(
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
 
     from truthgap.datasets.access import data_access
-    from truthgap.datasets.downloads import plan_fetch
+    from truthgap.datasets.download import plan_fetch
 
     plan = plan_fetch(name, subjects=subject or (), access=replace(data_access(data, offline), note=say))
     say(plan.describe())

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 def or_bundled(run: Callable[..., Result], config: str, **arguments: Any) -> Result:
     """`run(config, **arguments)`. A user's own choice of datasets is never replaced."""
-    from truthgap.datasets.downloads.patience import Unavailable
+    from truthgap.datasets.retry import Unavailable
 
     try:
         return run(config, **arguments)

@@ -48,17 +48,17 @@ def leaderboard(
 ) -> None:
     """Rank recipes for noisy labels on equal terms. Stop it at any time: the same command continues."""
     from truthgap.cli.progress import progress_bar
-    from truthgap.sweeps.leaderboard import running
+    from truthgap.sweeps.leaderboard import run
 
     flags: dict[str, Any] = {"name": name, "seeds": seeds, "epochs": epochs, "budget": budget}
     flags |= {"header": header, "guess": guess, "sheet": sheet, "decimal": decimal, "day_first": day_first}
-    fields = running.LeaderboardConfig.model_fields
+    fields = run.LeaderboardConfig.model_fields
     changes = options.config_changes(
         fields, settings, datasets, label, models, noise_types, rates, add=options.items(add), **flags
     )
     changes |= {"workers": workers, "device": device, "scheduler": scheduler, "memory_mb": memory, "engine": engine}
     with progress_bar() as observer:
-        result = running.leaderboard(
+        result = run.leaderboard(
             config, out=out, store=store, data=data, offline=offline, dry_run=dry_run, observer=observer, **changes
         )
     if as_json:

@@ -60,7 +60,7 @@ def given(**flags: Any) -> dict[str, Any]:
 
 def parse_settings(assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """`--set a.b=1` as `{"a": {"b": 1}}`, together with the flags that were given."""
-    from truthgap.base.declarations import merged, parse_yaml
+    from truthgap.base.config import merged, parse_yaml
 
     settings = given(**flags)
     for assignment in assignments or []:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from truthgap.results.result import StudyResult
 
-MOST_PRINTED_ROWS = 30
+MAX_PRINTED_ROWS = 30
 
 # Without markup, users' text stays text.
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -63,7 +63,7 @@ def print_result(heading: str, result: "StudyResult", only: Collection[str] | No
     others = []
     for key, table in result.tables.items():
         name = key.rpartition(".")[2]
-        if table.in_report and (only is None or name in only) and len(table.frame) <= MOST_PRINTED_ROWS:
+        if table.in_report and (only is None or name in only) and len(table.frame) <= MAX_PRINTED_ROWS:
             print_frame(table.frame, table.caption)
         elif table.in_report and only is not None:
             others.append(name)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from truthgap.cli.printing import say, stderr
-from truthgap.sweeps.observer import Observer
+from truthgap.sweeps.plan import Observer
 
 _LOG_EVERY_SECONDS = 30
 

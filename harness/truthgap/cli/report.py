@@ -20,8 +20,8 @@ def report(
     offline: options.Offline = False,
 ) -> None:
     """Write one self-contained page: your results, the papers' claims, and the details."""
-    from truthgap.report.conclusions import tally
-    from truthgap.report.writing import write_report
+    from truthgap.report.claims import tally
+    from truthgap.report.write import write_report
 
     table = write_report(out, claims=claims, store=store, data=data, offline=offline, progress=say)
     main = table.drop_duplicates("main_claim")["main_verdict"]

@@ -53,7 +53,7 @@ def export(
     store: options.Store = None,
 ) -> None:
     """Write the stored runs as a table, a row a run."""
-    from truthgap.store import exporting
+    from truthgap.store import export as exporting
 
     table = exporting.export(out, experiment, store=store, curves=curves)
     say(f"Wrote {len(table):,} rows to {out}")
@@ -64,8 +64,8 @@ def list_names(store: options.Store = None) -> None:
     """List the shipped recipes, suites, configs, studies and downloads, and the store's experiments."""
     from rich.table import Table
 
-    from truthgap.base.declarations import describe_shipped
-    from truthgap.store.exporting import count_runs
+    from truthgap.base.config import describe_builtin
+    from truthgap.store.export import count_runs
 
     folders = {
         "Recipes": "models",
@@ -74,7 +74,7 @@ def list_names(store: options.Store = None) -> None:
         "Studies": "analyses",
         "Downloads": "datasets/downloads",
     }
-    sections = {heading: describe_shipped(folder) for heading, folder in folders.items()}
+    sections = {heading: describe_builtin(folder) for heading, folder in folders.items()}
     try:
         sections["Experiments"] = {name: f"{count:,} runs" for name, count in count_runs(store).items()}
     except UserError as error:

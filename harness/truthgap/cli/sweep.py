@@ -10,7 +10,7 @@ from truthgap.cli import options
 from truthgap.cli.printing import print_frame, stderr, stdout, unsaid
 
 if TYPE_CHECKING:
-    from truthgap.sweeps.sweeping import SweepResult
+    from truthgap.sweeps.sweep import SweepResult
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def sweep(
     """Train every recipe on every dataset, noise and seed of a config, and track the runs in MLflow."""
     from truthgap.cli.fallback import or_bundled
     from truthgap.cli.progress import progress_bar
-    from truthgap.sweeps import sweeping
+    from truthgap.sweeps import sweep as sweeping
 
     flags = {"name": name, "seeds": seeds, "epochs": epochs, "save_models": save_models or None}
     flags |= {"header": header, "guess": guess, "sheet": sheet, "decimal": decimal, "day_first": day_first}
@@ -88,7 +88,7 @@ def print_ui_hint(store: str | None) -> None:
 
 
 def exit_if_failed(failures: dict[str, str]) -> None:
-    from truthgap.sweeps.loading import describe_failures
+    from truthgap.sweeps.plan import describe_failures
 
     if failures:
         stderr.print(f"Failed: {describe_failures(failures)}", style="red", soft_wrap=True)
@@ -96,12 +96,12 @@ def exit_if_failed(failures: dict[str, str]) -> None:
 
 
 def _print_result(result: "SweepResult") -> None:
-    from truthgap.results.comparison import CONDITION, basis_of, condition_name, legend, readable
+    from truthgap.results.comparison import CONDITION, condition_name, describe_basis, legend, readable
 
     if len(comparison := result.comparison):
         for condition, rows in comparison.groupby(CONDITION):
             table = rows.drop(columns=[*CONDITION, "datasets"] if rows["complete"].all() else CONDITION)
-            print_frame(readable(table), f"{condition_name(*condition)}: {basis_of(rows)}")
+            print_frame(readable(table), f"{condition_name(*condition)}: {describe_basis(rows)}")
     for note in (*(legend(comparison) if len(comparison) else ()), *unsaid(result.notes)):
         stdout.print(note, style="dim")
     runs = counted(len(result.runs), "run")

@@ -22,7 +22,7 @@ def task(
     seed: Annotated[int | None, Option(help="Draw another pool of sequences.")] = None,
 ) -> None:
     """Serve the two change-point tasks for a person to play in a browser."""
-    from truthgap.base.declarations import validate
+    from truthgap.base.config import validate
     from truthgap.task import Design, task_server
 
     design = validate(Design, given(observations=observations, interval=interval, seed=seed), "task")

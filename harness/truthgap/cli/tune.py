@@ -45,7 +45,7 @@ def tune(
 ) -> None:
     """Search the settings of one recipe or several with Optuna, and check the best on fresh seeds."""
     from truthgap.cli.progress import progress_bar
-    from truthgap.sweeps.search import tuning
+    from truthgap.sweeps.search import tune as tuning
 
     flags: dict[str, Any] = {"name": name, "seeds": seeds, "epochs": epochs, "trials": trials, "sampler": sampler}
     flags |= {"header": header, "guess": guess, "sheet": sheet, "decimal": decimal, "day_first": day_first}

@@ -8,7 +8,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded
+from truthgap.base.io import expanded
 
 
 @dataclass(frozen=True)

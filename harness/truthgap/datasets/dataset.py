@@ -12,10 +12,9 @@ from truthgap.base.errors import UserError, listing
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.splits import SMALLEST_CLASS, subsample
 from truthgap.tables import Table, text
-from truthgap.tables.columns import in_code_order
-from truthgap.tables.encoder import Features, TableEncoder
+from truthgap.tables.encoder import Features, TableEncoder, in_code_order
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,10 @@ def read_labels(table: Table, column: str) -> pd.Series:
                 f"{where} holds {n_classes} different numbers, so it is a continuous target, not classes. "
                 "Name another label column, or cut this one into classes."
             )
-    if n_classes > min(MOST_CLASSES, max(20, n_labelled / 2)):
+    if n_classes > min(MAX_CLASSES, max(20, n_labelled / 2)):
         raise UserError(
             f"{where} has {n_classes} different values in {n_labelled} rows: too many to be classes "
-            f"(the limit is {MOST_CLASSES}, and half the rows). Name another label column."
+            f"(the limit is {MAX_CLASSES}, and half the rows). Name another label column."
         )
     spelt = table.shown(column)[labels.isna()]
     if len(spelt := spelt[spelt.str.isalpha()]):  # "NA" may be North America

@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
-from truthgap.base.files import written_whole
 from truthgap.base.hashing import digest, digest_path
+from truthgap.base.io import atomic_path
 from truthgap.datasets.access import DataAccess
 
 Embeddings = NDArray[np.float32]
 
 _VERSION = 1
 _BATCH = 8  # larger ones outgrow the processor's cache
-MOST_TOKENS = 256  # of a text, which is what sentence models are trained on
+MAX_TOKENS = 256  # of a text, which is what sentence models are trained on
 
 
 def cached(name: str, access: DataAccess, compute: Callable[[], Embeddings]) -> Embeddings:
     path = access.cache / "features" / f"{name}.npy"
     if not path.exists():
         features = compute()
-        with written_whole(path) as partial, partial.open("wb") as file:
+        with atomic_path(path) as partial, partial.open("wb") as file:
             np.save(file, features)
     return np.load(path)
 
@@ -40,7 +40,7 @@ def embed_texts(texts: Sequence[str], model_name: str, access: DataAccess) -> Em
         import torch
 
         tokenizer, model = _load("AutoTokenizer", model_name, access), _load_model(model_name, access)
-        most = min(MOST_TOKENS, getattr(model.config, "max_position_embeddings", MOST_TOKENS))
+        most = min(MAX_TOKENS, getattr(model.config, "max_position_embeddings", MAX_TOKENS))
         # Texts of like length go together, so that little of a batch is padding.
         order, parts = np.argsort([len(text) for text in texts], kind="stable"), []
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

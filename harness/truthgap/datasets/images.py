@@ -1,23 +1,96 @@
-"""CIFAR-10 and CIFAR-10N as tables of features, so that every recipe trains on them.
+"""Read CIFAR-10 and CIFAR-10N, and turn their images into tables of features."""
 
-This is not the paper's network: the recipes see principal components of the pixels, or a frozen model's
-embeddings, never the images.
-"""
-
+import pickle
+import tarfile
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from truthgap.base.declarations import Declaration
-from truthgap.base.errors import suggestion
+from truthgap.base.config import Config
+from truthgap.base.errors import UserError, suggestion
 from truthgap.base.hashing import digest, generator
-from truthgap.datasets import cifar
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.embeddings import cached, embed_images
 from truthgap.datasets.splits import subsample
+
+# --- Read CIFAR-10's training images and CIFAR-10N's human labels from the folder `cifar10n` of a mirror or cache.
+
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_REBUILD_ARRAY: Any = np.empty(0).__reduce__()[0]
+
+
+def read_images(access: DataAccess) -> tuple[NDArray[np.uint8], NDArray[np.int64], NDArray[np.int64]]:
+    """Images (n, 32, 32, 3), their true labels, and their places in the official training order."""
+    path = _locate(access, "cifar-10-python.tar.gz", "cifar10_train_subset.npz")
+    if path.suffix == ".npz":
+        with np.load(path) as subset:
+            return subset["images"], subset["labels"].astype(np.int64), subset["index"].astype(np.int64)
+    try:
+        with tarfile.open(path) as archive:
+            files = (archive.extractfile(f"cifar-10-batches-py/data_batch_{n}") for n in range(1, 6))
+            batches = [_ArraysOnly(file).load() for file in files if file]
+    except (tarfile.TarError, pickle.UnpicklingError, KeyError, EOFError) as error:
+        raise UserError(f"{path} is not the Python version of CIFAR-10: {error}") from None
+    images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    true = np.concatenate([batch["labels"] for batch in batches]).astype(np.int64)
+    return images, true, np.arange(len(true))
+
+
+def read_human_labels(
+    access: DataAccess, key: str, index: NDArray[np.int64], true: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """One of the label sets, for the images at `index`, whose `true` labels prove that the orders agree."""
+    path = _locate(access, "cifar10n_labels.npz", "CIFAR-10_human.pt")
+    if path.suffix == ".npz":
+        labels = dict(np.load(path))
+    else:
+        import torch
+
+        allowed: list[Any] = [
+            (_REBUILD_ARRAY, "numpy.core.multiarray._reconstruct"),
+            np.ndarray,
+            np.dtype,
+            np.dtypes.Int64DType,
+        ]
+        try:
+            with torch.serialization.safe_globals(allowed):
+                labels = torch.load(path, weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError):
+            raise UserError(f"{path} is not CIFAR-10N's file of label arrays.") from None
+    if not np.array_equal(labels["clean_label"][index], true):
+        raise UserError(f"{path.name} and the images are in different orders. Use CIFAR-10's Python version.")
+    return labels[key][index].astype(np.int64)
+
+
+def _locate(access: DataAccess, *names: str) -> Path:
+    for name in names:
+        if path := access.local(f"cifar10n/{name}"):
+            return path
+    raise UserError(
+        f"Neither {' nor '.join(names)} is in the folder cifar10n of the mirror or the cache. "
+        "Run `truthgap data fetch cifar10n`, or give a mirror with --data."
+    )
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """The official batches are Python 2 pickles; nothing but NumPy arrays may come out of them."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, encoding="latin1")
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {"_reconstruct": _REBUILD_ARRAY, "ndarray": np.ndarray, "dtype": np.dtype}
+        if module.split(".")[0] != "numpy" or name not in allowed:
+            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+        return allowed[name]
+
+
+# --- CIFAR-10 and CIFAR-10N as tables of features, so that every recipe trains on them. This is not the paper's
+# network: the recipes see principal components of the pixels, or a frozen model's embeddings, never the images.
 
 # Each name's key among CIFAR-10N's label sets.
 IMAGE_DATASETS = {
@@ -31,7 +104,7 @@ IMAGE_DATASETS = {
 _FEATURES_VERSION = 1
 
 
-class ImageSource(Declaration):
+class ImageSource(Config):
     images: str
     components: int = Field(128, ge=1, le=3072)
     embedding: str | None = None  # a Hugging Face model, or its folder, in place of principal components
@@ -46,10 +119,10 @@ class ImageSource(Declaration):
 
 
 def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -> Dataset:
-    images, true, index = cifar.read_images(access)
+    images, true, index = read_images(access)
     rows = subsample(true, max_rows or len(true), generator("subsample"))
     key = IMAGE_DATASETS[source.images]
-    given = cifar.read_human_labels(access, key, index, true)[rows] if key else None
+    given = read_human_labels(access, key, index, true)[rows] if key else None
     features = _features(images[rows], source, access)
     kind = f"embeddings of {source.embedding}" if source.embedding else f"{features.shape[1]} principal components"
     kind += f" at {source.side} pixels" if source.embedding and source.side else ""
@@ -61,7 +134,7 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
         np.ones(features.shape[1], dtype=bool),
         [f"feature {n}" for n in range(features.shape[1])],
         true[rows],
-        list(cifar.CLASSES),
+        list(CLASSES),
         index[rows],
         given,
         (f"{len(rows):,} images as {kind}; this is not the paper's network.",),

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from truthgap.base.declarations import Declaration, find, is_yaml_path, read_yaml, shipped_names, validate
+from truthgap.base.config import Config, builtin_names, find, is_yaml_path, read_yaml, validate
 from truthgap.base.errors import UserError, listing, suggestion
-from truthgap.base.files import expanded
+from truthgap.base.io import expanded
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
-from truthgap.datasets.downloads.patience import Unavailable
 from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images
-from truthgap.datasets.openml_source import OpenMLSource, during, is_given_up, load_openml
+from truthgap.datasets.openml import OpenMLSource, during, is_given_up, load_openml
+from truthgap.datasets.retry import Unavailable
 from truthgap.tables import TABLE_SUFFIXES, Table, TableOptions, read_table
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
@@ -30,7 +30,7 @@ class TableSource(TableOptions):
     in_mirror: bool = False  # whether `path` counts from the data mirror
 
 
-class Suite(Declaration):
+class Suite(Config):
     description: str = ""
     datasets: list[Any]
 
@@ -46,7 +46,7 @@ def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -
     """The sources that a config's `datasets` name, with suites spelled out. Paths count from `base`."""
     sources = []
     for entry in entries:
-        if isinstance(entry, str) and (entry in shipped_names(SUITES) or is_yaml_path(entry)):
+        if isinstance(entry, str) and (entry in builtin_names(SUITES) or is_yaml_path(entry)):
             path = find(SUITES, entry, "suite", base).resolve()
             if path in within:
                 raise UserError(f"The suite {path} includes itself.")
@@ -107,7 +107,7 @@ def _source(entry: Any, base: Path) -> Source:
         raise UserError(
             f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or the setting `label`."
         )
-    known = [*shipped_names(SUITES), *(f"sklearn:{name}" for name in BUNDLED), *IMAGE_DATASETS, "openml:ID"]
+    known = [*builtin_names(SUITES), *(f"sklearn:{name}" for name in BUNDLED), *IMAGE_DATASETS, "openml:ID"]
     raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}')
 
 

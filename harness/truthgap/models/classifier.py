@@ -15,21 +15,19 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from truthgap.base.declarations import Declaration, validate
+from truthgap.base.config import Config, validate
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded
 from truthgap.base.hashing import generator
+from truthgap.base.io import expanded
 from truthgap.base.outputs import write_file
 from truthgap.datasets.splits import subsample, whole_groups
 from truthgap.models.fitted import Fitted
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner, has_epochs
 from truthgap.models.model_file import HOLDS_ROWS, ModelFile, model_bytes, read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
-from truthgap.models.rows import Rows
-from truthgap.models.scoring import BestEpoch, Scorer, Watched
-from truthgap.models.training import fit
+from truthgap.models.training import BestEpoch, Scorer, Watched, fit
 from truthgap.tables import Table
 from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
@@ -37,7 +35,7 @@ from truthgap.tables.scaling import Scaling
 _CHECKED_ROWS = 2000
 
 
-class _Parameters(Declaration):
+class _Parameters(Config):
     recipe: str | Path
     settings: dict[str, Any] | None
     types: dict[str, str] | None

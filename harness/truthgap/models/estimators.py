@@ -17,13 +17,12 @@ from torch import Tensor
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.base.sklearn_versions import installed_keywords
-from truthgap.models.learner import Labels, Learner, Member, State
-from truthgap.models.own_code import WriteToData, blamed_on, read_only_copy
-from truthgap.models.rows import Rows
+from truthgap.models.learner import Labels, Learner, Member, Rows, State
 from truthgap.models.saved_estimators import holds_rows
+from truthgap.models.user_code import WriteToData, read_only_copy, wrap_user_errors
 
 _ROUNDS = ("n_estimators", "max_iter")  # what scikit-learn's boosters call their number
-_LEAST_PROBABILITY = 1e-12
+_MIN_PROBABILITY = 1e-12
 
 
 class Estimators(Learner):
@@ -54,7 +53,7 @@ class Estimators(Learner):
             state = {"estimator": estimator, "classes": classes, "round": 0}
             self._states[index] = state | {"holds_rows": holds_rows(estimator, features)}
 
-    def try_out(self, rows: Rows, given: Labels) -> None:
+    def dry_run(self, rows: Rows, given: Labels) -> None:
         """A plain ValueError may be about these few random rows, so it is left for the real ones to raise."""
         self._unfitted()
         try:
@@ -88,7 +87,7 @@ class Estimators(Learner):
         self._states[member] = state
 
     def _unfitted(self) -> Any:
-        with blamed_on(f'The estimator "{self._part.name}" cannot be made'):
+        with wrap_user_errors(f'The estimator "{self._part.name}" cannot be made'):
             from sklearn.base import is_classifier
 
             estimator = self._part.code(**installed_keywords(self._part.code, self._part.arguments))
@@ -115,7 +114,7 @@ class Estimators(Learner):
     def _running(self) -> Iterator[None]:
         """On one thread, since parallel work is split by run, and without a warning for each of hundreds of fits."""
         blame = f'The estimator "{self._part.name}" failed'
-        with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore"), blamed_on(blame):
+        with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore"), wrap_user_errors(blame):
             yield
 
 
@@ -155,4 +154,4 @@ def _logits(estimator: Any, features: NDArray[np.floating]) -> NDArray[np.float6
 
 
 def _log(probabilities: NDArray[Any]) -> NDArray[np.float64]:
-    return np.log(np.asarray(probabilities, dtype=float).clip(min=_LEAST_PROBABILITY))
+    return np.log(np.asarray(probabilities, dtype=float).clip(min=_MIN_PROBABILITY))

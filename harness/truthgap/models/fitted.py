@@ -11,13 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from truthgap.models.learner import Learner, Member, State
+from truthgap.models.learner import Learner, Member, Rows, State
 from truthgap.models.learners import build_learner
-from truthgap.models.own_code import OwnCode
-from truthgap.models.parts import Part
-from truthgap.models.recipes import Recipe
-from truthgap.models.rows import Rows
+from truthgap.models.recipes import Part, Recipe
 from truthgap.models.saved_estimators import unpickle_estimators
+from truthgap.models.user_code import UserCode
 from truthgap.tables.scaling import Scaling
 
 
@@ -74,9 +72,9 @@ def unpickle(name: str, parts: list[Any], n_classes: int, scaling: dict[str, Any
     for role, reference, settings, own in parts:
         code = None
         if own and own[2]:
-            code = OwnCode(reference, own[0], Path(own[1]), own[2])
+            code = UserCode(reference, own[0], Path(own[1]), own[2])
             code.load()  # before the states, which may hold an instance of it
         elif own:
-            code = OwnCode.find(reference, Path())
+            code = UserCode.find(reference, Path())
         rebuilt[role] = Part(role, reference, code, settings)
     return Fitted(Recipe(name, name, rebuilt), n_classes, Scaling(**scaling), unpickle_estimators(states))

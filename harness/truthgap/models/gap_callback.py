@@ -204,7 +204,7 @@ class GapCallback(pl.Callback):
 
     def _record(self, trainer: pl.Trainer, epoch: int, step: int, train: Any, val: Any) -> None:
         has_usual_threshold = self.threshold == metrics.ONSET_THRESHOLD
-        if has_usual_threshold and not self._warned and max(np.max(train), np.max(val)) > metrics.MOST_ACCURACY:
+        if has_usual_threshold and not self._warned and max(np.max(train), np.max(val)) > metrics.MAX_ACCURACY:
             warnings.warn(f'"{self.train_metric}" and "{self.val_metric}": {metrics.NOT_SHARES}', stacklevel=1)
             self._warned = True
         self._open = {}

@@ -10,13 +10,11 @@ from truthgap.base.hashing import generator
 from truthgap.models.compiled.losses import has_compiled_loss
 from truthgap.models.compiled.stack import CompiledStack
 from truthgap.models.estimators import Estimators
-from truthgap.models.learner import Learner, Member
+from truthgap.models.learner import Learner, Member, Rows
 from truthgap.models.noise_knowledge import symmetric_noise
-from truthgap.models.own_code import blamed_on
-from truthgap.models.random_state import own_random_state
 from truthgap.models.recipes import Recipe
-from truthgap.models.rows import Rows
 from truthgap.models.stack import Stack
+from truthgap.models.user_code import isolated_random_state, wrap_user_errors
 
 ENGINES = ("compiled", "torch")
 
@@ -31,13 +29,13 @@ def chosen_engine(engine: str | None = None) -> str:
 
 
 def build_learner(members: Sequence[Member], n_features: int, n_classes: int, engine: str | None = None) -> Learner:
-    """Members of one `path_of` give the same results as each would alone."""
+    """Members of one `get_engine_path` give the same results as each would alone."""
     if members[0].recipe.is_estimator:
         return Estimators(members, n_classes)
     return (CompiledStack if chosen_engine(engine) == "compiled" else Stack)(members, n_features, n_classes)
 
 
-def path_of(recipe: Recipe, engine: str) -> str:
+def get_engine_path(recipe: Recipe, engine: str) -> str:
     """How much of its training is compiled. A stack takes the slowest path of its members, which rounds differently."""
     if engine == "torch" or recipe.is_estimator or not recipe.stacks_with_others:
         return "torch"
@@ -51,18 +49,18 @@ def has_epochs(recipe: Recipe) -> bool:
     return not recipe.is_estimator or Estimators([Member(recipe, ())], 2).has_epochs
 
 
-def try_out(recipe: Recipe, n_features: int, n_classes: int) -> None:
+def dry_run(recipe: Recipe, n_features: int, n_classes: int) -> None:
     """One epoch on a few random rows, which raises the UserError that real training would."""
-    if not recipe.is_estimator and not recipe.has_own_code:
+    if not recipe.is_estimator and not recipe.has_user_code:
         return
     n_rows = max(45, 3 * n_classes)
     rows = Rows([generator("try out").normal(size=(n_rows, n_features)).astype(np.float32)])
     given = [np.arange(n_rows) % n_classes]
     member = Member(recipe, ("try out",), symmetric_noise(0.2, n_classes))
-    with own_random_state(0), blamed_on(f'The recipe "{recipe.variant}" failed'):
+    with isolated_random_state(0), wrap_user_errors(f'The recipe "{recipe.variant}" failed'):
         learner = build_learner([member], n_features, n_classes, "torch")
         if isinstance(learner, Estimators):
-            learner.try_out(rows, given)
+            learner.dry_run(rows, given)
         else:
             learner.start(rows, given, 1)
             learner.train_epoch(1)

@@ -20,11 +20,9 @@ from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
 from truthgap.models.fitted import Fitted
-from truthgap.models.own_code import is_reference
-from truthgap.models.parts import ROLES, Part
-from truthgap.models.random_state import own_random_state
-from truthgap.models.recipes import Recipe, recipe_from
+from truthgap.models.recipes import ROLES, Part, Recipe, recipe_from
 from truthgap.models.saved_estimators import dump_estimator, load_estimator
+from truthgap.models.user_code import is_reference, isolated_random_state
 from truthgap.tables.encoder import TableEncoder, under
 from truthgap.tables.scaling import Scaling
 
@@ -151,7 +149,7 @@ def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Rec
 def _probe(fitted: Fitted) -> NDArray[np.float64]:
     """Predictions for a few made-up rows, which show whether an estimator was loaded as it was saved."""
     scaling = fitted.scaling
-    with own_random_state(0):
+    with isolated_random_state(0):
         return fitted.predict_proba(
             scaling.mean + scaling.scale * np.sin(np.outer(range(1, 5), range(len(scaling.mean))))
         )

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from truthgap.base.errors import UserError
 from truthgap.models.either_lightning import LightningModule
-from truthgap.models.learner import Member
+from truthgap.models.learner import Member, Rows
 from truthgap.models.noise_knowledge import NoiseKnowledge, symmetric_noise
 from truthgap.models.recipes import load_recipe
-from truthgap.models.rows import Rows
 from truthgap.models.rule import Batch
 from truthgap.models.stack import Stack
 

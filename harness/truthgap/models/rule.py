@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from truthgap.base.errors import UserError
 from truthgap.models.noise_knowledge import NoiseKnowledge
-from truthgap.models.own_code import WriteToData, blamed_on, read_only_copy
+from truthgap.models.user_code import WriteToData, read_only_copy, wrap_user_errors
 
 # Whether a rule that needs the noise is told it, or estimates it from the given training labels.
 KnowsNoise = Literal["told", "estimated"]
@@ -172,14 +172,14 @@ class EachMember(StackedRule):
             if rule.needs_noise:
                 setup.known_noise(self._name)
             own = setup.read_only()
-            with blamed_on(self._blame):
+            with wrap_user_errors(self._blame):
                 rule.start(own)
             if not np.array_equal(np.asarray(own.features), np.asarray(setup.features)):
                 raise WriteToData(f"{self._blame}: it writes to setup.features. Work on a copy.")
 
     def inputs(self, batch: Batch) -> Tensor:
         changed = []
-        with blamed_on(self._blame):
+        with wrap_user_errors(self._blame):
             for rule, own in zip(self._rules, self._batches(batch), strict=True):
                 features = self._checked(rule.inputs(own), own.features.shape, "inputs shaped like the features")
                 changed.append(features.to(own.features.dtype).expand(self._n_networks, -1, -1))
@@ -187,7 +187,7 @@ class EachMember(StackedRule):
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         losses = []
-        with blamed_on(self._blame):
+        with wrap_user_errors(self._blame):
             for rule, own, part in zip(self._rules, self._logits(logits), self._batches(batch), strict=True):
                 loss = self._checked(rule.loss(own, part), part.labels.shape, 'a loss for each row (reduction="none")')
                 if not loss.requires_grad:
@@ -196,14 +196,14 @@ class EachMember(StackedRule):
         return torch.cat(losses).sum() / batch.labels.shape[1]
 
     def after_epoch(self, logits: Tensor, epoch: int) -> None:
-        with blamed_on(self._blame):
+        with wrap_user_errors(self._blame):
             for rule, own, count in zip(self._rules, self._logits(logits), self._counts, strict=True):
                 rule.after_epoch(own[..., :count, :], epoch)
 
     def predict(self, logits: Tensor) -> Tensor:
         if not self.uses("predict"):
             return super().predict(logits)
-        with blamed_on(self._blame):
+        with wrap_user_errors(self._blame):
             joint = [rule.predict(own) for rule, own in zip(self._rules, self._logits(logits), strict=True)]
             shape = logits.shape[:0:-1]
             return torch.stack([self._checked(each, shape, "joint logits", per_network=False).T for each in joint])

@@ -1,4 +1,4 @@
-"""A stack: independent members that share each matrix product. A single run is a stack of one."""
+"""A stack: independent networks that share each matrix product. A single run is a stack of one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -8,16 +8,62 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from truthgap.base.hashing import generator
 from truthgap.models.adam import LeanAdam
 from truthgap.models.layers import Generators, Networks
-from truthgap.models.learner import Labels, Learner, Member, State
-from truthgap.models.own_architecture import build_own
-from truthgap.models.own_code import blamed_on
-from truthgap.models.recipes import Recipe
-from truthgap.models.rows import Rows
+from truthgap.models.learner import Labels, Learner, Member, Rows, State
+from truthgap.models.recipes import Part, Recipe
 from truthgap.models.rule import Batch, EachMember, LossFunction, Setup, StackedRule
+from truthgap.models.user_code import isolated_random_state, wrap_user_errors
+
+# --- A user's own `nn.Module` as an architecture. Such networks train in stacks of one.
+
+
+def build_user_networks(architecture: Part, n_features: int, n_classes: int, generators: Generators) -> Networks:
+    modules = []
+    with wrap_user_errors(
+        f"{architecture.name}({n_features}, {n_classes}) must give an nn.Module that maps rows of {n_features} "
+        f"features to {n_classes} logits"
+    ):
+        for rng in generators:
+            with isolated_random_state(int(rng.integers(2**63))):
+                modules.append(architecture.code(n_features, n_classes, **architecture.arguments))
+        with isolated_random_state():
+            return _UserNetworks(architecture.name, modules, n_features, n_classes)
+
+
+class _UserNetworks(Networks):
+    def __init__(self, name: str, modules: list[nn.Module], n_features: int, n_classes: int) -> None:
+        super().__init__()
+        self._blame = f'The network "{name}" failed'
+        self.each = nn.ModuleList(modules).eval()
+        with FlopCounterMode(display=False) as counter:
+            shapes = [tuple(module(torch.zeros(2, n_features)).shape) for module in modules]
+        if shapes[0] != (2, n_classes):
+            raise ValueError(f"for 2 rows it returned the shape {shapes[0]}")
+        self._multiply_accumulates = counter.get_total_flops() // (2 * 2 * len(modules))
+        self.train()
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Batch normalisation refuses a last batch of one row, unless it uses its running statistics.
+        if self.training and x.shape[2] == 1:
+            try:
+                return self.eval()(x)
+            finally:
+                self.train()
+        with wrap_user_errors(self._blame):
+            return torch.stack([module(rows.T).T for module, rows in zip(self.each, x, strict=True)])
+
+    def state_of(self, index: int) -> dict[str, Tensor]:
+        return self.each[index].state_dict()
+
+    def multiply_accumulates(self) -> int:
+        return self._multiply_accumulates
+
+
+# --- A stack: independent members that share each matrix product. A single run is a stack of one.
 
 
 class Stack(nn.Module, Learner):
@@ -227,7 +273,7 @@ def build_networks(recipes: Sequence[Recipe], n_features: int, n_classes: int, g
     """With a recipe and a generator for each network."""
     first = recipes[0].architecture
     if first.own:
-        return build_own(first, n_features, n_classes, generators)
+        return build_user_networks(first, n_features, n_classes, generators)
     return first.code.build([recipe.architecture.declared for recipe in recipes], n_features, n_classes, generators)
 
 
@@ -235,7 +281,7 @@ def _build_rule(recipes: Sequence[Recipe]) -> StackedRule:
     kind, parts = recipes[0].rule_class, [recipe.rule for recipe in recipes]
     if issubclass(kind, StackedRule):
         return kind([part.declared for part in parts])
-    with blamed_on(f'The rule "{parts[0].name}" cannot be made'):
+    with wrap_user_errors(f'The rule "{parts[0].name}" cannot be made'):
         rules = [
             LossFunction(part.code, part.arguments) if kind is LossFunction else kind(**part.arguments)
             for part in parts

@@ -10,7 +10,7 @@ from truthgap.results.formatting import show
 
 BASELINE = "dense"
 MEASURABLE_GAP = 0.005
-LEAST_DATASETS = 3  # for ranks
+MIN_DATASETS = 3  # for ranks
 CONDITION = ["noise_type", "noise_rate"]
 RESULTS = [
     *("aug_norm", "t_star", "val_acc", "test_acc", "test_acc_best", "test_acc_oracle"),
@@ -69,13 +69,13 @@ def _shared(recipes: list[Cells]) -> Cells:
     first, *others = sorted(voters, key=lambda cells: (-len(cells & usual), -len(cells), sorted(map(str, cells))))
     # Should fewer than two have them all, the two that come nearest decide, unless that gives up more than it gains.
     both = usual & first & others[0] if others else frozenset()
-    n_rivals = sum(cells >= both for cells in others) if _n_datasets(both) >= LEAST_DATASETS else 1
+    n_rivals = sum(cells >= both for cells in others) if _n_datasets(both) >= MIN_DATASETS else 1
     return both if n_rivals * _n_datasets(both) > _n_datasets(usual or first) / 2 else first
 
 
 def _voters(recipes: list[Cells]) -> list[Cells]:
     """Recipes that have too few runs to be ranked or tested do not outvote those that have enough."""
-    ranked = [cells for cells in recipes if _n_datasets(cells) >= LEAST_DATASETS]
+    ranked = [cells for cells in recipes if _n_datasets(cells) >= MIN_DATASETS]
     tested = [cells for cells in recipes if len(cells) > 1]
     return next((group for group in (ranked, tested) if len(group) > 1), recipes)
 
@@ -146,7 +146,7 @@ def condition_name(noise_type: str, noise_rate: float) -> str:
     return "natural noise" if noise_type == "natural" else f"{noise_rate * 100:.3g}% {noise_type} noise"
 
 
-def basis_of(comparison: pd.DataFrame) -> str:
+def describe_basis(comparison: pd.DataFrame) -> str:
     """What the figures of one condition's complete recipes are: `median over 4 datasets`."""
     first = comparison.iloc[0]
     if first["datasets"] > 1:

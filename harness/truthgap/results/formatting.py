@@ -1,12 +1,15 @@
-"""How values are written for people, and how users' text is kept from running in a spreadsheet."""
+"""Write values, sentences and tables for people, so that a user's text stays text."""
 
 import re
+from collections.abc import Iterable
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from truthgap.stats import Interval
+
+# --- How values are written for people, and how users' text is kept from running in a spreadsheet.
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"\s*[+-]?[\d.,]*([eE][+-]?\d+)?%?\s*")
@@ -50,3 +53,23 @@ def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
 
     columns = [column.map(safe) if column.dtype.kind == "O" else column for _, column in frame.items()]
     return pd.concat(columns, axis=1).rename(columns=safe) if columns else frame
+
+
+# --- Sentences and tables as Markdown, in which a user's names stay text.
+
+# An underscore inside a word, and a bracket that opens no link, mean nothing in Markdown.
+_SIGNS = re.compile(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text, on one line."""
+    return _SIGNS.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_list(sentences: Iterable[str]) -> str:
+    return "".join(f"- {markdown_text(sentence)}\n" for sentence in sentences)
+
+
+def markdown_table(frame: pd.DataFrame) -> str:
+    rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    return "".join(f"| {' | '.join(markdown_text(show(cell)) for cell in row)} |\n" for row in rows)

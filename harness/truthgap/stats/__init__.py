@@ -1,4 +1,4 @@
-"""Tests and intervals that the studies share. Missing values are left out; too little data gives NaN."""
+"""Tests and intervals that the studies share."""
 
 import warnings
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from truthgap.base.hashing import generator
+
+# --- Tests and intervals that the studies share. Missing values are left out; too little data gives NaN.
 
 Alternative = Literal["two-sided", "greater", "less"]
 SIGNIFICANCE = 0.05
@@ -211,3 +213,13 @@ def _correlation(columns: list[NDArray[np.float64]], variance: float) -> Correla
         half = stats.norm.ppf(0.975) * np.sqrt(np.divide(variance, df - 1))
         low, high = np.tanh(np.arctanh(r) + np.array([-half, half]))
     return Correlation(n, float(r), float(low), float(high), float(p))
+
+
+# --- Intervals for rows that come in groups.
+
+
+def mean_over_groups(values: NDArray[np.float64], groups: NDArray[np.int64]) -> Interval:
+    """The rows' mean, with an interval that takes groups, not rows, to be independent."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    deviations = np.bincount(numbers, values - values.mean())
+    return mean_interval(values.mean() + deviations * len(deviations) / len(values))

@@ -1,24 +1,26 @@
-"""Comparisons of people: between groups, within people, and along a covariate.
-
-Every p is two-sided and comes from permutations: all of them if there are few, else a seeded sample that counts the
-observed one, so it is never 0. Missing values are left out.
-"""
+"""Comparisons of people, and of the models that fit them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations, permutations, product
 from math import comb, factorial, lgamma, nan
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
+from scipy.special import digamma, gammaln, logsumexp, softmax
 
 from truthgap.base.hashing import generator
 from truthgap.stats import Correlation, mean_interval, residuals, spearman
 
+# --- Comparisons of people: between groups, within people, and along a covariate. Every p is two-sided and comes from
+# permutations: all of them if there are few, else a seeded sample that counts the observed one, so it is never 0.
+# Missing values are left out.
+
 Floats = NDArray[np.float64]
-MOST_ENUMERATED = 50_000
+MAX_ENUMERATED = 50_000
 DRAWS = 9999
 _BATCH_CELLS = 2_000_000
 
@@ -55,7 +57,7 @@ def between_groups(values: ArrayLike, in_first: ArrayLike, controls: ArrayLike |
     scale = 1 / np.sqrt(fit.left_x @ fit.left_x)
     sizes_d = _noncentral_interval(fit.classical_t, fit.df) * scale
     sizes_d[0] *= _hedges(fit.df)
-    if others.shape[1] == 0 and comb(len(y), sizes[0]) <= MOST_ENUMERATED:
+    if others.shape[1] == 0 and comb(len(y), sizes[0]) <= MAX_ENUMERATED:
         orders, smallest = _assignments(x), (1 + (sizes[0] == sizes[1])) / comb(len(y), sizes[0])
         return fit.effect(min(welch, fit.df), sizes_d, orders, smallest)
     return fit.effect(min(welch, fit.df), sizes_d)
@@ -80,7 +82,7 @@ def within_people(differences: ArrayLike) -> Effect:
     n, mean = len(sample), mean_interval(sample)
     if n < 2:
         return Effect(n, mean.value)
-    exact = 2**n <= MOST_ENUMERATED
+    exact = 2**n <= MAX_ENUMERATED
     if exact:
         totals = np.array(list(product((1.0, -1.0), repeat=n))) @ sample
     else:
@@ -104,7 +106,7 @@ def correlation(
         return found
     if abs(found.r) > 1 - 1e-12:  # Fisher's interval has no width there
         found = replace(found, low=nan, high=nan)
-    if factorial(min(found.n, 20)) > MOST_ENUMERATED:
+    if factorial(min(found.n, 20)) > MAX_ENUMERATED:
         return replace(found, p=max(found.p, 2 / factorial(min(found.n, 100))))
     table = np.array([np.asarray(column, dtype=float) for column in (x, y, *controls)])
     table = table[:, np.isfinite(table).all(axis=0)]
@@ -156,7 +158,7 @@ class _Regression:
         def robust_t(y: Floats) -> Floats:
             return y @ self._weights / self._standard_error(y)
 
-        if orders is None and factorial(min(self.n, 20)) <= MOST_ENUMERATED:
+        if orders is None and factorial(min(self.n, 20)) <= MAX_ENUMERATED:
             orders = _orders(self.n)
             distinct = np.unique(self._weights.round(12), return_counts=True)[1]
             smallest = np.prod([factorial(count) for count in distinct]) / len(orders)
@@ -223,3 +225,30 @@ def _noncentral_interval(t: float, df: float) -> Floats:
     grid = np.linspace((t * chi).min() - 4, (t * chi).max() + 4, 400)
     below = stats.norm.cdf(grid[:, None] - t * chi).mean(axis=1)
     return np.array([t, *np.interp([0.025, 0.975], below, grid)])
+
+
+# --- Which model is commonest among people, who need not all follow the same.
+
+
+class ModelFrequencies(NamedTuple):
+    expected: NDArray[np.float64]  # the share of people who follow each model
+    exceedance: NDArray[np.float64]  # the probability that it is the commonest, protected against all being alike
+
+
+def model_frequencies(log_evidence: ArrayLike) -> ModelFrequencies:
+    """Random-effects selection (Stephan et al. 2009; Rigoux et al. 2014). Shape (people, models)."""
+    evidence = np.asarray(log_evidence, dtype=float)
+    n_models = evidence.shape[1]
+    counts = np.ones(n_models)
+    for _ in range(1000):
+        before, counts = counts, 1 + softmax(evidence + digamma(counts), axis=1).sum(axis=0)
+        if np.abs(counts - before).max() < 1e-6:
+            break
+    log_share = digamma(counts) - digamma(counts.sum())
+    divergence = gammaln(counts.sum()) - gammaln(counts).sum() - gammaln(n_models) + (counts - 1) @ log_share
+    if_different = logsumexp(evidence + log_share, axis=1).sum() - divergence
+    if_alike = logsumexp(evidence - np.log(n_models), axis=1).sum()
+    alike = softmax([if_alike, if_different])[0]
+    winners = generator("model frequencies").dirichlet(counts, 100_000).argmax(axis=1)
+    exceedance = np.bincount(winners, minlength=n_models) / len(winners)
+    return ModelFrequencies(counts / counts.sum(), (1 - alike) * exceedance + alike / n_models)

@@ -12,7 +12,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from truthgap.base.errors import UserError
-from truthgap.base.files import expanded
+from truthgap.base.io import expanded
 from truthgap.store.folder import DATABASE, database_uri
 
 _VARIABLES = ("TRUTHGAP_STORE", "MLFLOW_TRACKING_URI")
@@ -53,7 +53,7 @@ class Address:
             )
 
 
-def address_of(location: str | Path | None) -> Address:
+def parse_address(location: str | Path | None) -> Address:
     """From the argument, else TRUTHGAP_STORE, else MLFLOW_TRACKING_URI, else the folder `mlruns`."""
     variable = None if location else next((name for name in _VARIABLES if os.environ.get(name)), None)
     try:

@@ -1,5 +1,6 @@
 """Open a store, and find its experiments and runs."""
 
+import json
 import logging
 import re
 import sqlite3
@@ -18,13 +19,45 @@ from platformdirs import user_state_path
 from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
 from truthgap.base.errors import UserError, suggestion
-from truthgap.base.files import write_whole
 from truthgap.base.hashing import digest
+from truthgap.base.io import write_atomically
 from truthgap.store import folder as folders
 from truthgap.store import schema
-from truthgap.store.address import address_of
+from truthgap.store.address import parse_address
 from truthgap.store.database import Database
-from truthgap.store.views import VIEW, VIEW_TAG, view_of
+
+# --- What MLflow's table of runs shows when one of our links opens it: a saved view, kept as an experiment's tag.
+
+VIEW = "truthgap"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+HOME_VARIABLE = "TRUTHGAP_UI_HOME"  # tells the server where its bare address leads
+TOKEN_VARIABLE = "TRUTHGAP_UI_TOKEN"
+STUDIES = "truthgap-studies"
+
+_NAME = "attributes.`Run Name`"
+_OF_SWEEPS = {
+    _NAME: 400,
+    **{f"metrics.`{name}`": 110 for name in ("test_acc", "test_acc_best", "aug_norm", "t_star", "t_star_censored")},
+    "attributes.`Dataset`": 220,
+    **{f"params.`{name}`": 110 for name in ("knows_noise", "noise_type", "noise_rate", "seed")},
+}
+_OF_STUDIES = {_NAME: 400, "params.`basis`": 110, "attributes.`Description`": 600}
+
+
+def make_view(experiment: str) -> str:
+    widths = _OF_STUDIES if experiment == STUDIES else _OF_SWEEPS
+    return json.dumps(
+        {
+            "selectedColumns": [column for column in widths if column != _NAME],
+            "columnOrder": list(widths),
+            "columnWidths": widths,
+            "orderByKey": "tags.`truthgap.kind`",  # "summary" before "run"
+            "orderByAsc": False,
+        }
+    )
+
+
+# --- Open a store, and find its experiments and runs.
 
 FORMAT = 1
 FORMAT_TAG = "truthgap.format"
@@ -62,7 +95,7 @@ class StoredRun:
 
 
 class Store:
-    """A folder, or an MLflow tracking URI: see `address_of`.
+    """A folder, or an MLflow tracking URI: see `parse_address`.
 
     With `create=False` it must exist. With `read_only`, nothing in it changes: what would need mending first, such as
     the paths in a moved folder, is read from a private copy.
@@ -71,7 +104,7 @@ class Store:
     def __init__(self, location: str | Path | None = None, *, create: bool = True, read_only: bool = False) -> None:
         # Its messages are progress of migrations, and tracebacks of errors that are raised anyway.
         logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
-        self._address = address = address_of(location)
+        self._address = address = parse_address(location)
         self.title, self.folder, self.uri = address.title, address.folder, address.uri
         self.is_server = address.is_server
         file = address.database_file
@@ -182,7 +215,7 @@ class Store:
                 self.client.rename_experiment(found.experiment_id, f"{name} (deleted {found.experiment_id})")
                 self.client.delete_experiment(found.experiment_id)
             # The UI then opens on runs, not traces.
-            tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: view_of(name)}
+            tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: make_view(name)}
             if self.is_server:
                 return self.client.create_experiment(name, tags=tags)
             root = folders.artifact_root(self.home)
@@ -204,7 +237,7 @@ class Store:
         for name, experiment_id in self.experiments().items():
             if not self._has_view(experiment_id) and self._has_our_runs(experiment_id):
                 with self.errors():
-                    self.client.set_experiment_tag(experiment_id, VIEW_TAG, view_of(name))
+                    self.client.set_experiment_tag(experiment_id, VIEW_TAG, make_view(name))
 
     def _has_our_runs(self, experiment_id: str) -> bool:
         return any(self.search([experiment_id], kind=kind) for kind in ("summary", "study", "run"))
@@ -265,7 +298,7 @@ class Store:
     def remember_ui_port(self, port: int) -> None:
         with suppress(OSError):
             if not self.is_read_only and (self.home / "locks").is_dir():  # so truthgap has written here
-                write_whole(self.home / _PORT_FILE, str(port))
+                write_atomically(self.home / _PORT_FILE, str(port))
 
     def link(self, experiment_id: str, run_id: str | None = None, port: int | None = None, token: str = "") -> str:
         """An address in MLflow's UI: the server's own, or that of `truthgap ui`, whose `token` signs a browser in."""

@@ -33,7 +33,7 @@ _UNUSED_FIELDS = {
 INPUT_TAG = ("mlflow.data.context", "training")
 
 
-class Source(NamedTuple):
+class DatasetRow(NamedTuple):
     """The fields of MLflow's `Dataset`."""
 
     name: str
@@ -48,7 +48,7 @@ class NewRun(NamedTuple):
     params: dict[str, str]
     tags: dict[str, str]
     points: list[tuple[str, float, int]]  # metric, finite value and step
-    dataset: Source | None
+    dataset: DatasetRow | None
     files: Mapping[str, bytes]
     run_id: str = ""
     artifact_uri: str = ""

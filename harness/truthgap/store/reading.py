@@ -27,7 +27,7 @@ _TEXT_PARAMS = ("dataset", "model", "variant", "data_source", "data_hash", "reci
 Curves = dict[str, NDArray[np.float64]]
 
 
-def slot_of(run: StoredRun) -> tuple[str, str | None]:
+def get_slot(run: StoredRun) -> tuple[str, str | None]:
     """What makes a run one of a kind in its experiment: two trials of a search may share a result."""
     return run.tags.get(HASH_TAG, run.run_id), run.tags.get(TRIAL_TAG)
 
@@ -37,7 +37,7 @@ def completed(runs: Sequence[StoredRun]) -> list[StoredRun]:
     kept: dict[object, StoredRun] = {}
     for run in runs:
         if (run.kind, run.status) in (("run", "FINISHED"), ("run", "FAILED"), ("foreign", "FINISHED")):
-            kept.setdefault((run.experiment_id, slot_of(run)), run)
+            kept.setdefault((run.experiment_id, get_slot(run)), run)
     return list(kept.values())
 
 
@@ -52,8 +52,8 @@ def run_table(runs: Sequence[StoredRun]) -> pd.DataFrame:
     identity = pd.DataFrame(
         {
             "status": ["diverged" if run.status == "FAILED" else "finished" for run in runs],
-            "trial": pd.array([slot_of(run)[1] for run in runs], dtype="string").astype("Int64"),
-            "run_hash": [slot_of(run)[0] for run in runs],
+            "trial": pd.array([get_slot(run)[1] for run in runs], dtype="string").astype("Int64"),
+            "run_hash": [get_slot(run)[0] for run in runs],
             "run_id": [run.run_id for run in runs],
         }
     )
@@ -85,7 +85,7 @@ def read_curves(store: Store, runs: Sequence[StoredRun], nearby: Sequence[Stored
         holder = run.tags.get(CURVES_TAG, run.run_id)
         if holder not in stacks:
             stacks[holder] = _stack_curves(store, holder, known) if run.kind == "run" else {}
-        curves[run.run_id] = stacks[holder].get(slot_of(run)[0]) or {
+        curves[run.run_id] = stacks[holder].get(get_slot(run)[0]) or {
             name: np.array(list(read_history(store, run, name).values())) for name in CURVES if name in run.metrics
         }
     return curves

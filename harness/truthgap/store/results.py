@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from truthgap.base.errors import UserError, listing
-from truthgap.base.files import file_name
+from truthgap.base.io import file_name
 from truthgap.results.figures import Figure
 from truthgap.results.record import Record
 from truthgap.results.result import ResultTable, StudyResult, plain

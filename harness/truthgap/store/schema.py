@@ -21,7 +21,7 @@ from alembic.script import ScriptDirectory
 from mlflow.store.db import utils as mlflow_db
 
 from truthgap.base.errors import UserError
-from truthgap.base.files import written_whole
+from truthgap.base.io import atomic_path
 from truthgap.store.folder import ROOT_TAG, database_uri
 
 State = Literal["empty", "current", "outdated"]
@@ -93,7 +93,7 @@ def _migrate_sqlite(file: Path, backup: Path, title: str) -> None:
     """A kill during a migration ruins a database, so a copy is migrated, and copied back in one transaction."""
     with closing(sqlite3.connect(file, timeout=60)) as original, TemporaryDirectory(dir=file.parent) as scratch:
         (commits_before,) = original.execute("PRAGMA data_version").fetchone()
-        with written_whole(backup) as partial, closing(sqlite3.connect(partial)) as copy:
+        with atomic_path(backup) as partial, closing(sqlite3.connect(partial)) as copy:
             original.backup(copy)
             shutil.copymode(file, partial)
         migrated = Path(shutil.copy(backup, scratch))
@@ -113,7 +113,7 @@ def _dump_postgresql(uri: str, backup: Path, title: str) -> None:
     password = url.password or url.query.get("password")
     environment = os.environ | ({"PGPASSWORD": str(password)} if password else {})
     address = url._replace(drivername="postgresql", password=None).difference_update_query(["password"])
-    with written_whole(backup) as partial:
+    with atomic_path(backup) as partial:
         partial.touch(0o600)
         command = ["pg_dump", "--no-password", "--format=custom", f"--file={partial}", f"--dbname={address}"]
         if subprocess.run(command, env=environment, capture_output=True, check=False).returncode:

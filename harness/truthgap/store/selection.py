@@ -1,19 +1,124 @@
-"""Which of an experiment's runs count. Every reader of results asks `select_runs`.
+"""Decide which of an experiment's runs count, from the plans and notes that its sweeps recorded."""
 
-Runs that differ in epochs, data or settings are never pooled. An edit replaces the earlier runs once it has been
-swept as widely as they were; until then they stay, apart, so that a small trial hides nothing.
-"""
-
+import json
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 
-from truthgap.base.errors import counted, listing
+from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
+from pydantic import BaseModel, ConfigDict
+
+from truthgap.base.errors import UserError, counted, listing
 from truthgap.base.hashing import digest
 from truthgap.store.connection import Store, StoredRun
-from truthgap.store.data_notes import read_data_notes
-from truthgap.store.plans import HASH_LENGTH, USUAL_MAX_ROWS, Plan, read_plans
-from truthgap.store.reading import completed, slot_of
+from truthgap.store.reading import completed, get_slot
+
+# --- What each sweep of an experiment asked for. Plans are experiment tags, so they add no run and need no artifact.
+
+FORMAT = 1
+HASH_LENGTH = 12  # of a run's hash, as a plan keeps it
+USUAL_MAX_ROWS = 10_000
+_PLAN_TAG = "truthgap.plan."
+_LONGEST_TAG = 5000  # MLflow's limit
+
+
+class PlannedDataset(BaseModel):
+    name: str
+    data_hash: str
+    origin: str  # a hash of where it was read from, which an edit leaves the same
+    noises: tuple[str, ...]  # for each, a hash of its matrix, or "" for a shipped type
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    epochs: int
+    max_rows: int | None
+    datasets: tuple[PlannedDataset, ...]
+    recipes: tuple[tuple[str, str], ...]  # each variant, and a hash of its settings and code
+    n_seeds: int
+    hashes: str  # the start of each run's hash: by dataset, then noise, then recipe, then seed
+
+    @property
+    def n_runs(self) -> int:
+        return len(self.hashes) // HASH_LENGTH
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.model_dump_json())
+
+    def runs(self) -> Iterator[tuple[str, PlannedDataset, str, tuple[str, str]]]:
+        """For each run: the start of its hash, its dataset, its noise and its recipe."""
+        cases = [(dataset, noise) for dataset in self.datasets for noise in dataset.noises]
+        for index, ((dataset, noise), recipe, _) in enumerate(product(cases, self.recipes, range(self.n_seeds))):
+            yield self.hashes[index * HASH_LENGTH : (index + 1) * HASH_LENGTH], dataset, noise, recipe
+
+
+def record_plan(store: Store, experiment_id: str, plan: Plan) -> None:
+    """Make this the experiment's latest plan. Its text goes in pieces, and last the tag that makes it count."""
+    known = read_plans(store, experiment_id)
+    text = json.dumps(plan.model_dump(mode="json"), separators=(",", ":"))
+    pieces = [text[start : start + _LONGEST_TAG] for start in range(0, len(text), _LONGEST_TAG)]
+    is_new = all(each.key != plan.key for _, each in known)
+    tags = {f"{_PLAN_TAG}{plan.key}.{number}": piece for number, piece in enumerate(pieces) if is_new}
+    swept = max([int(time.time() * 1000), *(when + 1 for when, _ in known)])  # even if a clock is behind
+    tags[f"{_PLAN_TAG}{plan.key}"] = json.dumps({"format": FORMAT, "swept": swept, "pieces": len(pieces)})
+    with store.errors():
+        for name, value in tags.items():
+            store.client.set_experiment_tag(experiment_id, name, value)
+
+
+def read_plans(store: Store, experiment_id: str) -> list[tuple[int, Plan]]:
+    """Each plan with when it was last swept, in milliseconds since 1970; the latest first."""
+    with store.errors():
+        tags = store.client.get_experiment(experiment_id).tags
+    plans = []
+    for name in [name for name in tags if name.startswith(_PLAN_TAG) and "." not in name.removeprefix(_PLAN_TAG)]:
+        is_newer = False
+        with suppress(ValueError, KeyError, TypeError):  # a damaged plan's runs count as runs without one
+            head = json.loads(tags[name])
+            is_newer = head["format"] > FORMAT
+            text = "".join(tags[f"{name}.{number}"] for number in range(head["pieces"]))
+            plans.append((int(head["swept"]), Plan.model_validate_json(text)))
+        if is_newer:
+            raise UserError(f"{store.title} holds a sweep that a newer truthgap planned. Upgrade to read it.")
+    return sorted(plans, key=lambda pair: (-pair[0], pair[1].key))
+
+
+# --- What was left out or assumed when a dataset was read, kept as a tag of each experiment that has runs on it.
+
+_NOTES_TAG = "truthgap.data_notes."
+
+
+def record_data_notes(store: Store, experiment_id: str, notes: Mapping[str, Sequence[str]]) -> None:
+    """`notes` are by the hash of each dataset's content."""
+    stored = read_data_notes(store, experiment_id)
+    for data_hash, own in notes.items():
+        kept = list(own)
+        while len(json.dumps(kept)) > MAX_EXPERIMENT_TAG_VAL_LENGTH - 100:  # those on rows come first
+            kept.pop()
+        if len(kept) < len(own):
+            kept.append(f"{len(own) - len(kept):,} more notes are not stored. A dry run prints them.")
+        if kept != stored.get(data_hash, []):
+            with store.errors():
+                store.client.set_experiment_tag(experiment_id, f"{_NOTES_TAG}{data_hash}", json.dumps(kept))
+
+
+def read_data_notes(store: Store, experiment_id: str) -> dict[str, list[str]]:
+    with store.errors():
+        tags = store.client.get_experiment(experiment_id).tags
+    return {
+        name.removeprefix(_NOTES_TAG): json.loads(value) for name, value in tags.items() if name.startswith(_NOTES_TAG)
+    }
+
+
+# --- Which of an experiment's runs count. Every reader of results asks `select_runs`. Runs that differ in epochs, data
+# or settings are never pooled. An edit replaces the earlier runs once it has been swept as widely as they were; until
+# then they stay, apart, so that a small trial hides nothing.
 
 STUDY_TAG = "truthgap.study"
 # The parameters of a run that are not its recipe's.
@@ -22,7 +127,7 @@ _OF_THE_CASE |= {"n_rows", "n_features", "n_classes", "parameters", "macs"}
 
 
 @dataclass(frozen=True)
-class Part:
+class RunSet:
     """Runs that may be compared: one length, one version of each dataset, one recipe under each name."""
 
     runs: list[StoredRun]  # whose `dataset` and `variant` are names that tell them apart
@@ -43,7 +148,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Selection:
-    parts: list[Part]  # the first leads
+    parts: list[RunSet]  # the first leads
     searched: list[StoredRun]  # of searches and leaderboards, which only their own results may rank
     foreign: list[StoredRun]  # of other code
     stored: list[StoredRun]  # all that the experiment holds, summaries too
@@ -102,7 +207,7 @@ def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Select
     """`stored` is oldest first and `plans` latest first. A run without a plan is its own, older than any other."""
     done = completed(stored)
     ours = [run for run in done if run.kind == "run"]
-    by_hash = {slot_of(run)[0][:HASH_LENGTH]: run for run in ours if slot_of(run)[1] is None}
+    by_hash = {get_slot(run)[0][:HASH_LENGTH]: run for run in ours if get_slot(run)[1] is None}
     groups: dict[tuple[int, int | None], list[_Entry]] = defaultdict(list)
     missing: dict[tuple[int, int | None], list[str]] = {}
     recipes: dict[str, str] = {}  # a run's id -> its recipe
@@ -118,13 +223,13 @@ def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Select
             missing.setdefault((plan.epochs, plan.max_rows), _note_missing(plan.n_runs - len(entries), plan.n_runs))
 
     unplanned = [run for run in reversed(ours) if run.run_id not in recipes and STUDY_TAG not in run.tags]
-    known = {_settings_of(run): recipes[run.run_id] for run in ours if unplanned and run.run_id in recipes}
+    known = {_hash_settings(run): recipes[run.run_id] for run in ours if unplanned and run.run_id in recipes}
     for age, run in enumerate(unplanned, len(plans)):
-        settings, params = _settings_of(run), run.params
+        settings, params = _hash_settings(run), run.params
         entry = _Entry(run, age, params["dataset"], None, "", params["variant"], known.get(settings, settings))
         groups[int(params["epochs"]), USUAL_MAX_ROWS].append(entry)
 
-    chains = [_parts(entries, Part([], *setup, notes=missing.get(setup, []))) for setup, entries in groups.items()]
+    chains = [_parts(entries, RunSet([], *setup, notes=missing.get(setup, []))) for setup, entries in groups.items()]
     chains.sort(key=lambda chain: -len(chain[0].runs) * chain[0].epochs)  # of equals, the latest stays first
     usual = {entry.run.run_id for (_, rows), entries in groups.items() if rows == USUAL_MAX_ROWS for entry in entries}
     return Selection(
@@ -137,7 +242,7 @@ def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Select
     )
 
 
-def _settings_of(run: StoredRun) -> str:
+def _hash_settings(run: StoredRun) -> str:
     return digest({name: value for name, value in run.params.items() if name not in _OF_THE_CASE})
 
 
@@ -146,9 +251,9 @@ def _note_missing(n_missing: int, n_planned: int) -> list[str]:
     return [note] if n_missing else []
 
 
-def _parts(entries: list[_Entry], blank: Part) -> list[Part]:
+def _parts(entries: list[_Entry], blank: RunSet) -> list[RunSet]:
     """The part of the latest data, then those of earlier data that it has not replaced."""
-    parts: list[Part] = []
+    parts: list[RunSet] = []
     while entries:
         current, outdated, notes = _by_data(entries)
         current, of_recipes = _by_recipe(current)

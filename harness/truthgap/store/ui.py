@@ -13,9 +13,8 @@ import psutil
 import requests
 
 from truthgap.base.errors import UserError
-from truthgap.store.connection import UI_PORT, Store
+from truthgap.store.connection import HOME_VARIABLE, STUDIES, TOKEN_VARIABLE, UI_PORT, Store
 from truthgap.store.folder import artifact_root
-from truthgap.store.views import HOME_VARIABLE, STUDIES, TOKEN_VARIABLE
 
 # Without these the server takes 2.4 GB instead of 0.4, and calls home.
 LEAN_SERVER = {

@@ -16,7 +16,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from truthgap.store.views import HOME_VARIABLE, TOKEN_VARIABLE
+from truthgap.store.connection import HOME_VARIABLE, TOKEN_VARIABLE
 
 _REFUSAL = "This UI needs its token. Open the link that `truthgap ui` printed; other links then work in this browser."
 _DEFAULTS = {"mlflow.workflowType_v1": '"machine_learning"', "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true"}

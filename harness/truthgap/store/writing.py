@@ -27,7 +27,7 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from truthgap.base.hashing import digest
 from truthgap.results.record import Record
 from truthgap.store.connection import FORMAT, FORMAT_TAG, KIND_TAG, Store, StoredRun, StoreError
-from truthgap.store.database import INPUT_TAG, NewRun, Source
+from truthgap.store.database import INPUT_TAG, DatasetRow, NewRun
 
 CURVES_FILE = "stack_curves.parquet"
 CURVES_TAG = "truthgap.curves"
@@ -87,10 +87,10 @@ def _new_run(store: Store, record: Record, kind: str) -> NewRun:
     points += [(key, float(value), step) for key, curve in record.curves.items() for step, value in enumerate(curve, 1)]
     points = [point for point in points if math.isfinite(point[1])]
     status = "FAILED" if record.diverged else "FINISHED"
-    return NewRun(record.name[:250], status, params, tags, points, _dataset_of(params), record.files)
+    return NewRun(record.name[:250], status, params, tags, points, _make_dataset_row(params), record.files)
 
 
-def _dataset_of(params: Mapping[str, str]) -> Source | None:
+def _make_dataset_row(params: Mapping[str, str]) -> DatasetRow | None:
     """The run's input, which MLflow's UI shows and filters by."""
     if not {"dataset", "data_source", "data_hash"} <= params.keys():
         return None
@@ -99,7 +99,7 @@ def _dataset_of(params: Mapping[str, str]) -> Source | None:
         kind, where["url"] = "http", f"https://www.openml.org/d/{openml[1]}"
     else:
         kind, where["tags"] = "code", {"truthgap.source": source}
-    return Source(params["dataset"][:500], params["data_hash"][:36], kind, json.dumps(where))
+    return DatasetRow(params["dataset"][:500], params["data_hash"][:36], kind, json.dumps(where))
 
 
 def _curves_file(records: Sequence[Record]) -> bytes:

@@ -6,32 +6,31 @@ from typing import Annotated, Any, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
-from truthgap.base.declarations import Declaration, OneOrMore, find, merged, read_yaml, validate
+from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
 from truthgap.base.errors import UserError, suggestion
-from truthgap.datasets.noise import NoiseType, Rate
-from truthgap.datasets.own_noise import OwnNoise
+from truthgap.datasets.noise import NoiseType, Rate, UserNoise
 
-MOST_SEEDS = 10_000
+MAX_SEEDS = 10_000
 
 
-def _shipped_or_own(given: Any) -> Any:
+def _builtin_or_users(given: Any) -> Any:
     if isinstance(given, Mapping):
-        return validate(OwnNoise, dict(given), str(given.get("name", "")))
-    if not isinstance(given, OwnNoise) and given not in (known := get_args(NoiseType)):
+        return validate(UserNoise, dict(given), str(given.get("name", "")))
+    if not isinstance(given, UserNoise) and given not in (known := get_args(NoiseType)):
         hint = suggestion(str(given), known, "Types")
         raise ValueError(f'there is no noise "{given}". {hint} Give your own as {{name: mine, matrix: ...}}.')
     return given
 
 
-class NoiseConfig(Declaration):
+class NoiseConfig(Config):
     types: Annotated[
-        tuple[Annotated[NoiseType | OwnNoise, BeforeValidator(_shipped_or_own)], ...], OneOrMore, Field(min_length=1)
+        tuple[Annotated[NoiseType | UserNoise, BeforeValidator(_builtin_or_users)], ...], OneOrMore, Field(min_length=1)
     ] = ("symmetric",)
     rates: Annotated[tuple[Rate, ...], OneOrMore, Field(min_length=1)] = (0.4,)
 
     @property
-    def own(self) -> list[OwnNoise]:
-        return [kind for kind in self.types if isinstance(kind, OwnNoise)]
+    def own(self) -> list[UserNoise]:
+        return [kind for kind in self.types if isinstance(kind, UserNoise)]
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -40,7 +39,7 @@ class NoiseConfig(Declaration):
         return self
 
 
-class SweepConfig(Declaration):
+class SweepConfig(Config):
     name: str = Field(min_length=1, max_length=200)
     description: str = ""
     datasets: Annotated[list[Any], OneOrMore, Field(min_length=1)]
@@ -56,8 +55,8 @@ class SweepConfig(Declaration):
     def _count_or_list(cls, seeds: Any) -> Any:
         if isinstance(seeds, list | tuple):
             return seeds
-        if not str(seeds).isdecimal() or not 1 <= int(seeds) <= MOST_SEEDS:
-            raise ValueError(f"give a number of seeds from 1 to {MOST_SEEDS:,}, or a list of seeds, not {seeds}.")
+        if not str(seeds).isdecimal() or not 1 <= int(seeds) <= MAX_SEEDS:
+            raise ValueError(f"give a number of seeds from 1 to {MAX_SEEDS:,}, or a list of seeds, not {seeds}.")
         return tuple(range(int(seeds)))
 
 
@@ -75,5 +74,5 @@ def read_config(model: type[C], config: str | Path | Mapping[str, Any], changes:
         if model is SweepConfig and key in given:
             raise UserError(f'{where} has "{key}", which no sweep has. Run it with `truthgap {command}`.')
     chosen = validate(model, given, where)
-    types = tuple(kind.with_file_read(base) if isinstance(kind, OwnNoise) else kind for kind in chosen.noise.types)
+    types = tuple(kind.with_file_read(base) if isinstance(kind, UserNoise) else kind for kind in chosen.noise.types)
     return chosen.model_copy(update={"noise": chosen.noise.model_copy(update={"types": types})}), base

@@ -1,13 +1,34 @@
-"""Where stacks train, and how much memory each may take."""
+"""Where stacks train, and with which versions of the code."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
+import truthgap
 from truthgap.base.errors import UserError
-from truthgap.base.workers import Pool, Scheduler
+from truthgap.base.hashing import digest
+from truthgap.base.parallel import Pool, Scheduler
 from truthgap.models.learners import chosen_engine
-from truthgap.sweeps.provenance import versions
+
+# --- The versions of the code that trains a run.
+
+
+@cache
+def versions() -> dict[str, str]:
+    """What a run records, and what a cluster's workers must have in common with the machine that plans the runs.
+
+    `source` tells two states of one release apart, in a checkout and in a wheel alike.
+    """
+    package = Path(truthgap.__file__).parent
+    files = sorted(package.rglob("*.py"), key=lambda file: file.relative_to(package).parts)
+    source = digest([file.read_text(encoding="utf-8") for file in files])[:12]
+    return {"version": truthgap.__version__, "torch": version("torch").partition("+")[0], "source": source}
+
+
+# --- Where stacks train, and how much memory each may take.
 
 DEFAULT_MEMORY_MB = 512
 

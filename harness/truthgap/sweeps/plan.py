@@ -1,23 +1,96 @@
-"""Spell a config out as runs, each with a hash of everything that decides its result."""
+"""Load a config's datasets, and spell it out as runs."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, listing
 from truthgap.base.hashing import digest
+from truthgap.base.io import expanded
+from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
-from truthgap.models.learners import try_out
+from truthgap.datasets.sources import Source, load_all, resolve
+from truthgap.models.learners import dry_run
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import condition_name
 from truthgap.sweeps.config import NoiseConfig, SweepConfig
 
+# --- How a sweep or a search tells of its progress.
+
+
+class Observer:
+    """Hears and ignores. The command line overrides these to draw a bar."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know, such as what was done with a column."""
+
+    def add_work(self, runs: int, seconds: float) -> None:
+        """Runs that are about to train, and an estimate of their cost."""
+
+    def advance(self, runs: int, seconds: float) -> None:
+        """That much of the work is done."""
+
+
+# --- Load a config's datasets before anything trains.
+
+
+def load_datasets(
+    config: SweepConfig, base: Path, access: DataAccess, observer: Observer, origins: dict[str, str] | None = None
+) -> tuple[list[Dataset], dict[str, str]]:
+    """The datasets that load, and why each other one did not. It is an error if none does.
+
+    `origins` is filled in: a hash of each dataset's content -> a hash of where it was read from.
+    """
+    sources = [_traced(source, base, {} if origins is None else origins) for source in resolve(config.datasets, base)]
+    datasets, failures = load_all(sources, access, config.max_rows, observer.note)
+    if "natural" in config.noise.types:
+        cause = "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label."
+        failures |= {dataset.name: cause for dataset in datasets if dataset.given is None}
+        if len(config.noise.types) == 1:
+            datasets = [dataset for dataset in datasets if dataset.given is not None]
+    for kind in config.noise.own:
+        for dataset in datasets if kind.matrix and not kind.classes else ():
+            observer.note(f'{dataset.name}: the rows of "{kind.name}" are the classes {listing(dataset.classes)}.')
+    if not datasets:
+        raise UserError(describe_failures(failures) or "The config names no dataset.")
+    if failures:
+        observer.note(f"Going on without {describe_failures(failures)}")
+    return datasets, failures
+
+
+def _traced(source: Source, base: Path, origins: dict[str, str]) -> Source:
+    def load(access: DataAccess, max_rows: int | None) -> Dataset:
+        dataset = source.load(access, max_rows)
+        path = expanded(source.title)
+        file = next((each.resolve() for each in (base / path, path) if each.exists()), None)
+        origins.setdefault(dataset.content_hash, digest(str(file or source.title), dataset.name)[:12])
+        return dataset
+
+    return replace(source, load=load)
+
+
+def describe_failures(failures: Mapping[str, str]) -> str:
+    """A line a cause, with the datasets that share it."""
+    by_cause = defaultdict(list)
+    for name, cause in failures.items():
+        by_cause[cause].append(name)
+    return "\n".join(f"{listing(names, 50)}: {cause}" for cause, names in by_cause.items())
+
+
+def data_notes(datasets: Iterable[Dataset]) -> list[str]:
+    """What was left out or assumed when they were read, as the terminal shows it."""
+    return [note for dataset in datasets for note in dataset.named_notes]
+
+
+# --- Spell a config out as runs, each with a hash of everything that decides its result.
+
 # Raised whenever splits, noise, training or scoring change what a run gives.
 PROTOCOL = 1
-MOST_RUNS = 1_000_000
+MAX_RUNS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,7 +106,7 @@ class Run:
     @cached_property
     def hash(self) -> str:
         noise = (self.noise.type, float(self.noise.rate), *(self.noise.matrix or ()))
-        return digest(PROTOCOL, self.dataset, self.data_hash, identity_of(self.recipe), noise, self.seed, self.epochs)
+        return digest(PROTOCOL, self.dataset, self.data_hash, get_identity(self.recipe), noise, self.seed, self.epochs)
 
     @property
     def name(self) -> str:
@@ -41,11 +114,11 @@ class Run:
         return f"{self.recipe.variant}, {self.dataset}, {noise}, seed {self.seed}"
 
 
-def identity_of(recipe: Recipe) -> tuple[object, ...]:
+def get_identity(recipe: Recipe) -> tuple[object, ...]:
     return recipe.name, recipe.settings, recipe.version
 
 
-def recipe_of(entry: Any, base: Path) -> Recipe:
+def make_recipe(entry: Any, base: Path) -> Recipe:
     """One entry of a config's `models`: a name or path, or a mapping of that (`name`) and changed settings."""
     settings = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
     if "name" not in settings:
@@ -53,10 +126,10 @@ def recipe_of(entry: Any, base: Path) -> Recipe:
     return load_recipe(str(settings.pop("name")), settings, base)
 
 
-def recipes_of(config: SweepConfig, base: Path) -> list[Recipe]:
+def make_recipes(config: SweepConfig, base: Path) -> list[Recipe]:
     recipes: dict[str, Recipe] = {}
     for entry in config.models:
-        recipe = recipe_of(entry, base)
+        recipe = make_recipe(entry, base)
         if (
             recipes.setdefault(recipe.variant, recipe).settings != recipe.settings
             or recipes[recipe.variant].version != recipe.version
@@ -65,7 +138,7 @@ def recipes_of(config: SweepConfig, base: Path) -> list[Recipe]:
     return list(recipes.values())
 
 
-def noises_of(config: NoiseConfig, dataset: Dataset) -> list[Noise]:
+def get_noises(config: NoiseConfig, dataset: Dataset) -> list[Noise]:
     noises = [
         Noise(kind, rate)
         for kind in config.types
@@ -81,20 +154,20 @@ def noises_of(config: NoiseConfig, dataset: Dataset) -> list[Noise]:
 def check_plan(config: SweepConfig, datasets: Sequence[Dataset], recipes: Iterable[Recipe]) -> None:
     """Refuse, before anything trains, a noise or a user's code that does not fit a dataset."""
     for dataset in datasets:
-        noises_of(config.noise, dataset)
+        get_noises(config.noise, dataset)
     shapes = {(dataset.features.shape[1], len(dataset.classes)) for dataset in datasets}
     for recipe in recipes:
         for shape in sorted(shapes)[: 1 if recipe.is_estimator else None]:
-            try_out(recipe, *shape)
+            dry_run(recipe, *shape)
 
 
 def plan_runs(
     config: SweepConfig, datasets: Sequence[Dataset], recipes: Sequence[Recipe], seeds: Iterable[int]
 ) -> list[Run]:
-    conditions = [(dataset, noise) for dataset in datasets for noise in noises_of(config.noise, dataset)]
+    conditions = [(dataset, noise) for dataset in datasets for noise in get_noises(config.noise, dataset)]
     distinct_seeds = list(dict.fromkeys(seeds))
-    if (count := len(conditions) * len(recipes) * len(distinct_seeds)) > MOST_RUNS:
-        raise UserError(f"The config asks for {count:,} runs, over the limit of {MOST_RUNS:,}. Split it.")
+    if (count := len(conditions) * len(recipes) * len(distinct_seeds)) > MAX_RUNS:
+        raise UserError(f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it.")
     return [
         Run(dataset.name, dataset.content_hash, recipe, noise, seed, config.epochs)
         for dataset, noise in conditions

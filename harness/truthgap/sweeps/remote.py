@@ -7,6 +7,6 @@ from truthgap.results.record import Record
 
 def work(*arguments: Any) -> list[Record | str]:
     # Imported here, so that a coordinator that only plans and writes does not import Lightning.
-    from truthgap.sweeps.job import train_or_explain
+    from truthgap.sweeps.train import train_or_explain
 
     return train_or_explain(*arguments)

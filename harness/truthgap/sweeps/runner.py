@@ -6,19 +6,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from truthgap.base.errors import cause_of
-from truthgap.base.workers import Pool, Shared
+from truthgap.base.errors import describe_error
+from truthgap.base.parallel import Pool, Shared
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.model_file import HOLDS_ROWS
 from truthgap.results.record import CURVES, HOLDS_ROWS_TAG, Record
 from truthgap.store.connection import Store, StoredRun
-from truthgap.store.data_notes import record_data_notes
-from truthgap.store.reading import TRIAL_TAG, completed, read_curves, slot_of
+from truthgap.store.reading import TRIAL_TAG, completed, get_slot, read_curves
+from truthgap.store.selection import record_data_notes
 from truthgap.store.writing import FILES_TAG, attach_files, clear_unfinished, write_stack
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.observer import Observer
-from truthgap.sweeps.packing import pack
-from truthgap.sweeps.plan import Run
+from truthgap.sweeps.pack import pack
+from truthgap.sweeps.plan import Observer, Run
 from truthgap.sweeps.remote import work
 
 # Less work than this is done before workers would have started.
@@ -45,7 +44,7 @@ class Runner:
         self._hardware, self._pool, self._observer = hardware, pool, observer
         found = store.search([experiment_id])
         clear_unfinished(store, found)
-        self._stored = {slot_of(run): run for run in completed(found)}
+        self._stored = {get_slot(run): run for run in completed(found)}
         self._by_hash = {slot[0]: run for slot, run in self._stored.items()}
         self._searched_data: set[str] = set()
         self._seconds_planned = 0.0
@@ -93,7 +92,7 @@ class Runner:
         for index, outcomes in self._pool.map(work, jobs, here=small):
             stack = stacks[index]
             if isinstance(outcomes, Exception):
-                outcomes = [cause_of(outcomes)] * len(stack.runs)
+                outcomes = [describe_error(outcomes)] * len(stack.runs)
             for run, outcome in zip(stack.runs, outcomes, strict=True):
                 if isinstance(outcome, str):
                     self.failures[f"{run.dataset} ({run.recipe.name})"] = self.errors[run.hash] = outcome
@@ -114,16 +113,16 @@ class Runner:
                 self.notes.append(note)
                 self._observer.note(note)
             if found := self.stored(run):
-                self._stored[slot_of(found)] = attach_files(self.store, found, record.files)
+                self._stored[get_slot(found)] = attach_files(self.store, found, record.files)
             else:
                 new.append(replace(record, tags={**record.tags, **dict(run.tags)}))
         for written in write_stack(self.store, self.experiment_id, new) if new else []:
-            self._stored[slot_of(written)] = self._by_hash[slot_of(written)[0]] = written
+            self._stored[get_slot(written)] = self._by_hash[get_slot(written)[0]] = written
 
     def _copy_known(self, runs: Sequence[Run]) -> None:
         others = [found for found in self.store.experiments().values() if found != self.experiment_id]
         for data_hash in {run.data_hash for run in runs} - self._searched_data:
-            self._by_hash |= {slot_of(run)[0]: run for run in completed(self.store.search(others, data=data_hash))}
+            self._by_hash |= {get_slot(run)[0]: run for run in completed(self.store.search(others, data=data_hash))}
             self._searched_data.add(data_hash)
         known = [run for run in runs if run.hash in self._by_hash]
         if known:

@@ -18,7 +18,7 @@ from truthgap.models.recipes import load_recipe
 from truthgap.store.connection import Store, StoredRun, StoreError
 from truthgap.store.reading import read_file
 from truthgap.store.writing import FILES_TAG
-from truthgap.sweeps.run_files import MODEL_FILE, PREDICTIONS_FILE
+from truthgap.sweeps.train import MODEL_FILE, PREDICTIONS_FILE
 
 _FIRST_MODEL_FILE = "model.pt"
 _REMEDY = "If the file is lost, delete the run in MLflow's UI and sweep again with the setting `save_models`."

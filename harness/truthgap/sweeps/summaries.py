@@ -1,4 +1,7 @@
-"""Summary runs and their description. MLflow's UI groups only the runs that it has loaded, so it cannot make these."""
+"""The SUMMARY runs of sweeps, searches and leaderboards, and the descriptions that MLflow's UI shows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,11 +9,17 @@ import pandas as pd
 from truthgap.base.errors import listing
 from truthgap.base.hashing import digest
 from truthgap.results.comparison import CONDITION, caveats, comparable, compare, condition_name
+from truthgap.results.formatting import markdown_list
 from truthgap.results.record import CURVES, Record
-from truthgap.store.connection import Store
+from truthgap.results.result import StudyResult
+from truthgap.store.connection import DESCRIPTION_TAG, Store, StoredRun
 from truthgap.store.reading import Curves, read_curves, run_table
-from truthgap.store.selection import Selection
+from truthgap.store.results import as_record
+from truthgap.store.selection import STUDY_TAG, Selection
 from truthgap.store.writing import HASH_TAG, delete_runs, write_record
+from truthgap.sweeps.runner import Runner
+
+# --- Summary runs and their description. MLflow's UI groups only the runs that it has loaded, so it cannot make these.
 
 _OF_TAG = "truthgap.summary_of"
 _LAYOUT = 2  # raised to have stored summaries written again
@@ -88,3 +97,28 @@ def _median_curves(runs: pd.DataFrame, curves: dict[str, Curves]) -> dict[str, l
         if all(curve is not None for seeds in datasets for curve in seeds):
             medians[name] = np.median([np.mean(np.array(seeds), axis=0) for seeds in datasets], axis=0).tolist()
     return medians
+
+
+# --- The SUMMARY run of a search or a leaderboard. MLflow's UI shows its findings and caveats as its description.
+
+_MAX_DESCRIBED = 5000  # characters, which every MLflow server takes in a tag
+
+
+def write_summary(
+    runner: Runner,
+    result: StudyResult,
+    key: str,
+    params: Mapping[str, object],
+    files: Mapping[str, bytes] | None = None,
+) -> StoredRun:
+    """In place of any earlier one with this `key`."""
+    tags = {STUDY_TAG: result.source, DESCRIPTION_TAG: _description(result)}
+    record = as_record(result, f"SUMMARY {result.source}", key, params, tags)
+    record = replace(record, files={**record.files, **(files or {})})
+    return write_record(runner.store, runner.experiment_id, record, "summary")
+
+
+def _description(result: StudyResult) -> str:
+    """The verdict and its caveats come first, so that a cut takes only details."""
+    text = markdown_list([*result.findings[:1], *result.notes, *result.findings[1:]])
+    return text if len(text) <= _MAX_DESCRIBED else f"{text[: _MAX_DESCRIBED - 1]}…"

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from truthgap.base.errors import UserError, listing
-from truthgap.tables.limits import check_size
-from truthgap.tables.table import SourceFile, Table, TableOptions
+from truthgap.tables.table import SourceFile, Table, TableOptions, check_size
 
 # Commas and white space alike separate values. The last choice is a quote that is left open.
 _TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]|%.*|[^\s,{}%'"][^\s,{}%]*|['"]""")

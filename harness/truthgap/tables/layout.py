@@ -1,31 +1,210 @@
-"""Find the table in a grid of cells: below any title, above any total, without empty rows."""
+"""Find the table in a grid of cells: its header, and the rows that are data."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError, listing
-from truthgap.tables import summaries
-from truthgap.tables.cells import is_number, parse_number, tidy
-from truthgap.tables.limits import FEW_ROWS, SAMPLE_ROWS, check_size
-from truthgap.tables.rows import (
-    Pattern,
-    Row,
-    column_of,
-    ends,
-    filled,
-    filled_places,
-    has_number,
-    holds_numbers,
-    is_blank,
-)
-from truthgap.tables.table import SourceFile, Table, TableOptions
+from truthgap.tables.cells import MISSING_NUMBER, Mark, is_number, level_key, parse_number, proven_mark, tidy
+from truthgap.tables.table import FEW_ROWS, MAJORITY, SAMPLE_ROWS, SourceFile, Table, TableOptions, check_size
+
+# --- A row of a file's cells, and what it looks like beside others.
+
+# Guesses at a wide table's layout go by its first columns and its last, where the label tends to be.
+_COLUMNS_AT_EACH_END = 25
+
+
+class Row(NamedTuple):
+    line: int
+    cells: Sequence[object]
+
+    def text(self, at: int) -> str:
+        return tidy(self.cells[at]) if at < len(self.cells) else ""
+
+
+def filled(row: Row) -> list[str]:
+    return [text for cell in row.cells if (text := tidy(cell))]
+
+
+def filled_places(row: Row) -> list[int]:
+    return [at for at, cell in enumerate(row.cells) if cell != "" and not str(cell).isspace()]
+
+
+def is_blank(row: Row) -> bool:
+    return not any(str(cell).strip() for cell in row.cells)
+
+
+def has_number(row: Row) -> bool:
+    return any(is_number(row.cells[at]) for at in ends(len(row.cells)))
+
+
+def ends(width: int) -> list[int]:
+    return sorted({*range(min(width, _COLUMNS_AT_EACH_END)), *range(max(0, width - _COLUMNS_AT_EACH_END), width)})
+
+
+def get_column(rows: Sequence[Row], at: int) -> list[str]:
+    """Without its missing cells."""
+    return [text for row in rows if (text := row.text(at)).lower() not in MISSING_NUMBER]
+
+
+def holds_numbers(rows: Sequence[Row], at: int) -> bool:
+    texts = get_column(rows, at)
+    return bool(texts) and sum(map(is_number, texts)) >= MAJORITY * len(texts)
+
+
+class Pattern:
+    """What some rows have in common: the columns of numbers, and the words of the columns with few of them."""
+
+    def __init__(self, rows: Sequence[Row], width: int) -> None:
+        self.numbers = {at for at in ends(width) if holds_numbers(rows, at)}
+        words = {at: Counter(map(level_key, get_column(rows, at))) for at in ends(width) if at not in self.numbers}
+        self.words = {at: set(seen) for at, seen in words.items() if 0 < len(seen) <= seen.total() / 2}
+
+    def fits(self, row: Row) -> bool:
+        """Whether the row could be one of them, and something speaks for it."""
+        verdicts = [
+            is_number(text) if at in self.numbers else level_key(text) in self.words[at]
+            for at in (*self.numbers, *self.words)
+            if (text := row.text(at)).lower() not in MISSING_NUMBER
+        ]
+        return bool(verdicts) and all(verdicts)
+
+
+# --- Tell the rows that are provably not data: sums that add up, and lone words in a column of numbers.
+
+_SUM = r"(?:grand |sub[ -]?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt(?:ergebnis)?|sous-total"
+_MEAN = r"mean|average|mittelwert|moyenne"
+_TOTAL = re.compile(rf"(?:{_SUM}):?", re.IGNORECASE)
+_IS_MEAN = re.compile(rf"(?:{_MEAN}):?", re.IGNORECASE)
+# Excel writes "Plot A Total", and people "Subtotal plot A".
+_SUBTOTAL = re.compile(rf"(?:.{{1,40}} )??({_SUM}|{_MEAN})\b:?(?: .{{1,40}})?", re.IGNORECASE)
+_HINTS = ("total", "sum", "gesamt", "mean", "average", "mittelwert", "moyenne")
+_MOSTLY = 0.8
+_ROUNDING = 0.005
+_COLUMNS_TO_ADD_UP = 5
+
+
+def subtotals(body: list[Row], width: int) -> tuple[list[Row], list[Row]]:
+    """The rows that say that they are sums or means and are, and those that say so and seem to be but are not.
+
+    Arithmetic proves the first, so there may be any number. A class that is called "average" does not add up.
+    """
+    words = {at: word for at, row in enumerate(body) if (word := _summary_word(row))}
+    if not words or len(words) > len(body) / 2:
+        return [], []
+    stating = [body[at] for at in islice(words, SAMPLE_ROWS)]
+    places = [at for at in ends(width) if any(is_number(row.text(at)) for row in stating)][:_COLUMNS_TO_ADD_UP]
+    mark = proven_mark(row.text(at) for row in body[:SAMPLE_ROWS] for at in places) or "."
+    values = np.array([[_value(row, at, mark) for at in places] for row in body[: max(words) + 1]])
+    data = values.copy()
+    data[list(words)] = np.nan
+    with np.errstate(all="ignore"):
+        sums = np.vstack([np.zeros(len(places)), np.nancumsum(data, axis=0)])
+        counts = np.vstack([np.zeros(len(places)), np.cumsum(~np.isnan(data), axis=0)])
+        ordinary = pd.DataFrame(data).ffill().to_numpy()
+        starts, agreeing, proven, by_word = [0], set(), set(), defaultdict(list)
+        for at, word in words.items():
+            # Zeros prove nothing. Nor does a number that the row above has too, as every year is near the mean year.
+            stated = ~np.isnan(values[at]) & (values[at] != 0)
+            stands_out = stated & ~np.isclose(values[at], ordinary[at], rtol=3 * _ROUNDING, atol=3 * _ROUNDING)
+            # Straight below another, it may sum up several blocks.
+            for start in {0, *starts[-(50 if at - 1 in words else 1) :]}:
+                n_summed = counts[at] - counts[start]
+                agree = _sums_up(values[at], sums[at] - sums[start], n_summed, word)
+                if _most(agree[stated & (n_summed > 0)]):
+                    agreeing.add(at)
+                    if _most(agree[stands_out & (n_summed > 1)]):
+                        proven.add(at)
+            starts.append(at + 1)
+            by_word[word].append(at)
+    sure, doubtful = [], []
+    for word, own in by_word.items():
+        if len(agreeing.intersection(own)) >= _MOSTLY * len(own) and len(proven.intersection(own)) >= len(own) / 2:
+            sure += [at for at in own if at in agreeing]
+        if not _IS_MEAN.fullmatch(word[1]):
+            doubtful += [at for at in own if len(filled(body[at])) < len(filled(body[at - 1]))]
+    return [body[at] for at in sorted(sure)], [body[at] for at in sorted(set(doubtful) - set(sure))]
+
+
+def remarks(body: list[Row]) -> list[Row]:
+    """Notes and headings of sections: words alone in a column of numbers, so that the row has no value to lose."""
+    alone = {
+        index: places[0]
+        for index, row in enumerate(body)
+        if len(places := list(islice(_filled(row), 2))) == 1
+        and row.text(places[0]).lower() not in MISSING_NUMBER
+        and not is_number(row.text(places[0]))
+    }
+    others = list(islice((row for index, row in enumerate(body) if index not in alone), SAMPLE_ROWS))
+    if not any(len(filled_places(row)) > 1 for row in others):
+        return []
+    below_units = others[1:] or others
+    of_numbers = {place for place in set(alone.values()) if holds_numbers(below_units, place)}
+    return [body[index] for index, place in alone.items() if place in of_numbers or body[index].text(place) == "```"]
+
+
+def footer(body: list[Row]) -> list[Row]:
+    """The last rows, if they look like totals or notes. That proves nothing, so they are only pointed out."""
+    is_wide = any(len(filled_places(row)) > 2 for row in body[:SAMPLE_ROWS])
+    start = len(body)
+    while start > 1 and _is_total_or_note(body[start - 1], is_wide=is_wide):
+        start -= 1
+    words = [[(at, row.text(at)) for at in filled_places(row) if not is_number(row.cells[at])] for row in body[start:]]
+    # A word that stands in its column twice is a label, and its rows are data.
+    places = {at for own in words for at, _ in own}
+    times = Counter((at, row.text(at)) for at in places for row in body)
+    labelled = [n for n, own in enumerate(words, start + 1) if any(times[word] > 1 for word in own)]
+    return body[max(labelled, default=start) :]
+
+
+def _filled(row: Row) -> Iterator[int]:
+    return (place for place, cell in enumerate(row.cells) if str(cell).strip())
+
+
+def _summary_word(row: Row) -> tuple[int, str] | None:
+    """The place and the word by which a row says that it sums up others."""
+    texts = [cell for cell in row.cells if isinstance(cell, str)]
+    joined = " ".join(texts).lower()
+    if any(hint in joined for hint in _HINTS):
+        for at, cell in enumerate(row.cells):
+            if isinstance(cell, str) and len(cell) < 100 and (found := _SUBTOTAL.fullmatch(row.text(at))):
+                return at, found[1].lower()
+    return None
+
+
+def _value(row: Row, at: int, mark: Mark) -> float:
+    return (parse_number(row.text(at), mark) or (np.nan,))[0]
+
+
+def _sums_up(
+    stated: NDArray[np.float64], sums: NDArray[np.float64], counts: NDArray[np.float64], word: tuple[int, str]
+) -> NDArray[np.bool_]:
+    """Which of the stated numbers are the block's sums or means, but for rounding."""
+    meant = [sums / counts] if _IS_MEAN.fullmatch(word[1]) else [sums, sums / counts, counts]
+    return np.any([np.isclose(stated, each, rtol=_ROUNDING, atol=_ROUNDING) for each in meant], axis=0)
+
+
+def _most(verdicts: NDArray[np.bool_]) -> bool:
+    return bool(verdicts.sum() > len(verdicts) / 2)
+
+
+def _is_total_or_note(row: Row, *, is_wide: bool) -> bool:
+    texts = filled(row)
+    words = [text for text in texts if not is_number(text)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]) or (len(texts) == 1 and is_wide))
+
+
+# --- Find the table in a grid of cells: below any title, above any total, without empty rows.
 
 _NO_UNIT = {"-", "–", "[-]"}
-_MOST_PADDING = 10_000_000  # cells that short rows may lack, if that is most of the table
+_MAX_PADDING = 10_000_000  # cells that short rows may lack, if that is most of the table
 
 
 def table_in(rows: list[Row], name: str, options: TableOptions, source: SourceFile, notes: Sequence[str] = ()) -> Table:
@@ -68,7 +247,7 @@ def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> 
         notes.append("Each row has one field more than the header, so the first is taken for the row's name.")
     check_size(name, n_rows=len(body), n_columns=len(names))
     n_present = sum(len(row.cells) for row in body)
-    if len(body) * len(names) > max(_MOST_PADDING, 10 * n_present):
+    if len(body) * len(names) > max(_MAX_PADDING, 10 * n_present):
         raise UserError(
             f"{name} has a line of {len(names):,} fields, but its rows have about {n_present // len(body)}. "
             'Mend that line, or set "header" to the line of the column names.'
@@ -110,14 +289,12 @@ def _without_what_is_no_data(
     body = leave_out("that repeat the header", [row for row in body if header and row.cells == header.cells])
     if len(body) < 2:
         return body
-    sure, doubtful = summaries.subtotals(body, width)
+    sure, doubtful = subtotals(body, width)
     body = leave_out("of totals, which add up", sure)
-    body = leave_out("that have nothing but words in a column of numbers", summaries.remarks(body))
+    body = leave_out("that have nothing but words in a column of numbers", remarks(body))
     body = leave_out("of units", body[:1] if header and _is_units_row(body) else [])
     staying = {row.line for row in body}
-    if doubtful := sorted(
-        {row.line: row for row in (*doubtful, *summaries.footer(body)) if row.line in staying}.values()
-    ):
+    if doubtful := sorted({row.line: row for row in (*doubtful, *footer(body)) if row.line in staying}.values()):
         notes.append(
             f"Kept rows that look like notes or totals, but do not add up: {_lines(doubtful)}. If they are no data, "
             "delete them."
@@ -223,7 +400,7 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     steps = np.diff([(parse_number(text, ".") or parse_number(text, ",") or (0,))[0] for text in texts])
     if not ((steps > 0).all() or (steps < 0).all()):
         return True
-    return all(row.text(at) in column_of(below, at) for at in places) and not (steps == 1).all()
+    return all(row.text(at) in get_column(below, at) for at in places) and not (steps == 1).all()
 
 
 def _names_last_columns(row: Row, below: Row) -> bool:
@@ -237,7 +414,7 @@ def _is_comment(row: Row) -> bool:
 
 def _words_over_numbers(rows: list[Row]) -> bool:
     """Whether the first row has a word where the rows below have only numbers, but for a unit."""
-    columns = (column_of(rows[1:20], at) for at in ends(len(rows[0].cells)) if column_of(rows[:1], at))
+    columns = (get_column(rows[1:20], at) for at in ends(len(rows[0].cells)) if get_column(rows[:1], at))
     return any(column and all(map(is_number, column[1:] or column)) for column in columns)
 
 

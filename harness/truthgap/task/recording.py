@@ -1,24 +1,89 @@
-"""A folder of recordings: one table of observations, and the sessions that were begun."""
+"""A folder of recordings, and what the page may send to it."""
 
 import csv
 import io
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock
+from pydantic import AfterValidator, ConfigDict, Field
 
-from truthgap.analyses.changepoint.columns import RECORDING_VERSION, flags
+from truthgap.analyses.changepoint.data import RECORDING_VERSION, flags
 from truthgap.analyses.changepoint.tasks import Sequences
-from truthgap.base.declarations import Declaration
-from truthgap.base.errors import UserError
-from truthgap.base.files import expanded, write_whole
+from truthgap.base.config import Config
+from truthgap.base.errors import UserError, listing
+from truthgap.base.io import expanded, write_atomically
 from truthgap.tables import read_table
-from truthgap.task.messages import Response
+from truthgap.tables.cells import tidy, word
+
+# --- What the page may send.
+
+MAX_OBSERVATIONS = 500
+LONGEST_NAME = 40
+# A laptop may sleep through the holidays in mid-session, and a session that is refused would block the page.
+DECADE_MS = 3653 * 24 * 3600 * 1000
+
+Milliseconds = Annotated[float, Field(ge=0, le=DECADE_MS, strict=True)]
+
+
+def problem_with(code: str) -> str | None:
+    """Why this is no code, in words for a participant.
+
+    A code is text that no spreadsheet runs or splits, and that the table reader gives back unchanged.
+    """
+    code = tidy(code)
+    if not code:
+        return "Type your participant code."
+    kinds = [unicodedata.category(character)[0] for character in code]
+    for kind, character in zip(kinds, code, strict=True):
+        if kind not in "LMN" and character not in " .'’_-":
+            return f"A code cannot contain “{character}”. Use letters, digits, spaces and the marks - _ . '"
+    if kinds[0] not in "LN":
+        return f"A code cannot start with “{code[0]}”. Start with a letter or a digit."
+    if len(code) > LONGEST_NAME:
+        return f"A code has at most {LONGEST_NAME} characters, and this one has {len(code)}."
+    if (read := word(code)) != code:
+        return f"A spreadsheet would read “{code}” as {f'“{read}”' if read else 'an empty cell'}. Add a letter to it."
+    return None
+
+
+def _code(given: str) -> str:
+    if problem := problem_with(given):
+        raise ValueError(problem)
+    return tidy(given)
+
+
+class Start(Config):
+    model_config = ConfigDict(coerce_numbers_to_str=False)
+
+    name: Annotated[str, AfterValidator(_code)]
+    task: Literal["magnitude", "probability"]
+
+
+class Response(Config):
+    """One observation. Times are counted from the press of Start."""
+
+    estimate: float = Field(ge=0, le=1, strict=True)
+    shown_ms: Milliseconds
+    answered_ms: Milliseconds
+    tab_hidden_ms: Milliseconds
+
+
+class Submission(Config):
+    """A session's responses: all of them, or as many as there were when the page was left."""
+
+    responses: list[Response] = Field(max_length=MAX_OBSERVATIONS)
+
+
+# --- A folder of recordings: one table of observations, and the sessions that were begun.
 
 COLUMNS = (
     *("subject", "task", "session_idx", "outcome_idx", "outcome", "estimate", "hidden_parameter"),
@@ -28,7 +93,7 @@ COLUMNS = (
 _HEADER = ",".join(COLUMNS).encode()
 
 
-class Begun(Declaration):
+class Begun(Config):
     """A session that the page was given. It is kept on disk, so that a restarted server can still save it."""
 
     id: UUID
@@ -57,7 +122,7 @@ class Session:
     number: int | None = None  # its session_idx
 
 
-class Recording:
+class RecordingFolder:
     """No file's name comes from a participant. Hold `lock` around each use: other servers may share the folder."""
 
     def __init__(self, folder: str | Path) -> None:
@@ -96,7 +161,7 @@ class Recording:
             started_at=datetime.now(UTC).isoformat(timespec="seconds"),
             **{field: values.tolist() for field, values in sequence._asdict().items()},
         )
-        write_whole(self._begun / f"{begun.id}.json", begun.model_dump_json().encode())
+        write_atomically(self._begun / f"{begun.id}.json", begun.model_dump_json().encode())
         return begun
 
     def begun(self, session_id: UUID) -> Begun | None:
@@ -131,7 +196,7 @@ class Recording:
         lines = self.table.read_bytes().splitlines(keepends=True) if self.table.exists() else [_HEADER]
         its_id = str(begun.id).encode()
         others = b"".join(line for line in lines if its_id not in line).rstrip(b"\r\n")
-        write_whole(self.table, others + b"\n" + rows.getvalue().encode())
+        write_atomically(self.table, others + b"\n" + rows.getvalue().encode())
         return True
 
     def _saved(self) -> list[Session]:
@@ -173,3 +238,28 @@ def _name_key(name: str) -> str:
 
 def _is_utf8(content: bytes) -> bool:
     return content.decode(errors="ignore").encode() == content
+
+
+# --- What the experimenter should know of a folder's sessions.
+
+
+def never_saved(sessions: Sequence[Session]) -> list[str]:
+    lost = [f"{s.subject} ({s.task}, {s.started_at})" for s in sessions if s.state == "never saved"]
+    remedy = "Opening the page in the browser that ran them saves what it still holds."
+    return [f"Sessions begun and never saved: {listing(lost)}. {remedy}"] if lost else []
+
+
+def mixed_settings(sessions: Sequence[Session], observations: int, interval_ms: int) -> list[str]:
+    """A note if finished sessions were run otherwise than the next ones will be."""
+    others = Counter((session.answered, session.interval_ms) for session in sessions if session.state == "finished")
+    del others[observations, interval_ms]
+    earlier = "; ".join(f"{n} with {_described(*design)}" for design, n in others.most_common())
+    note = (
+        f"New sessions have {_described(observations, interval_ms)}, but this folder holds sessions with other "
+        f"settings: {earlier}. The analysis pools them, with a note. Record into another folder to keep them apart."
+    )
+    return [note] if others else []
+
+
+def _described(observations: int, interval_ms: int) -> str:
+    return f"{observations} observations {interval_ms / 1000:g} s apart"

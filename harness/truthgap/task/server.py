@@ -7,20 +7,82 @@ from pathlib import Path
 from threading import Lock
 from uuid import UUID
 
+import numpy as np
 from flask import Flask, Response, abort, request, send_from_directory
+from matplotlib.axes import Axes
 from pydantic import Field
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-from truthgap.analyses.changepoint import Settings
-from truthgap.analyses.changepoint.tasks import SESSION_LENGTH, Sequences
-from truthgap.base.declarations import Declaration, validate
+from truthgap.analyses.changepoint.data import read_sessions
+from truthgap.analyses.changepoint.figures import OBSERVER, PEOPLE, draw_session, label_lags
+from truthgap.analyses.changepoint.measures import Windows
+from truthgap.analyses.changepoint.sessions import Floats, mean_of_known
+from truthgap.analyses.changepoint.settings import Settings
+from truthgap.analyses.changepoint.tasks import SESSION_LENGTH, Sequences, apparent_learning_rate
+from truthgap.base.config import Config, validate
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
-from truthgap.task.messages import MOST_OBSERVATIONS, Start, Submission, problem_with
-from truthgap.task.overview import mixed_settings, never_saved
-from truthgap.task.recording import Recording
-from truthgap.task.review import review
+from truthgap.results.figures import Figure, band, house_style, panels
+from truthgap.task.recording import (
+    MAX_OBSERVATIONS,
+    RecordingFolder,
+    Start,
+    Submission,
+    mixed_settings,
+    never_saved,
+    problem_with,
+)
+
+# --- What a person is shown after a session: a score, the hidden values, and their learning rate.
+
+
+def score(estimate: Floats, normative: Floats, hidden: Floats) -> int:
+    """The observer's mean distance from the hidden value as a percentage of the person's, at most 100."""
+    own, ideal = (float(np.nanmean(np.abs(values - hidden))) for values in (estimate, normative))
+    return 100 if own <= ideal else round(100 * ideal / own)
+
+
+def review(table: Path, subject: str, task_name: str, position: int) -> dict[str, object]:
+    """Of the person's finished session at `position`; the learning rates are of all their sessions of the task."""
+    settings = Settings()
+    sessions = next(played for played in read_sessions(table, settings)[0] if played.task.name == task_name)
+    own = sessions.rows_by_person[sessions.subjects.index(subject)]
+    outcome, row = sessions.outcome[own], own.start + position
+    normative = sessions.task.observe(outcome).estimate
+    rates = [apparent_learning_rate(values, outcome) for values in (sessions.estimate[own], normative)]
+    last_lag = getattr(settings.last_lag, task_name)
+    windows = Windows.around(
+        sessions.change[own], np.arange(len(outcome)), last_lag, start_is_change=settings.start_is_change
+    )
+
+    def draw(axes: list[Axes]) -> Figure:
+        played, locked = axes
+        draw_session(played, sessions, row, normative[position], "you")
+        played.set(title="This session", ylim=(-0.05, 1.4))
+        played.legend(ncols=2, loc="upper center", borderaxespad=0, labelspacing=0.2)
+        for rate, color, label in zip(rates, (PEOPLE, OBSERVER), ("you", "observer"), strict=True):
+            band(locked, windows.lags, windows.curves(rate), color, label, marker=".")
+        label_lags(locked, "learning rate")
+        locked.set_title("Learning rate around changes")
+        locked.legend()
+        return Figure.of(axes, "Your estimates and your learning rate, beside the observer's.")
+
+    with house_style():
+        figure, narrow = draw(panels(2, height=3.2)), draw(panels(2, columns=1, height=2.4, width=3.5))
+    own_rate, observer_rate = (float(mean_of_known(rate.ravel())) for rate in rates)
+    return {
+        "score": score(sessions.estimate[row], normative[position], sessions.hidden[row]),
+        "sessions": len(outcome),
+        "rate": None if np.isnan(own_rate) else own_rate,
+        "observer_rate": observer_rate,
+        "figure": figure.svg,
+        "narrow_figure": narrow.svg,
+        "caption": figure.caption,
+    }
+
+
+# --- The server of the browser task. It listens on loopback and answers only its own page.
 
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 64 << 10
@@ -36,10 +98,10 @@ _HEADERS = {
 }
 
 
-class Design(Declaration):
+class Design(Config):
     """How sessions are run. The defaults are the paper's."""
 
-    observations: int = Field(default=SESSION_LENGTH, ge=2, le=MOST_OBSERVATIONS)
+    observations: int = Field(default=SESSION_LENGTH, ge=2, le=MAX_OBSERVATIONS)
     interval: float = Field(default=1.5, ge=0.05, le=60)  # seconds from one observation to the next
     seed: int = 0  # of the pool of sequences
 
@@ -78,7 +140,7 @@ def task_server(
     except (OSError, OverflowError) as error:
         raise UserError(f"Cannot listen on port {port} ({error}). Choose another with the setting `port`.") from None
     with listener:
-        recording, design = Recording(folder), design or Design()
+        recording, design = RecordingFolder(folder), design or Design()
         sessions = recording.sessions()
         for note in [*never_saved(sessions), *mixed_settings(sessions, design.observations, design.interval_ms)]:
             progress(note)
@@ -93,7 +155,7 @@ class _QuietHandler(WSGIRequestHandler):
         """The terminal shows saved sessions, not requests."""
 
 
-def _app(recording: Recording, design: Design, progress: Callable[[str], None]) -> Flask:
+def _app(recording: RecordingFolder, design: Design, progress: Callable[[str], None]) -> Flask:
     app = Flask(__name__, static_folder=None)
     # Checking the host's name keeps out a web page whose own name has been pointed at this machine.
     app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, TRUSTED_HOSTS=[HOST, "localhost"])
@@ -101,7 +163,7 @@ def _app(recording: Recording, design: Design, progress: Callable[[str], None]) 
     drawing = Lock()  # matplotlib's style is global
 
     @app.before_request
-    def refuse_other_pages() -> None:
+    def validate_origin() -> None:
         if request.method == "POST" and request.origin != f"http://{request.host}":
             abort(403, "Only the task's own page may send data.")
 

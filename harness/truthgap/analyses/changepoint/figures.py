@@ -7,9 +7,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from truthgap.analyses.changepoint.determinants import binned, joint_pattern
-from truthgap.analyses.changepoint.individuals import TRAITS, between_tasks, paired
-from truthgap.analyses.changepoint.measuring import LEARNERS, Measures, gap_learner
+from truthgap.analyses.changepoint.measures import (
+    LEARNERS,
+    TRAITS,
+    Measures,
+    between_tasks,
+    binned,
+    gap_learner,
+    joint_pattern,
+    paired,
+)
 from truthgap.analyses.changepoint.sessions import Floats, Sessions, mean_of_known
 from truthgap.results import figures as style
 from truthgap.results.figures import Figure, band, panels, scatter_with_fit, zero_line

@@ -4,14 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from truthgap.analyses.changepoint.learners import RATE_LIMITS
-from truthgap.analyses.changepoint.tasks import MagnitudeTask, ProbabilityTask, Task
-from truthgap.analyses.trials.layout import Names, PeopleSettings
-from truthgap.base.declarations import Declaration
+from truthgap.analyses.changepoint.tasks import RATE_LIMITS, MagnitudeTask, ProbabilityTask, Task
+from truthgap.analyses.trials.settings import Names, PeopleSettings
+from truthgap.base.config import Config
 from truthgap.tables import TableOptions
 
 
-class Columns(Declaration):
+class ObservationColumns(Config):
     """A table's own name for each role. A role left open is looked for under its own name and the published one."""
 
     subject: str | None = None
@@ -24,14 +23,14 @@ class Columns(Declaration):
     change: str | None = None
 
 
-class LastLags(Declaration):
+class LastLags(Config):
     """Where each task's locked curves end."""
 
     magnitude: int = Field(default=8, ge=1, le=200)
     probability: int = Field(default=16, ge=1, le=200)
 
 
-class Scales(Declaration):
+class Scales(Config):
     """The two ends of each task's slider, in the table's units."""
 
     magnitude: tuple[float, float] = (0, 1)
@@ -43,7 +42,7 @@ def _for_both_tasks(ends: object) -> object:
 
 
 class Settings(PeopleSettings):
-    columns: Columns = Columns()
+    columns: ObservationColumns = ObservationColumns()
     table: TableOptions = TableOptions()
     scale: Annotated[Scales, BeforeValidator(_for_both_tasks)] = Scales()
     estimate_timing: Literal["before", "after"] | None = None  # against its row's outcome; unsaid, after, and checked

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import t as student
 
-from truthgap.analyses.drug.crossover import Crossover, Floats, Session
+from truthgap.analyses.drug.data import Crossover, DrugSession, Floats
 from truthgap.analyses.drug.measures import MEASURES, SHOWN_TIMES, Specification, by_condition
 from truthgap.metrics import gap
 from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, SERIES, Figure, band, literal, panels, zero_line
@@ -29,7 +29,7 @@ def effects(crossover: Crossover, specification: Specification, measured: Floats
     length = int(np.quantile([len(specification.trials(s, crossover)[0]) for s in crossover.sessions], 0.25))
     trial = np.arange(1 if specification.partial_windows else specification.window, length + 1)
 
-    def curve(session: Session) -> Floats:
+    def curve(session: DrugSession) -> Floats:
         correct, reward = specification.trials(session, crossover)
         smoothed = specification.smooth(gap(reward, correct))[: len(trial)]
         return np.pad(smoothed, (0, len(trial) - len(smoothed)), constant_values=np.nan)

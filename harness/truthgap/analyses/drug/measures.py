@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from truthgap.analyses.drug.crossover import FEWEST_TRIALS, Crossover, Floats, Session
+from truthgap.analyses.drug.data import MIN_TRIALS, Crossover, DrugSession, Floats
 from truthgap.analyses.drug.settings import Alignment, Inclusion, Settings
 from truthgap.metrics import aug_norm, gap, trailing_mean
 from truthgap.stats import slope
@@ -48,7 +48,7 @@ class Specification:
         )
         return total / count
 
-    def trials(self, session: Session, crossover: Crossover, pair: str | None = None) -> tuple[Floats, Floats]:
+    def trials(self, session: DrugSession, crossover: Crossover, pair: str | None = None) -> tuple[Floats, Floats]:
         """`correct` and `reward` of the trials that count."""
         kept = np.ones(len(session.reward), dtype=bool) if self.inclusion == "missed_as_wrong" else session.answered
         if self.inclusion == "equal_length":
@@ -61,12 +61,12 @@ class Specification:
     def measures(self, raw_gap: Floats) -> Floats:
         """Slope and AUG_pos. Shape (..., trials) -> (2, ...); NaN for a session that is too short."""
         curve = self.smooth(raw_gap)
-        if curve.shape[-1] < FEWEST_TRIALS:
+        if curve.shape[-1] < MIN_TRIALS:
             return np.full((len(MEASURES), *curve.shape[:-1]), nan)
         return np.array([slope(curve), aug_norm(curve)])
 
 
-def by_condition(crossover: Crossover, of_session: Callable[[Session], Floats]) -> Floats:
+def by_condition(crossover: Crossover, of_session: Callable[[DrugSession], Floats]) -> Floats:
     """Each person's mean over sessions. Shape (..., 2, people): treatment, then control."""
     means = [
         [np.mean([of_session(session) for session in arm], axis=0) for arm in arms]
@@ -78,7 +78,7 @@ def by_condition(crossover: Crossover, of_session: Callable[[Session], Floats]) 
 def observed(crossover: Crossover, specification: Specification, pair: str | None = None) -> Floats:
     """Shape (measures, 2, people)."""
 
-    def of_session(session: Session) -> Floats:
+    def of_session(session: DrugSession) -> Floats:
         correct, reward = specification.trials(session, crossover, pair)
         return specification.measures(gap(reward, correct))
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from truthgap.analyses.trials.layout import Code, Reading
+from truthgap.analyses.trials.settings import Code, Reading
 from truthgap.stats import Alternative
 
 Window = Annotated[int, Field(ge=1, le=500)]

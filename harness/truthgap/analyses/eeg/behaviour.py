@@ -1,28 +1,37 @@
-"""Commitment, learning parameters, and how the four truths agree: all that needs no signals."""
+"""The EEG study's results that need no signals, and its comparisons of people."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from truthgap import stats
-from truthgap.analyses.eeg.decoding import Floats
-from truthgap.analyses.eeg.people import PARAMETERS, Person
-from truthgap.analyses.eeg.section import Section, mean_of, null_test
+from truthgap.analyses.eeg.extraction import Sample
+from truthgap.analyses.eeg.measures import PARAMETERS, TRUTHS, Floats, Neural, PersonTask, hmm_correct, stay_and_shift
+from truthgap.analyses.eeg.neural import TaskSection, feature_effects, nan_mean, null_test
 from truthgap.analyses.eeg.settings import Settings
-from truthgap.analyses.eeg.truths import TRUTHS, hmm_correct
+from truthgap.analyses.trials.comparisons import compare
+from truthgap.analyses.trials.settings import setting
+from truthgap.base.errors import listing
 from truthgap.base.hashing import generator
+from truthgap.base.io import file_name
+from truthgap.results.result import Section
+
+# --- Commitment, learning parameters, and how the four truths agree: all that needs no signals.
 
 _HMM_SHUFFLES = 99
 
 
-def commitment_section(by_task: dict[str, list[Person]]) -> Section:
-    section, rows = Section(), []
+def commitment_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
+    section, rows = TaskSection(), []
     for task, people in by_task.items():
         test = stats.one_sample([person.commitment for person in people])
         # Commitment is 1 for someone who never changes, whatever the feedback. This is what feedback changes.
         effect = stats.one_sample([person.win_stay - (1 - person.lose_shift) for person in people])
         win_stay, lose_shift, in_events = (
-            mean_of([getattr(person, name) for person in people])
+            nan_mean([getattr(person, name) for person in people])
             for name in ("win_stay", "lose_shift", "win_stay_in_events")
         )
         section.record(
@@ -62,8 +71,8 @@ def commitment_section(by_task: dict[str, list[Person]]) -> Section:
     return section
 
 
-def learning_section(by_task: dict[str, list[Person]]) -> Section:
-    section, rows = Section(), []
+def learning_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
+    section, rows = TaskSection(), []
     for task, people in by_task.items():
         for name in PARAMETERS:
             reported = stats.one_sample([person.reported[name] for person in people])
@@ -81,8 +90,8 @@ def learning_section(by_task: dict[str, list[Person]]) -> Section:
     return section
 
 
-def truths_section(by_task: dict[str, list[Person]], settings: Settings) -> Section:
-    section = Section()
+def truths_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> TaskSection:
+    section = TaskSection()
     pairs = {pair: {"Truths": " and ".join(TRUTHS[name] for name in pair)} for pair in combinations(TRUTHS, 2)}
     agreements: dict[tuple[str, str], dict[str, float]] = {}
     validations = []
@@ -90,7 +99,7 @@ def truths_section(by_task: dict[str, list[Person]], settings: Settings) -> Sect
         with_expectation: list[float] = []
         among_others: list[float] = []
         for first, second in pairs:
-            share = mean_of([1 - (person.truths[first] - person.truths[second]).abs().mean() for person in people])
+            share = nan_mean([1 - (person.truths[first] - person.truths[second]).abs().mean() for person in people])
             section.record(task, **{f"agreement_{first}_{second}": share})
             (with_expectation if "expectation" in (first, second) else among_others).append(share)
             if not np.isnan(share):
@@ -116,7 +125,7 @@ def truths_section(by_task: dict[str, list[Person]], settings: Settings) -> Sect
     return section
 
 
-def _hmm_reward_rates(person: Person, settings: Settings) -> list[Floats]:
+def _hmm_reward_rates(person: PersonTask, settings: Settings) -> list[Floats]:
     """Positive feedback after choices that the HMM calls correct, and wrong: for the real choices, then shuffled."""
     choice, feedback = person.trials["choice"].to_numpy(), person.trials["feedback"].to_numpy()
     rng = generator("hmm", settings.seed, person.subject, person.task)
@@ -127,3 +136,75 @@ def _hmm_reward_rates(person: Person, settings: Settings) -> list[Floats]:
         np.where(side.any(axis=1), side @ feedback / side.sum(axis=1).clip(1), feedback.mean())
         for side in (correct, ~correct)
     ]
+
+
+# --- Groups, conditions and covariates: each person's measures, handed to the comparisons that all studies share.
+
+# The gap is compared by its excess over its null: groups that differ in base rates differ in the gap itself.
+_MEASURES = {
+    "commitment": "commitment",
+    "feedback_auroc": "AUROC of feedback",
+    "expectation_auroc": "AUROC of expectation",
+    "neural_aug_pos_excess": "neural gap above its null",
+}
+_MAX_FEATURES_COMPARED = 4
+
+
+def split_by_condition(people: Sequence[PersonTask], sample: Sample) -> list[PersonTask]:
+    """Those whose trials are of several conditions, once for each."""
+    parts = []
+    for person in people:
+        if "condition" not in person.trials or person.trials["condition"].nunique() < 2:
+            continue
+        for _, trials in person.trials.groupby("condition"):
+            win_stay, lose_shift = (np.nan, np.nan) if sample.choices_are_sides else stay_and_shift(trials)
+            truths = person.truths.loc[trials.index]
+            parts.append(replace(person, trials=trials, truths=truths, win_stay=win_stay, lose_shift=lose_shift))
+    return parts
+
+
+def comparison_section(whole: Sequence[Neural], parts: Sequence[Neural], sample: Sample, settings: Settings) -> Section:
+    """`whole` has each person in each task, and `parts` those of `split_by_condition`."""
+    features = sample.features[:_MAX_FEATURES_COMPARED]
+    measures = _MEASURES | {f"{name}_by_feedback_difference": f"{name}, positive − negative" for name in features}
+    people = pd.DataFrame([_row(one, features) for one in whole])
+    unsplit = [one for one in whole if settings.condition and one.person.trials["condition"].nunique() == 1]
+    by_condition = pd.DataFrame([_row(one, features) for one in (*unsplit, *parts)], columns=people.columns)
+    if len(by_condition) and people["task"].nunique() > 1 and by_condition["condition"].equals(by_condition["task"]):
+        people["task"] = by_condition["task"] = ""  # the tasks are the conditions
+
+    section, tasks = Section(), people["task"].unique()
+    for task in tasks:
+        own = people[people["task"] == task].groupby("subject", as_index=False, sort=False)[list(measures)].mean()
+        conditions = by_condition[by_condition["task"] == task].drop(columns="task").dropna(axis=1, how="all")
+        compared = compare(own, measures, sample.facts, settings, conditions if len(conditions) else None)
+        section.add(_of_task(compared, task) if len(tasks) > 1 else compared, f"{task}." if task else "")
+    if section.findings and len(features) < len(sample.features):
+        section.notes.append(
+            f"Of the features, only {listing(features)} are compared. Choose with {setting('feature')}."
+        )
+    section.notes = list(dict.fromkeys(section.notes))
+    return section
+
+
+def _row(neural: Neural, features: Sequence[str]) -> dict[str, object]:
+    person, draws = neural.person, neural.draws
+    conditions = person.trials["condition"].dropna() if "condition" in person.trials else ()
+    row = {"subject": person.subject, "task": person.trials["whole_task"].iloc[0]}
+    row |= {"condition": next(iter(conditions), None), "commitment": person.commitment}
+    row |= {name: draws[name][0] if name in draws else np.nan for name in ("feedback_auroc", "expectation_auroc")}
+    row["neural_aug_pos_excess"] = null_test(draws["neural_aug_pos"]).excess if "neural_aug_pos" in draws else np.nan
+    for name in features:
+        row[f"{name}_by_feedback_difference"] = next(iter(feature_effects([neural], name, "feedback")[0]), np.nan)
+    return row
+
+
+def _of_task(section: Section, task: str) -> Section:
+    """With the task in each name, caption and sentence."""
+    suffix, where = file_name(task), f"In the {task} task."
+    return replace(
+        section,
+        findings=[f"{where} {finding}" for finding in section.findings],
+        tables={f"{name}_{suffix}": replace(t, caption=f"{where} {t.caption}") for name, t in section.tables.items()},
+        figures={f"{name}_{suffix}": replace(f, caption=f"{where} {f.caption}") for name, f in section.figures.items()},
+    )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.analyses.eeg.mapping import Channels, channel_key
+from truthgap.analyses.eeg.settings import Channels, channel_key
 from truthgap.base.errors import UserError
 from truthgap.tables import read_table
 
@@ -34,8 +34,8 @@ _DEAD_SHARE = 0.04  # of the typical channel's amplitude
 _NOISY_TIMES, _NOISY_TIMES_OVER_LIMIT = 4, 2.5
 _SHARED_CORRELATION = 0.7  # a blink is as large as an electrode's noise, but its neighbours have it too
 _NO_BLINK_MICROVOLTS = 1000
-_MOST_FAULTY_EPOCHS = 0.25
-_FEWEST_FOR_A_MEDIAN = 4
+_MAX_FAULTY_EPOCHS = 0.25
+_MIN_FOR_A_MEDIAN = 4
 
 
 class UnitsError(UserError):
@@ -55,10 +55,10 @@ class Cap:
 class Scale(NamedTuple):
     factor: float = 1  # by which the values become microvolts
     notes: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
-def cap_of(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
+def get_cap(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
     stated = _stated(sidecar)
     renamed = {channel_key(old): new for old, new in channels.rename.items()}
     ignored = set(map(channel_key, channels.ignore))
@@ -110,7 +110,7 @@ def _stated(sidecar: Path | None) -> pd.DataFrame:
     return stated[~stated.index.duplicated() & (stated.index != "")]
 
 
-def scale_of(epochs: Microvolts, stated_unit: str | None, rescale: float | None) -> Scale:
+def get_scale(epochs: Microvolts, stated_unit: str | None, rescale: float | None) -> Scale:
     """`rescale` applies only where it brings the amplitudes nearer to EEG's, since a dataset may mix units."""
     spans = np.ptp(epochs, axis=-1)
     if not (spans > 0).any():
@@ -157,7 +157,7 @@ def faulty_channels(epochs: Microvolts, limit: float) -> tuple[dict[int, str], N
     faults: dict[int, str] = {}
     for fault, found in ((DEAD, flat), (MISSING, missing)):
         shares = found[telling].mean(axis=0) if telling.any() else found.mean(axis=0)
-        faults |= dict.fromkeys(np.flatnonzero(shares > _MOST_FAULTY_EPOCHS).tolist(), fault)
+        faults |= dict.fromkeys(np.flatnonzero(shares > _MAX_FAULTY_EPOCHS).tolist(), fault)
 
     live = [channel for channel in range(epochs.shape[1]) if channel not in faults]
     swings = np.zeros_like(spans)
@@ -165,13 +165,13 @@ def faulty_channels(epochs: Microvolts, limit: float) -> tuple[dict[int, str], N
         return faults, flat, swings
     apart = np.nan_to_num(epochs[:, live], copy=False)
     apart -= apart.mean(axis=-1, keepdims=True)
-    if len(live) >= _FEWEST_FOR_A_MEDIAN:
+    if len(live) >= _MIN_FOR_A_MEDIAN:
         for epoch in apart:
             epoch -= np.median(epoch, axis=0)
     swings[:, live] = own = np.ptp(apart, axis=-1)
     typical = np.median(own, axis=1, keepdims=True)
     large = (own > _NOISY_TIMES * typical) | ((own > _NOISY_TIMES_OVER_LIMIT * typical) & (own > limit))
-    for index in np.flatnonzero(large.mean(axis=0) > _MOST_FAULTY_EPOCHS):
+    for index in np.flatnonzero(large.mean(axis=0) > _MAX_FAULTY_EPOCHS):
         when = large[:, index]
         if np.median(own[when, index]) > _NO_BLINK_MICROVOLTS or not _is_shared(apart[when], int(index)):
             faults[live[index]] = NOISY

@@ -1,19 +1,24 @@
-"""From a stream of events to trials."""
+"""Turn a recording's events into trials, and select among them."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
+import mne
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.analyses.eeg.mapping import Mapping, code_key
-from truthgap.base.errors import UserError
-from truthgap.tables import read_table
+from truthgap.analyses.eeg.recordings import LABELS, Recording
+from truthgap.analyses.eeg.settings import EventMapping, Pooled, Settings, code_key
+from truthgap.analyses.trials.columns import fact, matching, selected
+from truthgap.base.errors import UserError, suggestion
+from truthgap.tables import Table, read_table
+
+# --- From a stream of events to trials.
 
 TRIAL_COLUMNS = ["task", "onset", "feedback", "expectation", "choice"]
 TRIGGER_BITS = 0xFFFF  # BioSemi's bits above these carry the amplifier's state
@@ -47,7 +52,7 @@ class Events:
     breaks: Interruptions = field(default_factory=Interruptions)
     columns: pd.DataFrame | None = None  # whatever else is known of each event
 
-    def unmasked(self, mapping: Mapping) -> Self:
+    def unmasked(self, mapping: EventMapping) -> Self:
         """Without BioSemi's status bits and resting lines, which converters copy into the codes."""
         known = mapping.meanings()
         numbers = {code: int(code) for code in set(self.codes) if code.isdecimal() and len(code) < 9}
@@ -58,7 +63,7 @@ class Events:
         return replace(self, codes=codes, notes=self.notes + notes)
 
 
-def trigger_mask(values: NDArray[np.int64], mapping: Mapping) -> tuple[int, tuple[str, ...]]:
+def trigger_mask(values: NDArray[np.int64], mapping: EventMapping) -> tuple[int, tuple[str, ...]]:
     """The trigger lines that carry the codes, and a note if that is not all. Unconnected lines rest high."""
     resting = int(np.bitwise_and.reduce(values, initial=TRIGGER_BITS)) & ~_FIRST_EIGHT_LINES if len(values) else 0
     feedback = {code for code, meanings in mapping.meanings().items() if meanings[0].column == "feedback"}
@@ -74,7 +79,7 @@ def is_cut(text: str) -> bool:
 
 
 def interruptions(
-    onsets: Iterable[float], durations: Iterable[float], texts: Iterable[str], mapping: Mapping
+    onsets: Iterable[float], durations: Iterable[float], texts: Iterable[str], mapping: EventMapping
 ) -> Interruptions:
     known, bad = mapping.meanings(), []
     cuts: list[float] = []
@@ -88,7 +93,7 @@ def interruptions(
     return Interruptions(tuple(cuts), tuple(bad))
 
 
-def read_events(path: Path, mapping: Mapping) -> Events:
+def read_events(path: Path, mapping: EventMapping) -> Events:
     """A BIDS events.tsv. An event without an onset is left out."""
     table = read_table(path)
     onsets = table.numbers(table.column("onset"))
@@ -118,7 +123,7 @@ def read_events(path: Path, mapping: Mapping) -> Events:
     return Events(onsets[timed].to_numpy(), list(codes[timed]), notes, breaks, others).unmasked(mapping)
 
 
-def trials_in(events: Events, mapping: Mapping) -> pd.DataFrame:
+def trials_in(events: Events, mapping: EventMapping) -> pd.DataFrame:
     """A row for each feedback, with the last choice and rating that its task had since the feedback before.
 
     Its index is the feedback's place among the events.
@@ -140,3 +145,198 @@ def trials_in(events: Events, mapping: Mapping) -> pd.DataFrame:
 
 def commonest_codes(events: Events) -> list[str]:
     return [code for code, _ in Counter(events.codes).most_common(24) if code]
+
+
+# --- The events that a recording itself holds: annotations, trigger pulses, and what each ready epoch is locked to.
+
+_NEW_EPOCH_BIT = 1 << 16  # BioSemi raises it when saving goes on after a pause
+_ERPLAB_BIN = re.compile(r"B[\d,]+\((.+)\)")
+
+Marks = list[tuple[float, str]]  # seconds from an epoch's zero, and the code
+
+
+def markers(raw: mne.io.BaseRaw, file: Path, mapping: EventMapping) -> Events:
+    """The file's own annotations, and the pulses of its trigger channel."""
+    onsets, codes = list(raw.annotations.onset - raw.first_time), [str(code) for code in raw.annotations.description]
+    breaks = interruptions(onsets, raw.annotations.duration, codes, mapping)
+    notes: tuple[str, ...] = ()
+    if "stim" in raw.get_channel_types():
+        samples, before, after = mne.find_stim_steps(raw, pad_start=None).T
+        times = (samples - raw.first_samp) / raw.info["sfreq"]
+        if file.suffix.lower() == ".bdf":
+            breaks += Interruptions(tuple(times[after & ~before & _NEW_EPOCH_BIT != 0]))
+        mask, notes = trigger_mask(np.union1d(before, after) & TRIGGER_BITS, mapping)
+        pulses = (after & mask != before & mask) & (after & mask != 0)
+        annotated = set(zip(np.round(onsets, 3), codes, strict=True))
+        for onset, code in zip(times[pulses], map(str, after[pulses] & mask), strict=True):
+            if (np.round(onset, 3), code) not in annotated:
+                onsets.append(onset)
+                codes.append(code)
+    return Events(np.array(onsets, dtype=float), codes, notes, breaks).unmasked(mapping)
+
+
+def epoch_markers(epochs: mne.BaseEpochs, file: Path, mapping: EventMapping) -> Events:
+    """Events whose onset is their epoch's number: its feedback, after the choice and rating that led to it."""
+    roles = {code: meanings[0].column for code, meanings in mapping.meanings().items()}
+    from_eeglab = file.suffix.lower() == ".set"
+    nearby = _eeglab_marks(epochs, file) if from_eeglab else _annotations_near(epochs)
+    names = {number: name for name, number in epochs.event_id.items()}
+    sample = 1.01 / epochs.info["sfreq"]
+    numbers: list[int] = []
+    codes: list[str] = []
+    cuts = []
+    for index, (number, marks) in enumerate(zip(epochs.events[:, 2], nearby, strict=True)):
+        if from_eeglab:  # where MNE's name joins all the epoch's events, and its number is invented
+            own = [code for time, code in sorted(marks, key=lambda mark: abs(mark[0])) if abs(time) < sample]
+        else:
+            own = [*_from_metadata(epochs, index, mapping), names[number], str(number)]
+        spellings = [part for code in own for part in _spellings(code)]
+        feedback = next((code for code in spellings if roles.get(code_key(code)) == "feedback"), None)
+        led_to: list[str] = []
+        for code in [code for time, code in marks if time < -sample]:
+            led_to = [] if roles.get(code_key(code)) == "feedback" else [*led_to, code]
+        context = [code for code in [*led_to, *spellings] if roles.get(code_key(code), "feedback") != "feedback"]
+        found = [*context, feedback] if feedback else [code for code in own[:1] if code_key(code) not in roles]
+        numbers += [index] * len(found)
+        codes += found
+        inside = [code for time, code in marks if epochs.tmin + sample < time < epochs.tmax - sample]
+        if any(is_cut(code) and code_key(code) not in roles for code in inside):
+            cuts.append(float(index))
+    columns = None if epochs.metadata is None else epochs.metadata.iloc[numbers].reset_index(drop=True)
+    return Events(np.array(numbers, dtype=float), codes, breaks=Interruptions(tuple(cuts)), columns=columns)
+
+
+def _spellings(code: str) -> list[str]:
+    """A name, the tags of MNE's `win/sure`, and the code inside ERPLAB's `B1(11)`."""
+    return [code, *code.split("/"), *_ERPLAB_BIN.findall(code)]
+
+
+def _from_metadata(epochs: mne.BaseEpochs, index: int, mapping: EventMapping) -> list[str]:
+    metadata = epochs.metadata
+    if metadata is None or not mapping.event_column:
+        return []
+    if mapping.event_column not in metadata:
+        hint = suggestion(mapping.event_column, map(str, metadata.columns), "Columns")
+        raise UserError(f'The metadata of the epochs has no column "{mapping.event_column}". {hint}')
+    return [str(metadata[mapping.event_column].iloc[index]).removesuffix(".0")]
+
+
+def _eeglab_marks(epochs: mne.BaseEpochs, file: Path) -> list[Marks]:
+    """EEGLAB times its events as if the epochs were laid end to end."""
+    marks: list[Marks] = [[] for _ in range(len(epochs))]
+    rate, length = epochs.info["sfreq"], len(epochs.times)
+    for mark in mne.read_annotations(file):
+        index = int((mark["onset"] * rate + 0.5) // length)
+        if 0 <= index < len(marks):
+            marks[index].append((mark["onset"] - index * length / rate + epochs.tmin, str(mark["description"])))
+    return marks
+
+
+def _annotations_near(epochs: mne.BaseEpochs) -> list[Marks]:
+    """MNE's epochs keep their recording's annotations. Each gets those from the epoch before up to its own end."""
+    if not epochs.annotations:
+        return [[] for _ in range(len(epochs))]
+    onsets, texts = epochs.annotations.onset, epochs.annotations.description
+    # Events count samples at the recording's rate, which MNE keeps only privately once epochs are resampled.
+    zeros = epochs.events[:, 0] / float(np.ravel(getattr(epochs, "_raw_sfreq", epochs.info["sfreq"]))[0])
+    earliest = np.minimum(np.append(-np.inf, zeros[:-1]), zeros + epochs.tmin)
+    return [
+        [(onsets[n] - zero, str(texts[n])) for n in np.flatnonzero((onsets >= start) & (onsets <= zero + epochs.tmax))]
+        for start, zero in zip(earliest, zeros, strict=True)
+    ]
+
+
+# --- The columns that the settings `keep`, `drop`, `condition` and `session` name, in a dataset of recordings. A name
+# is first looked for among what is known of whole recordings: their names' labels and participants.tsv. Any other is a
+# column of the events, which only the worker that reads a recording sees.
+
+_NAMES = {"sub": "subject", "participant_id": "subject", **LABELS}
+_EVENT = "event:"  # before the name of a column of the events, among those of the trials
+
+
+def chosen_recordings(
+    recordings: Sequence[Recording], facts: pd.DataFrame, settings: Settings
+) -> tuple[list[Recording], Settings, dict[str, int]]:
+    """Those that stay, each with its condition; the settings left for the events; and how many went, and why."""
+    known = pd.DataFrame([{"subject": run.subject, "file": run.name, **run.labels} for run in recordings], dtype="str")
+
+    def column(name: str) -> pd.Series | None:
+        if (own := fact(known, _NAMES.get(name.casefold(), name))) is not None:
+            return own
+        stated = fact(facts, name)
+        return None if stated is None else Table(name, known["subject"].map(stated).to_frame(name)).words(name)
+
+    def is_of_recordings(name: str, values: Sequence[str] = ()) -> bool:
+        # "task" means the mapping's tasks, unless the mapping has one or the values are the dataset's own.
+        tasks = settings.mapping.tasks
+        means_mapping = name == "task" and (set(values) <= set(tasks) if values else len(tasks) > 1)
+        return column(name) is not None and not means_mapping
+
+    def filters(of_recordings: bool) -> dict[str, dict[str, tuple[str, ...]]]:
+        return {
+            kind: {name: values for name, values in own.items() if is_of_recordings(name, values) == of_recordings}
+            for kind, own in (("keep", settings.keep), ("drop", settings.drop))
+        }
+
+    stays, dropped = selected(len(known), column, settings.model_copy(update=filters(True)), "recordings")
+    left: dict[str, object] = {**filters(False), "session": [n for n in settings.session if not is_of_recordings(n)]}
+    # Naming the sessions is asking for a person's to be joined, as it is in the other studies.
+    named = [_NAMES.get(name.casefold(), name.casefold()) for name in settings.session]
+    left["pool"] = (*settings.pool, *(kind for kind in get_args(Pooled) if kind in named))
+    if settings.condition and is_of_recordings(settings.condition):
+        conditions = pd.Series(column(settings.condition)).fillna("")
+        recordings = [replace(run, condition=name) for run, name in zip(recordings, conditions, strict=True)]
+        left["condition"] = None
+    kept = [run for run, own in zip(recordings, stays, strict=True) if own]
+    return kept, settings.model_copy(update=left), dropped
+
+
+def event_columns(settings: Settings) -> list[str]:
+    return list(dict.fromkeys(filter(None, [*settings.keep, *settings.drop, settings.condition, *settings.session])))
+
+
+def with_event_columns(trials: pd.DataFrame, events: Events, settings: Settings) -> pd.DataFrame:
+    """The trials with their feedback's cell in each column that the settings name, missing where there is none."""
+    names = event_columns(settings)
+    table = Table("the events", events.columns) if names and events.columns is not None else None
+    cells = {}
+    for name in names:
+        found = table and table.find(name)
+        own = table.words(found)[trials.index] if table and found else None
+        if name == "task":
+            own = trials["task"]
+        if own is not None:
+            cells[_EVENT + name] = own
+    return trials.assign(**cells)
+
+
+def is_chosen(trials: pd.DataFrame, settings: Settings) -> NDArray[np.bool_]:
+    """Of one recording's trials, in which a value may rightly match nothing."""
+
+    def has(name: str, values: Sequence[str]) -> NDArray[np.bool_]:
+        cells = trials.reindex(columns=[_EVENT + name]).iloc[:, 0]
+        return np.any([matching(cells, value) for value in values], axis=0)
+
+    kept = [has(name, values) for name, values in settings.keep.items()]
+    not_dropped = [~has(name, values) for name, values in settings.drop.items()]
+    return np.all([np.ones(len(trials), dtype=bool), *kept, *not_dropped], axis=0)
+
+
+def chosen_trials(trials: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Of everyone's trials: those that stay, with their condition and session, and how many went, and why."""
+
+    def column(name: str) -> pd.Series:
+        if _EVENT + name not in trials:
+            raise UserError(
+                f'There is no column "{name}". Name one of events.tsv, participants.tsv or the epochs\' metadata, '
+                "or a label in the recordings' names, such as subject, session, task or run."
+            )
+        return trials[_EVENT + name]
+
+    stays, dropped = selected(len(trials), column, settings, "trials")
+    named = {"condition": column(settings.condition)} if settings.condition else {}
+    if settings.session:
+        named["session"] = (
+            pd.concat(map(column, settings.session), axis=1).fillna("").astype(str).agg(", ".join, axis=1)
+        )
+    return trials.assign(**named)[stays], dropped

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.eeg.pooling import check_pooling, conditions_apart
-from truthgap.analyses.eeg.recordings import chosen_subjects
-from truthgap.analyses.eeg.sample import COLUMNS, DECODED_COLUMNS, FURTHER_COLUMNS, Sample, numbered
+from truthgap.analyses.eeg.extraction import COLUMNS, DECODED_COLUMNS, FURTHER_COLUMNS, Sample, numbered
+from truthgap.analyses.eeg.recordings import check_pooling, chosen_subjects, conditions_apart
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, Role
-from truthgap.analyses.trials.design import ask, doubt_practice
+from truthgap.analyses.trials.design import ask, check_practice
 from truthgap.analyses.trials.files import open_tables
-from truthgap.analyses.trials.layout import setting
-from truthgap.analyses.trials.rows import Rows
+from truthgap.analyses.trials.rows import TrialRows
+from truthgap.analyses.trials.settings import setting
 from truthgap.base.errors import UserError, listing
-from truthgap.base.files import natural_order
+from truthgap.base.io import natural_order
 
 MAX_FEATURES = 32
 MAX_TASKS = 8
@@ -42,7 +41,7 @@ _PAPER_SCALE, _PAPER_EXPECTS_FROM = {0, 1, 2, 3}, 2
 def read_feature_table(path: Path, settings: Settings) -> Sample:
     """A table, or a folder of them."""
     named: dict[Any, Any] = {**settings.table.columns, "session": settings.session}
-    rows = Rows(open_tables(path, settings.table), _ROLES, named, settings, remedy=_name_it)
+    rows = TrialRows(open_tables(path, settings.table), _ROLES, named, settings, remedy=_name_it)
     frame, features = rows.frame, _feature_columns(rows, settings.table.features)
     rows.frame = frame.assign(
         task=frame["task"].str.casefold() if "task" in frame else DEFAULT_TASK,
@@ -54,7 +53,7 @@ def read_feature_table(path: Path, settings: Settings) -> Sample:
         **{name: _numbers(rows, column) for name, column in features.items()},
     ).drop(columns="session")
     _leave_out_incomplete(rows)
-    doubt_practice(rows, rows.frame.assign(session=rows.frame["run"]))
+    check_practice(rows, rows.frame.assign(session=rows.frame["run"]))
     ask(rows, f"{len(rows.frame):,} trials of {rows.frame['subject'].nunique()} people")
 
     subjects = chosen_subjects(settings.subjects, sorted(rows.frame["subject"].unique(), key=natural_order))
@@ -92,11 +91,11 @@ def _name_it(role: str) -> str:
     return setting("session") if role == "session" else setting("column", f"{role}=NAME")
 
 
-def _numbers(rows: Rows, column: str) -> pd.Series:
+def _numbers(rows: TrialRows, column: str) -> pd.Series:
     return pd.concat([file.table.numbers(file.table.column(column)) for file in rows.files], ignore_index=True)
 
 
-def _feature_columns(rows: Rows, named: tuple[str, ...]) -> dict[str, str]:
+def _feature_columns(rows: TrialRows, named: tuple[str, ...]) -> dict[str, str]:
     """The column of each feature, by the name that its results get."""
     table, taken = rows.files[0].table, [rows.heading(role) for role in _ROLES]
     columns = [table.column(name) for name in named]
@@ -136,7 +135,7 @@ def _as_binary(words: pd.Series) -> pd.Series | None:
     return keys.isin(_YES).astype(float).where(keys.notna())
 
 
-def _feedback(rows: Rows, positive: str | None) -> pd.Series:
+def _feedback(rows: TrialRows, positive: str | None) -> pd.Series:
     words = rows.frame["feedback"]
     levels = list(words.value_counts().index)
     binary = _as_binary(words) if positive is None else None
@@ -157,7 +156,7 @@ def _feedback(rows: Rows, positive: str | None) -> pd.Series:
     return (words.str.casefold() == positive.casefold()).astype(float).where(words.notna())
 
 
-def _expectation(rows: Rows, expects_from: float | None) -> pd.Series | float:
+def _expectation(rows: TrialRows, expects_from: float | None) -> pd.Series | float:
     column = rows.heading("expectation")
     if column is None:
         return np.nan
@@ -179,7 +178,7 @@ def _expectation(rows: Rows, expects_from: float | None) -> pd.Series | float:
     return (ratings >= expects_from).astype(float).where(ratings.notna())
 
 
-def _choice(rows: Rows) -> pd.Series | float:
+def _choice(rows: TrialRows) -> pd.Series | float:
     if "choice" not in rows.frame:
         return np.nan
     options = sorted(rows.frame["choice"].dropna().unique())
@@ -192,7 +191,7 @@ def _choice(rows: Rows) -> pd.Series | float:
     return rows.frame["choice"].map({option: float(index) for index, option in enumerate(options)}).astype(float)
 
 
-def _leave_out_incomplete(rows: Rows) -> None:
+def _leave_out_incomplete(rows: TrialRows) -> None:
     for role in ("subject", "task", "trial", "feedback", "choice"):
         lacking = rows.frame[role].isna()
         if role == "choice":  # an unanswered trial, unless the person's choices are not recorded at all
@@ -203,12 +202,12 @@ def _leave_out_incomplete(rows: Rows) -> None:
         raise UserError(f"{rows.name} has no row with both a subject and a feedback.")
 
 
-def _is_marked(rows: Rows, name: str) -> bool:
+def _is_marked(rows: TrialRows, name: str) -> bool:
     is_there = any(file.table.find(name) for file in rows.files)
     return is_there and bool(rows.cells(name).str.casefold().isin(_YES).any())
 
 
-def _check_rows(rows: Rows, trials: pd.DataFrame) -> None:
+def _check_rows(rows: TrialRows, trials: pd.DataFrame) -> None:
     if (twice := trials.duplicated(["subject", "task", "run", "trial"])).any():
         row = trials[twice].iloc[0]
         raise UserError(

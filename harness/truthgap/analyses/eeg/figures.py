@@ -8,13 +8,9 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from truthgap import metrics, stats
-from truthgap.analyses.eeg.decoding import Floats
-from truthgap.analyses.eeg.gap import Neural
-from truthgap.analyses.eeg.neural import LABELS, draws_of, feature_effects, with_gap
-from truthgap.analyses.eeg.people import Person
-from truthgap.analyses.eeg.section import task_colors
+from truthgap.analyses.eeg.measures import Floats, Neural, PersonTask, hmm_posterior
+from truthgap.analyses.eeg.neural import LABELS, feature_effects, get_draws, task_colors, with_gap
 from truthgap.analyses.eeg.settings import Settings
-from truthgap.analyses.eeg.truths import hmm_posterior
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,
@@ -29,7 +25,7 @@ from truthgap.results.figures import (
     zero_line,
 )
 
-_MOST_FEATURES_DRAWN = 8
+_MAX_FEATURES_DRAWN = 8
 
 
 def smoothed_by_trial(people: Sequence[Neural], column: str, window: int) -> tuple[Floats, Floats]:
@@ -40,7 +36,7 @@ def smoothed_by_trial(people: Sequence[Neural], column: str, window: int) -> tup
     return trials, np.array(smooth)
 
 
-def behaviour_figure(by_task: dict[str, list[Person]]) -> Figure:
+def behaviour_figure(by_task: dict[str, list[PersonTask]]) -> Figure:
     axes = panels(2)
     for position, (task, color) in enumerate(task_colors(by_task).items()):
         people = by_task[task]
@@ -56,7 +52,7 @@ def behaviour_figure(by_task: dict[str, list[Person]]) -> Figure:
     return Figure.of(axes, "A point is a person; black marks the mean and its 95% interval.")
 
 
-def hmm_figure(person: Person, settings: Settings) -> Figure:
+def hmm_figure(person: PersonTask, settings: Settings) -> Figure:
     trials = person.trials
     posterior = hmm_posterior(
         trials["choice"], trials["feedback"], validity=settings.hmm_validity, switch=settings.hmm_switch
@@ -75,13 +71,13 @@ def hmm_figure(person: Person, settings: Settings) -> Figure:
 def decoder_figure(by_task: dict[str, list[Neural]], features: Sequence[str]) -> Figure:
     axes = panels(2, height=3.2)
     everyone = [one for people in by_task.values() for one in people]
-    labels = [name for name in LABELS if len(draws_of(everyone, f"{name}_auroc"))]
-    features = features[:_MOST_FEATURES_DRAWN]
+    labels = [name for name in LABELS if len(get_draws(everyone, f"{name}_auroc"))]
+    features = features[:_MAX_FEATURES_DRAWN]
     width = 0.8 / len(by_task)
     for index, (task, color) in enumerate(task_colors(by_task).items()):
         offset, people = (index + 0.5) * width - 0.4, by_task[task]
         for position, name in enumerate(labels):
-            draws = draws_of(people, f"{name}_auroc")
+            draws = get_draws(people, f"{name}_auroc")
             if len(draws):
                 low, high = np.percentile(draws[:, 1:].mean(axis=0), [2.5, 97.5])
                 axes[0].bar(position + offset, high - low, 0.9 * width, low, color=NULL, alpha=0.6, zorder=0)
@@ -114,7 +110,7 @@ def gap_figure(by_task: dict[str, list[Neural]], settings: Settings) -> Figure:
         course.set(title=literal(f"{task}: decoders"), xlabel="Trial", ylabel="P(positive | EEG)")
 
         numbers = np.arange(1, settings.blocks + 1)
-        by_block = np.array([draws_of(people, f"block_{number}") for number in numbers])
+        by_block = np.array([get_draws(people, f"block_{number}") for number in numbers])
         if by_block.size:
             means = by_block[..., 0].T
             # People differ far more than blocks do, and their own level says nothing of a change.
@@ -132,7 +128,7 @@ def gap_figure(by_task: dict[str, list[Neural]], settings: Settings) -> Figure:
         blocks.xaxis.set_major_locator(MaxNLocator(integer=True))
         blocks.set(title="Over blocks", xlabel="Block", ylabel="Mean neural gap")
 
-        aug = draws_of(people, "neural_aug_pos")
+        aug = get_draws(people, "neural_aug_pos")
         aug, places = aug[aug[:, 0].argsort()], np.arange(1, len(aug) + 1)
         units.vlines(
             places, *np.percentile(aug[:, 1:], [2.5, 97.5], axis=1), color=NULL, linewidth=3, label="null, 95%"

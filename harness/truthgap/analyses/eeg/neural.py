@@ -1,28 +1,79 @@
-"""The decoders and the neural gap over people, each beside its null."""
+"""The neural gap over people: beside its nulls, and against behaviour."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.stats import rankdata
 
-from truthgap import stats
-from truthgap.analyses.eeg.decoding import Floats
-from truthgap.analyses.eeg.gap import REGIONS, Neural
-from truthgap.analyses.eeg.section import Section, correlation_draws, mean_of, null_test
+from truthgap import metrics, stats
+from truthgap.analyses.eeg.measures import REGIONS, TRUTHS, Floats, Neural, PersonTask, dominance, gap_of_noise
 from truthgap.analyses.eeg.settings import Settings
-from truthgap.analyses.eeg.truths import TRUTHS
+from truthgap.results import result
+from truthgap.results.figures import INK, NULL, SERIES, Figure, literal, panels, scatter_with_fit, zero_line
+from truthgap.results.result import ResultTable
+
+# --- One part of the study's result, and the group statistics that the parts share.
+
+
+class TaskSection(result.Section):
+    def record(self, task: str, **values: Any) -> None:
+        self.values |= {f"{task}.{key}": value for key, value in values.items()}
+
+    def record_null(self, task: str, key: str, test: stats.NullTest) -> None:
+        parts = {"": test.value, "_null": test.null_mean, "_excess": test.excess, "_p": test.p}
+        self.record(task, **{key + ending: value for ending, value in parts.items()})
+
+    def table(self, name: str, rows: Sequence[dict[str, Any]], caption: str, *, in_report: bool = True) -> None:
+        """Add a table, without its empty columns, unless it has no rows."""
+        if rows:
+            self.tables[name] = ResultTable(pd.DataFrame(rows).dropna(axis=1, how="all"), caption, in_report)
+
+
+def task_colors(tasks: Iterable[str]) -> dict[str, str]:
+    """Orange for the first task and purple for the second, as in the paper."""
+    return dict(zip(tasks, [SERIES[1], SERIES[3], SERIES[2], *SERIES[4:]] * 8, strict=False))
+
+
+def nan_mean(values: ArrayLike) -> float:
+    """The mean of the values that are there; NaN if none is."""
+    return stats.one_sample(values).mean
+
+
+def null_test(draws: Floats) -> stats.NullTest:
+    """The first draw is the data's, and the rest are the null's."""
+    return stats.against_null(draws[0], draws[1:])
+
+
+def correlation_draws(x: Floats, y: Floats, *, ranks: bool = True) -> Floats:
+    """Spearman's or Pearson's correlation over people, in every draw. Shape (people, draws or 1) -> (draws,)."""
+    x, y = np.broadcast_arrays(x, y)
+    known = np.isfinite(x[:, 0] + y[:, 0])
+    if known.sum() < 3:
+        return np.full(x.shape[1], np.nan)
+    x, y = (rankdata(column[known], axis=0) if ranks else column[known] for column in (x, y))
+    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    with np.errstate(invalid="ignore"):  # the same value in everyone
+        return (x * y).sum(axis=0) / np.sqrt((x**2).sum(axis=0) * (y**2).sum(axis=0))
+
+
+# --- The decoders and the neural gap over people, each beside its null.
 
 LABELS = {"feedback": "feedback", **TRUTHS}
 _CHANCE = 0.5
 
 
-def draws_of(people: Sequence[Neural], name: str) -> Floats:
+def get_draws(people: Sequence[Neural], name: str) -> Floats:
     """A measure of those who have it. Shape (people, 1 + permutations), or (0, 1) if nobody has."""
     rows = [one.draws[name] for one in people if name in one.draws and np.isfinite(one.draws[name][0])]
     return np.array(rows) if rows else np.empty((0, 1))
 
 
 def mean_draws(people: Sequence[Neural], name: str) -> Floats:
-    draws = draws_of(people, name)
+    draws = get_draws(people, name)
     return draws.mean(axis=0) if len(draws) else np.full(1, np.nan)
 
 
@@ -36,11 +87,11 @@ def null_row(task: str, measure: str, n: int, test: stats.NullTest) -> dict[str,
     return {"Task": task, "Measure": measure, "People": n, **numbers}
 
 
-def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
-    section, rows = Section(), []
+def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
+    section, rows = TaskSection(), []
     for task, people in by_task.items():
         for name, label in LABELS.items():
-            aurocs = draws_of(people, f"{name}_auroc")[:, 0]
+            aurocs = get_draws(people, f"{name}_auroc")[:, 0]
             if not len(aurocs):
                 continue
             test, interval = null_test(mean_draws(people, f"{name}_auroc")), stats.mean_interval(aurocs)
@@ -51,8 +102,8 @@ def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Sec
             row |= {"95% low": interval.low, "95% high": interval.high, "Null": test.null_mean, "p": test.p}
             for region in REGIONS:
                 regional = [one.variants.get((name, region), np.nan) for one in people]
-                row[f"{region.capitalize()} only"] = mean_of(regional)
-                section.record(task, **{f"{name}_auroc_{region}": mean_of(regional)})
+                row[f"{region.capitalize()} only"] = nan_mean(regional)
+                section.record(task, **{f"{name}_auroc_{region}": nan_mean(regional)})
             rows.append(row)
             if name != "feedback":
                 section.record_null(task, f"{name}_auroc_gap", null_test(mean_draws(people, f"{name}_auroc_gap")))
@@ -63,7 +114,7 @@ def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Sec
     return section
 
 
-def _record_regions(section: Section, task: str, people: Sequence[Neural]) -> None:
+def _record_regions(section: TaskSection, task: str, people: Sequence[Neural]) -> None:
     """Whether feedback leads expectation by more in the frontal features than in the posterior one."""
 
     def aurocs(name: str, region: str) -> Floats:
@@ -71,11 +122,11 @@ def _record_regions(section: Section, task: str, people: Sequence[Neural]) -> No
 
     frontal, posterior = (aurocs("feedback", region) - aurocs("expectation", region) for region in REGIONS)
     hmm_p = [stats.one_sample(aurocs("hmm", region) - _CHANCE, "greater").p for region in REGIONS]
-    section.record(task, frontal_auroc_gap=mean_of(frontal), posterior_auroc_gap=mean_of(posterior))
+    section.record(task, frontal_auroc_gap=nan_mean(frontal), posterior_auroc_gap=nan_mean(posterior))
     section.record(task, hmm_region_least_p=np.min(hmm_p))
 
 
-def _add_switch_sweep(section: Section, by_task: dict[str, list[Neural]], settings: Settings) -> None:
+def _add_switch_sweep(section: TaskSection, by_task: dict[str, list[Neural]], settings: Settings) -> None:
     rows = []
     for task, people in by_task.items():
         p_values = []
@@ -92,14 +143,14 @@ def _add_switch_sweep(section: Section, by_task: dict[str, list[Neural]], settin
     section.table("hmm_switch", rows, "Decoding the HMM's truth at each switch probability; p is a t-test against 0.5.")
 
 
-def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
-    section, rows = Section(), []
+def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
+    section, rows = TaskSection(), []
     for task, everyone in by_task.items():
         people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)
         if not people:
             continue
-        split_half = correlation_draws(draws_of(people, "odd_aug_pos"), draws_of(people, "even_aug_pos"), ranks=False)
-        early, late = draws_of(even, "early_aug_pos"), draws_of(even, "late_aug_pos")
+        split_half = correlation_draws(get_draws(people, "odd_aug_pos"), get_draws(people, "even_aug_pos"), ranks=False)
+        early, late = get_draws(even, "early_aug_pos"), get_draws(even, "late_aug_pos")
         for key, measure, group, draws in (
             ("neural_aug_pos", "AUG_pos", people, None),
             ("balanced_aug_pos", "AUG_pos, classes balanced", people, None),
@@ -112,8 +163,8 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section
             test = null_test(mean_draws(group, key) if draws is None else draws)
             section.record_null(task, key, test)
             rows.append(null_row(task, measure, len(group), test))
-        aug, dominance = draws_of(people, "neural_aug_pos")[:, 0], draws_of(even, "dominance")[:, 0]
-        size, decline = stats.one_sample(aug), stats.one_sample(draws_of(people, "decline")[:, 0])
+        aug, dominance = get_draws(people, "neural_aug_pos")[:, 0], get_draws(even, "dominance")[:, 0]
+        size, decline = stats.one_sample(aug), stats.one_sample(get_draws(people, "decline")[:, 0])
         section.record(
             task,
             neural_n=len(people),
@@ -121,7 +172,7 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section
             neural_aug_pos_d=size.d,
             neural_positive_share=(aug > 0).mean(),
             dominance_n=len(even),
-            dominant_share=mean_of(dominance > _CHANCE),
+            dominant_share=nan_mean(dominance > _CHANCE),
             decline_d=decline.d,
             decline_t_p=decline.p,
         )
@@ -140,8 +191,8 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section
     return section
 
 
-def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -> Section:
-    section, rows = Section(), []
+def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -> TaskSection:
+    section, rows = TaskSection(), []
     for task, people in by_task.items():
         for feature in features:
             for label in ("feedback", "expectation"):
@@ -149,7 +200,7 @@ def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -
                 test = stats.one_sample(differences)
                 if not test.n:
                     continue
-                parts = {"difference": test.mean, "z": mean_of(standardised), "t": test.t, "p": test.p}
+                parts = {"difference": test.mean, "z": nan_mean(standardised), "t": test.t, "p": test.p}
                 section.record(task, **{f"{feature}_by_{label}_{name}": value for name, value in parts.items()})
                 headings = ("Difference", "In SDs", "t", "p")
                 rows.append(
@@ -167,3 +218,154 @@ def feature_effects(people: Sequence[Neural], feature: str, label: str) -> tuple
     differences = np.array([t[feature][t[label] == 1].mean() - t[feature][t[label] == 0].mean() for t in kept])
     spreads = np.array([trials[feature].std() for trials in kept])
     return differences, differences / np.where(spreads > 0, spreads, np.nan)
+
+
+# --- What the paper's neural statistics come to when the features are random numbers. It needs labels alone.
+
+_DRAWS = 20
+
+
+def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> TaskSection:
+    section, rows, points = TaskSection(), [], {}
+    for task, everyone in by_task.items():
+        found = [(person, gap) for person in everyone if (gap := gap_of_noise(person, _DRAWS, settings)) is not None]
+        if not found:
+            continue
+        people = [person for person, _ in found]
+        aug = np.array([metrics.aug_norm(gap) for _, gap in found])
+        commitment = np.array([[person.commitment] for person in people])
+        values = {
+            "noise_aug_pos": aug.mean(),
+            "noise_positive_share": (aug > 0).mean(),
+            "noise_d": np.mean([stats.one_sample(draw).d for draw in aug.T]),
+            "noise_dominance": np.mean([dominance(gap) for _, gap in found]),
+            "noise_commitment_rho": correlation_draws(commitment, aug).mean(),
+        }
+        section.record(task, **values)
+        headings = ("AUG_pos", "Share above 0", "d against 0", "Dominance", "ρ with commitment")
+        rows.append({"Task": task, "People": len(people), **dict(zip(headings, values.values(), strict=True))})
+        excess = [person.trials["feedback"].mean() - person.trials["expectation"].mean() for person in people]
+        points[task] = excess, aug.mean(axis=1)
+    caption = f"The neural gap of features that are random numbers, on the labels at hand: means of {_DRAWS} draws."
+    section.table("noise", rows, caption)
+    if points:
+        (ax,) = panels()
+        colors = task_colors(by_task)
+        for task, (x, y) in points.items():
+            ax.scatter(x, y, s=18, color=colors[task], alpha=0.75, linewidths=0, label=literal(task))
+        zero_line(ax, vertical=True)
+        ax.set(
+            xlabel="Share of positive feedback − share of positive expectations", ylabel="AUG_pos of random features"
+        )
+        ax.legend(frameon=True)
+        caption = (
+            "Without any signal, each decoder returns its label's base rate, and the neural gap is their "
+            "difference. A point is a person."
+        )
+        section.figures["noise"] = Figure.of(ax, caption)
+    return section
+
+
+# --- The neural gap against behaviour: by person, by trial, and across exclusion thresholds.
+
+
+def _with_behaviour(
+    people: Sequence[Neural], measure: str = "commitment", *, negative: bool = False
+) -> tuple[stats.Correlation, stats.NullTest]:
+    """Spearman's rho of neural AUG_pos with a behavioural measure: against zero, and against permuted features."""
+    aug = get_draws(people, "neural_aug_pos")
+    behaviour = np.array([getattr(one.person, measure) for one in people], dtype=float)
+    draws = correlation_draws(aug, behaviour[:, None])
+    test = replace(null_test(draws), p=null_test(-draws).p) if negative else null_test(draws)
+    return stats.spearman(aug[:, 0], behaviour), test
+
+
+def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
+    section, rows, ratios = TaskSection(), [], []
+    for task, everyone in by_task.items():
+        people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)
+        for key, measure, (correlation, test) in (
+            ("commitment_rho", "ρ with commitment", _with_behaviour(people)),
+            ("lose_shift_rho", "ρ with lose-shift (lower tail)", _with_behaviour(even, "lose_shift", negative=True)),
+        ):
+            if np.isfinite(correlation.r):
+                section.record_null(task, key, test)
+                section.record(task, **{f"{key}_zero_p": correlation.p})
+                rows.append(null_row(task, measure, correlation.n, test) | {"p against 0": correlation.p})
+        if len(by_trial := get_draws(people, "trial_r")):
+            test, zero_p = null_test(mean_draws(people, "trial_r")), stats.one_sample(by_trial[:, 0]).p
+            section.record_null(task, "trial_r", test)
+            rows.append(null_row(task, "r by trial, smoothed", len(by_trial), test) | {"p against 0": zero_p})
+        ratios += _amplification(section, task, people)
+    caption = (
+        "Neural gap against behaviour. By person, the null permutes the features across trials; by trial, it "
+        "rotates one series against the other, which keeps the autocorrelation of both."
+    )
+    section.table("cross_modal", rows, caption)
+    caption = (
+        "Commitment over neural AUG_pos. One is a difference of choice rates and the other of decoders' "
+        "probabilities, so the ratio has no unit and is no gain."
+    )
+    section.table("amplification", ratios, caption)
+    if ratios:
+        _add_sweep(section, by_task, settings)
+    return section
+
+
+def _amplification(section: TaskSection, task: str, people: Sequence[Neural]) -> list[dict[str, object]]:
+    people = [one for one in people if np.isfinite(one.person.commitment)]
+    aug = get_draws(people, "neural_aug_pos")
+    if not aug[:, 0].any():
+        return []
+    commitment, neural = stats.one_sample([one.person.commitment for one in people]), stats.one_sample(aug[:, 0])
+    with np.errstate(divide="ignore"):
+        ratio, null_ratio = commitment.mean / neural.mean, commitment.mean / aug[:, 1:].mean()
+    section.record(task, amplification=ratio, amplification_null=null_ratio, amplification_d=commitment.d / neural.d)
+    return [
+        {"Task": task, "Commitment": commitment.mean, "Neural AUG_pos": neural.mean, "Ratio": ratio}
+        | {"Ratio under the null": null_ratio, "Ratio of Cohen's d": commitment.d / neural.d}
+    ]
+
+
+def _add_sweep(section: TaskSection, by_task: dict[str, list[Neural]], settings: Settings) -> None:
+    """The correlation with commitment as people with lopsided expectations are let in."""
+    everyone = [one for people in by_task.values() for one in people]
+    rows, pooled = [], []
+    for threshold in sorted(settings.imbalance_sweep):
+        correlation, test = _with_behaviour(with_gap(everyone, threshold))
+        pooled.append((threshold, correlation.n, correlation.r, correlation.low, correlation.high, correlation.p))
+        row = {"Threshold": threshold, "N": correlation.n, "ρ": correlation.r, "p against 0": correlation.p}
+        row |= {"Null ρ": test.null_mean, "p against null": test.p}
+        if len(by_task) > 1:
+            row |= {f"ρ, {task}": _with_behaviour(with_gap(people, threshold))[0].r for task, people in by_task.items()}
+        rows.append(row)
+    sweep = pd.DataFrame(pooled, columns=["threshold", "n", "r", "low", "high", "p"])
+    if sweep["r"].isna().all():
+        return
+    nulls = pd.DataFrame(rows)
+    section.values |= {
+        "sweep_least_rho": sweep["r"].min(),
+        "sweep_greatest_rho": sweep["r"].max(),
+        "sweep_greatest_zero_p": sweep["p"].max(),
+        "sweep_greatest_null_p": nulls["p against null"].max(),
+    }
+    caption = (
+        "Commitment against neural AUG_pos among those whose commoner expectation is at most the threshold. "
+        "Tasks are pooled as in the paper, so N counts a person once a task."
+    )
+    section.table("exclusion_sweep", rows, caption)
+
+    scatter, ax = panels(2)
+    for task, color in task_colors(by_task).items():
+        people = with_gap(by_task[task])
+        commitment = [one.person.commitment for one in people]
+        scatter_with_fit(scatter, get_draws(people, "neural_aug_pos")[:, 0], commitment, color, literal(task))
+    scatter.set(title="By person", xlabel="Neural AUG_pos", ylabel="Commitment")
+    scatter.legend(frameon=True)
+    ax.plot(sweep["threshold"], sweep["r"], "o-", color=INK, markersize=3, label="data")
+    ax.fill_between(sweep["threshold"], sweep["low"], sweep["high"], color=INK, alpha=0.12, linewidth=0)
+    ax.plot(sweep["threshold"], nulls["Null ρ"], "--", color=NULL, label="permuted features")
+    zero_line(ax)
+    ax.set(title="By exclusion threshold", xlabel="Largest share of one expectation let in", ylabel="Spearman's ρ")
+    ax.legend()
+    section.figures["cross_modal"] = Figure.of(ax, "Commitment against the neural gap, with 95% intervals.")

@@ -1,30 +1,122 @@
-"""The quality page: who needs a look, kept epochs, ERPs, and who was left out and why."""
+"""The quality page of an EEG dataset, with its scalp maps."""
 
 from collections import Counter
 from collections.abc import Sequence
 
+import mne
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from truthgap import stats
 from truthgap.analyses.eeg.channels import MARKED_BAD
-from truthgap.analyses.eeg.mapping import channel_key
-from truthgap.analyses.eeg.sample import NO_SIGNALS, Exclusion, Sample
-from truthgap.analyses.eeg.scalp import mean_epoch
-from truthgap.analyses.eeg.section import Section, task_colors
-from truthgap.analyses.eeg.settings import Settings
-from truthgap.analyses.eeg.signals import Signals
+from truthgap.analyses.eeg.extraction import NO_SIGNALS, Exclusion, Sample
+from truthgap.analyses.eeg.neural import TaskSection, task_colors
+from truthgap.analyses.eeg.settings import Settings, channel_key
+from truthgap.analyses.eeg.signals import Signals, within
 from truthgap.base.errors import listing
-from truthgap.base.files import natural_order
+from truthgap.base.io import natural_order
 from truthgap.results.figures import INK, NULL, SERIES, Figure, band, literal, panels, zero_line
 from truthgap.results.result import ResultTable
 
-_MOST_NAMED_IN_NOTES = 6
-_MOST_TICK_LABELS = 60
-_MOST_MARKED_CHANNELS = 0.1  # as a share of the cap
+# --- Where on the scalp positive and negative feedback differ.
+
+MONTAGE = "spherical_1005"
+_MIN_FOR_A_MAP = 8
+_ERP_STEP_SECONDS = 0.002
 
 
-def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> Section:
-    section = Section(values={"n_exclusions": len(exclusions)})
+def mean_epoch(runs: Sequence[Signals], task: str, feedback: int, settings: Settings) -> tuple[pd.DataFrame, int]:
+    """A person's ERP over all runs, a column a channel, and how many trials are in it.
+
+    It is put on one grid of times, since recordings may differ in rate.
+    """
+    start, end = settings.signal.epoch
+    grid = np.linspace(start, end, round((end - start) / _ERP_STEP_SECONDS) + 1).round(6)
+    parts = [
+        (n, _on_grid(erp, run, grid))
+        for run in runs
+        for (its_task, its_feedback, n), erp in zip(run.conditions, run.erps, strict=True)
+        if (its_task, its_feedback) == (task, feedback)
+    ]
+    total = sum(n for n, _ in parts)
+    if not total:
+        return pd.DataFrame(index=grid), 0
+    # A channel that is bad in one run is the mean of the others.
+    sums = pd.concat([erp * n for n, erp in parts]).groupby(level=0).sum(min_count=1)
+    return sums / pd.concat([erp.notna() * n for n, erp in parts]).groupby(level=0).sum(), total
+
+
+def _on_grid(erp: NDArray[np.float64], run: Signals, grid: NDArray[np.float64]) -> pd.DataFrame:
+    frame = pd.DataFrame(np.array([np.interp(grid, run.times, row) for row in erp]).T, grid, run.channels)
+    frame.loc[(grid < run.times[0] - 1 / run.rate) | (grid > run.times[-1] + 1 / run.rate)] = np.nan
+    return frame
+
+
+def scalp_section(sample: Sample, settings: Settings) -> TaskSection:
+    section, rows, maps = TaskSection(), [], {}
+    montage = mne.channels.make_standard_montage(MONTAGE)
+    spelling = {channel_key(name): name for name in montage.ch_names}
+    for task in sample.tasks:
+        differences = _differences(sample, task, settings)
+        if differences.empty:
+            continue
+        frontal, posterior = (
+            differences.reindex(columns=list(dict.fromkeys(map(channel_key, names)))).mean(axis=1)
+            for names in (settings.mapping.channels.frontal, settings.mapping.channels.posterior)
+        )
+        test = stats.one_sample(frontal - posterior)
+        means = differences.mean().dropna().rename(index=spelling)
+        peak = str(means.abs().idxmax())
+        section.record(task, scalp_n=len(differences), scalp_frontal=frontal.mean(), scalp_posterior=posterior.mean())
+        section.record(task, scalp_difference=test.mean, scalp_difference_p=test.p, scalp_peak=peak)
+        rows.append(
+            {"Task": task, "People": len(differences), "Frontal": frontal.mean(), "Posterior": posterior.mean()}
+            | {"t": test.t, "p": test.p, "Largest at": peak}
+        )
+        if len(placed := means[means.index.isin(montage.ch_names)]) >= _MIN_FOR_A_MAP:
+            maps[task] = placed
+    start, end = (round(1000 * time) for time in settings.signal.scalp_window)
+    measure = f"The ERP after positive minus negative feedback, {start} to {end} ms, in µV"
+    section.table("scalp", rows, f"{measure}; t is frontal minus posterior.")
+    if maps:
+        section.figures["scalp"] = _scalp_maps(maps, montage, f"{measure}: the mean over people.")
+    return section
+
+
+def _differences(sample: Sample, task: str, settings: Settings) -> pd.DataFrame:
+    """A row for each person with enough trials of both kinds, a column a channel."""
+    rows = []
+    for runs in sample.signals.values():
+        (negative, n_negative), (positive, n_positive) = (mean_epoch(runs, task, kind, settings) for kind in (0, 1))
+        if min(n_negative, n_positive) >= settings.min_scalp_trials:
+            window = within(positive.index.to_numpy(), settings.signal.scalp_window)
+            rows.append((positive - negative)[window].mean(skipna=False))
+    return pd.DataFrame(rows).dropna(how="all")
+
+
+def _scalp_maps(maps: dict[str, pd.Series], montage: mne.channels.DigMontage, caption: str) -> Figure:
+    axes = panels(len(maps))
+    limit = max(values.abs().max() for values in maps.values())
+    for ax, (task, values) in zip(axes, maps.items(), strict=True):
+        info = mne.create_info(list(values.index), 1.0, "eeg").set_montage(montage)
+        image, _ = mne.viz.plot_topomap(
+            values.to_numpy(), info, axes=ax, vlim=(-limit, limit), image_interp="linear", show=False
+        )
+        ax.set_title(literal(task))
+        ax.figure.colorbar(image, ax=ax, shrink=0.7, label="Positive − negative (µV)")
+    return Figure.of(axes, caption)
+
+
+# --- The quality page: who needs a look, kept epochs, ERPs, and who was left out and why.
+
+_MAX_NAMED_IN_NOTES = 6
+_MAX_TICK_LABELS = 60
+_MAX_MARKED_CHANNELS = 0.1  # as a share of the cap
+
+
+def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> TaskSection:
+    section = TaskSection(values={"n_exclusions": len(exclusions)})
     _add_summary(section, sample, exclusions, settings)
     ordered = sorted(exclusions, key=lambda exclusion: natural_order(exclusion.subject))
     rows = [dict(zip(("Subject", "Recording or task", "Left out of", "Reason"), row, strict=True)) for row in ordered]
@@ -34,8 +126,8 @@ def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: S
         name = what if what not in sample.tasks else f"{subject} ({what})" if len(sample.tasks) > 1 else subject
         by_reason.setdefault((left_out_of, reason), {})[f"subject {name}" if name[0].isdecimal() else name] = None
     notes = [f"Left {listing(names, 6)} out of {part}: {reason}" for (part, reason), names in by_reason.items()]
-    section.notes += notes[:_MOST_NAMED_IN_NOTES]
-    if len(notes) > _MOST_NAMED_IN_NOTES:
+    section.notes += notes[:_MAX_NAMED_IN_NOTES]
+    if len(notes) > _MAX_NAMED_IN_NOTES:
         section.notes.append(f"The quality page has all {len(exclusions)} exclusions.")
     remarks = [{"Subject": subject, "Remark": remark} for subject, remark in sample.remarks.items()]
     section.table("quality_remarks", remarks, "What the dataset's authors remark. It excludes nobody here.")
@@ -46,7 +138,7 @@ def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: S
     return section
 
 
-def _add_summary(section: Section, sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> None:
+def _add_summary(section: TaskSection, sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> None:
     """A row a person and task, those who need a look first."""
     measured = bool(sample.features or sample.signals)
     rows = []
@@ -60,7 +152,7 @@ def _add_summary(section: Section, sample: Sample, exclusions: Sequence[Exclusio
                 e for e in exclusions if e.subject == subject and (e.what in places or e.left_out_of == "everything")
             ]
             reasons = _losses(trials, settings) if measured else []
-            reasons += [doubt for run in _runs_of(sample, subject, task) for doubt in run.doubts]
+            reasons += [doubt for run in _runs_of(sample, subject, task) for doubt in run.warnings]
             reasons += _channel_faults(bad, max((len(run.channels) for run in runs), default=0))
             if lacking := _lacking_features(sample, trials):
                 reasons.append(f"No {listing(lacking)} feature.")
@@ -108,7 +200,7 @@ def _channel_faults(bad: dict[str, str], n_channels: int) -> list[str]:
     """A channel that the user has marked bad has had its look, unless there are many."""
     found = [f"{name}: {fault}." for name, fault in bad.items() if fault != MARKED_BAD]
     n_marked = len(bad) - len(found)
-    many = n_marked > _MOST_MARKED_CHANNELS * (n_channels + n_marked)
+    many = n_marked > _MAX_MARKED_CHANNELS * (n_channels + n_marked)
     return [*found, f"{n_marked} of {n_channels + n_marked} channels are marked bad."] if many else found
 
 
@@ -118,7 +210,7 @@ def _lacking_features(sample: Sample, trials: pd.DataFrame) -> list[str]:
     return [feature for feature in sample.features if kept[feature].isna().any()]
 
 
-def _add_epochs(section: Section, sample: Sample, settings: Settings) -> None:
+def _add_epochs(section: TaskSection, sample: Sample, settings: Settings) -> None:
     rows, shares = [], {}
     for task in sample.tasks:
         for subject, trials in sample.of_task(task):
@@ -145,7 +237,7 @@ def _add_epochs(section: Section, sample: Sample, settings: Settings) -> None:
     for index, (task, color) in enumerate(task_colors(sample.tasks).items()):
         heights = [100 * shares.get((subject, task), np.nan) for subject in subjects]
         ax.bar(np.arange(len(subjects)) - 0.4 + (index + 0.5) * width, heights, width, color=color, label=literal(task))
-    step = 1 + (len(subjects) - 1) // _MOST_TICK_LABELS
+    step = 1 + (len(subjects) - 1) // _MAX_TICK_LABELS
     labels = [literal(subject[:20]) for subject in subjects[::step]]
     ax.set_xticks(range(0, len(subjects), step), labels, rotation=90, fontsize=6 if len(labels) > 25 else None)
     ax.axhline(100 * settings.min_kept_share, color=INK, linewidth=0.8, linestyle="--")

@@ -1,15 +1,178 @@
-"""Find the recordings at a path: a BIDS dataset, folders of recordings, or one."""
+"""Find and open EEG recordings, and decide which belong together."""
 
+import io
 import re
-from collections import Counter
-from collections.abc import Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeAlias, get_args
 
-from truthgap.analyses.eeg.formats import MAIN_SUFFIXES, recordings_among, stem_of
-from truthgap.analyses.trials.bids import applies_to, entities, inherited_table
+import mne
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pymatreader import read_mat
+
+from truthgap.analyses.eeg.settings import EventMapping as EventMapping
+from truthgap.analyses.eeg.settings import Pooled
+from truthgap.analyses.trials.files import applies_to, entities, inherited_table
+from truthgap.analyses.trials.settings import setting
 from truthgap.base.errors import UserError, listing, suggestion
-from truthgap.base.files import natural_order
+from truthgap.base.io import natural_order
+
+# --- Which files are recordings, and opening one with MNE.
+
+Opened: TypeAlias = mne.io.BaseRaw | mne.BaseEpochs
+
+# The file that stands for a recording, in each format of `mne.io.read_raw` that can hold EEG.
+MAIN_SUFFIXES = (
+    *(".set", ".vhdr", ".edf", ".bdf", ".fif", ".fif.gz", ".ahdr", ".gdf", ".cnt", ".cdt", ".mff", ".nxe", ".nedf"),
+    *(".lay", ".ns3", ".mefd", ".ds", ".sqd", ".con"),
+)
+# These are also the names of tables, or of other formats' data files. Each is known by a file beside it.
+_COMPANIONS = {".eeg": (".21e", ".pnt", ".log"), ".dat": (".dap",), ".data": (".head",)}
+# MNE's other products, and the later parts of a recording that the first part leads to.
+_NO_RECORDING = re.compile(r"[-_](ave|cov|ica|eve|annot|proj|trans|fwd|inv|src|bem)\.fif|_split-0*(?!0*1_)\d+_")
+# MNE's warnings of markers after the last sample, and of an EDF or BDF of another length than its header says.
+_CUT_SHORT = re.compile(r"Omitted \d+ annotation|Number of records from the header does not match")
+
+
+class AbsentDataError(UserError):
+    """A header without the data file that it names."""
+
+
+def get_stem(file: Path) -> str:
+    return Path(file.name.removesuffix(".gz")).stem
+
+
+def recordings_among(files: Sequence[Path]) -> list[Path]:
+    found = [file for file in files if _is_recording(file)]
+    # A MATLAB file must be loaded to be known, and beside other recordings it is their log.
+    found = found or [file for file in files if file.suffix.lower() == ".mat" and _fieldtrip(file)]
+    return [file for file in found if not _continues(file)]
+
+
+def _is_recording(file: Path) -> bool:
+    name, suffix = file.name.lower(), file.suffix.lower()
+    if name.startswith(".") or _NO_RECORDING.search(name):
+        return False
+    if name.endswith(MAIN_SUFFIXES):
+        return True
+    if not file.is_file():
+        return False
+    if any(file.with_suffix(s).exists() for other in _COMPANIONS.get(suffix, ()) for s in (other, other.upper())):
+        return True
+    return suffix == ".dat" and b"HeaderLen=" in _first_bytes(file, 64)  # BCI2000
+
+
+def _continues(file: Path) -> bool:
+    """MNE goes on from a_raw.fif in a_raw-1.fif when it reaches 2 GB."""
+    part = re.fullmatch(r"(.+)-\d+(\.fif(\.gz)?)", file.name)
+    return bool(part and file.with_name(part[1] + part[2]).exists())
+
+
+def _first_bytes(file: Path, n: int) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(n)
+
+
+def _fieldtrip(file: Path) -> tuple[str, bool] | None:
+    """The variable that holds FieldTrip's data in a MATLAB file, and whether that is cut into trials."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            variables = read_mat(file)
+    except Exception:  # whatever it is, it is no recording
+        return None
+    for name, data in variables.items():
+        if isinstance(data, dict) and {"trial", "time", "label"} <= data.keys():
+            return name, np.ndim(data["trial"][0]) == 2
+    return None
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[list[warnings.WarningMessage]]:
+    """Collect MNE's warnings, and name the file if it cannot be read: a damaged one raises errors of every type."""
+    try:
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            yield warned
+    except UserError:
+        raise
+    except FileNotFoundError:
+        raise AbsentDataError(f"A data file that {file.name} names is not beside it. Fetch it, by that name.") from None
+    except MemoryError:
+        raise UserError(f"{file.name} does not fit in memory. Lower the setting `workers`.") from None
+    except Exception as error:
+        cause = " ".join(str(error).split()).replace(f"{file.parent.absolute()}/", "")[:240] or type(error).__name__
+        needs_package = isinstance(error, ImportError) or "pip install" in str(error)
+        remedy = "Install the package that MNE needs for it" if needs_package else "Fetch or export it again"
+        raise UserError(f"{file.name} cannot be read ({cause.rstrip('.')}). {remedy}.") from None
+
+
+def open_recording(file: Path) -> tuple[Opened, list[str]]:
+    """The header, with the signals only if the format cannot be read in parts; and a doubt if the file is not whole."""
+    # MNE warns only at this level, at which it also logs to standard output.
+    with reading(file) as warned, mne.use_log_level("warning"), redirect_stdout(io.StringIO()):
+        opened = _opened(file)
+    doubt = "The file's length does not fit its header or markers. If its download was cut short, fetch it again."
+    return opened, [doubt] if any(_CUT_SHORT.match(str(warning.message)) for warning in warned) else []
+
+
+def _opened(file: Path) -> Opened:
+    name = file.name.lower()
+    if name.endswith(".mat") and (found := _fieldtrip(file)):
+        read = mne.read_epochs_fieldtrip if found[1] else mne.io.read_raw_fieldtrip
+        return read(file, None, found[0])
+    try:
+        raw = mne.io.read_raw(file)
+    except (TypeError, ValueError) as error:  # only its content says whether a file is continuous
+        if name.endswith(".set") and "read_epochs" in str(error):
+            return mne.read_epochs_eeglab(file)
+        if ".fif" in name and "No raw data" in str(error):
+            return mne.read_epochs(file, proj=True)
+        raise
+    return _with_gaps_marked(raw, file) if name.endswith((".edf", ".bdf")) else raw
+
+
+def data_files(opened: Opened, file: Path) -> list[Path]:
+    """The other files that the header `file` points to."""
+    named = [Path(name) for name in getattr(opened, "filenames", ()) if name]
+    others = {*named, file.with_suffix(".fdt"), file.with_name(f"{get_stem(file)}-1.fif")}
+    return [other for other in others if other.name != file.name and (file.parent / other.name).is_file()]
+
+
+def _with_gaps_marked(raw: mne.io.BaseRaw, file: Path) -> mne.io.BaseRaw:
+    """MNE joins the records of a discontinuous EDF+ end to end, but leaves its annotations in the clock's time."""
+    if _first_bytes(file, 197)[193:] != b"DF+D":
+        return raw
+    starts, length = _record_starts(file)
+    gaps = np.flatnonzero(np.diff(starts) - length > 0.5 / raw.info["sfreq"]) + 1
+    marks = mne.read_annotations(file)
+    record = (np.searchsorted(starts, marks.onset, side="right") - 1).clip(0)
+    marks.onset = record * length + np.minimum(marks.onset - starts[record], length)
+    marks.append(gaps * length, np.zeros(len(gaps)), ["boundary"] * len(gaps))
+    return raw.set_annotations(marks)
+
+
+def _record_starts(file: Path) -> tuple[NDArray[np.float64], float]:
+    """When each data record starts, and their length, in seconds (section 2.2.4 of the EDF+ specification)."""
+    head = _first_bytes(file, 256)
+    n_signals, size = int(head[252:256]), int(head[184:192])
+    signals = _first_bytes(file, size)[256:]
+    labels = [signals[16 * n :][:16] for n in range(n_signals)]
+    widths = [int(signals[216 * n_signals + 8 * n :][:8]) * (3 if head[0] == 255 else 2) for n in range(n_signals)]
+    notes = next(n for n, label in enumerate(labels) if b"DF Annotations" in label)
+    starts = []
+    with file.open("rb") as stream:
+        for record in range((file.stat().st_size - size) // sum(widths)):
+            stream.seek(size + record * sum(widths) + sum(widths[:notes]))
+            starts.append(float(stream.read(widths[notes]).partition(b"\x14")[0]))
+    return np.array(starts) - starts[0], float(head[244:252])
+
+
+# --- Find the recordings at a path: a BIDS dataset, folders of recordings, or one.
 
 # What a file's name says of a recording besides whose it is, by BIDS's abbreviation.
 LABELS = {"task": "task", "ses": "session", "acq": "acquisition", "run": "run", "proc": "processing", "desc": "version"}
@@ -126,10 +289,10 @@ def _in_folders(path: Path, one_file_a_person: bool) -> list[Recording]:
         if files := _without_copies(recordings_among(list(path.glob(pattern)))):
             break
     recordings = {file: replace(_loose(file), notes=notes) for file, notes in files.items()}
-    names = {file: "/".join([*file.relative_to(path).parts[:-1], stem_of(file)]) for file in files}
-    names_differ = len(set(names.values())) == len(set(map(stem_of, files)))
+    names = {file: "/".join([*file.relative_to(path).parts[:-1], get_stem(file)]) for file in files}
+    names_differ = len(set(names.values())) == len(set(map(get_stem, files)))
     if one_file_a_person:
-        own = {file: stem_of(file) if names_differ else name for file, name in names.items()}
+        own = {file: get_stem(file) if names_differ else name for file, name in names.items()}
         return [replace(found, subject=own[file], name=own[file]) for file, found in recordings.items()]
     if names_differ and all("sub" in entities(file) for file in files):
         return list(recordings.values())
@@ -165,7 +328,7 @@ def _by_folder(found: Recording, name: str) -> Recording:
 
 def _loose(file: Path) -> Recording:
     """A file outside a dataset is one person, unless its name says whose it is."""
-    stem = stem_of(file)
+    stem = get_stem(file)
     beside = {
         suffix: next(
             (table for name in (stem, _bare(stem)) if (table := file.with_name(f"{name}_{suffix}.tsv")).is_file()), None
@@ -181,13 +344,89 @@ def _bare(name: str) -> str:
 
 def _without_copies(files: Sequence[Path]) -> dict[Path, tuple[str, ...]]:
     """Each file with its notes, less the epochs that were cut from another: p1-epo.fif beside p1_raw.fif."""
-    sources = {file: (file.parent, _bare(stem_of(file))) for file in files}
-    continuous = {sources[file]: file for file in files if not _EPOCHS_ENDING.search(stem_of(file))}
+    sources = {file: (file.parent, _bare(get_stem(file))) for file in files}
+    continuous = {sources[file]: file for file in files if not _EPOCHS_ENDING.search(get_stem(file))}
     kept: dict[Path, tuple[str, ...]] = dict.fromkeys(files, ())
     for file in files:
-        if _EPOCHS_ENDING.search(stem_of(file)) and (source := continuous.get(sources[file])):
+        if _EPOCHS_ENDING.search(get_stem(file)) and (source := continuous.get(sources[file])):
             del kept[file]
             kept[source] = (
                 "The epochs that lie beside it are left out. To use them, give them a folder of their own.",
             )
     return kept
+
+
+# --- Which recordings belong together. Runs do; tasks, sessions and other variants only when that is asked for.
+
+
+def with_tasks_matched(mapping: EventMapping, recordings: Sequence[Recording]) -> EventMapping:
+    """A task that is called as one of the dataset's is looked for in those recordings alone."""
+    labels = {label.casefold(): label for recording in recordings if (label := recording.labels.get("task"))}
+    tasks = {}
+    for name, codes in mapping.tasks.items():
+        meant = [labels.get(label.casefold(), label) for label in codes.bids_tasks]
+        meant = meant or ([labels[name.casefold()]] if name.casefold() in labels else [])
+        tasks[name] = codes.model_copy(update={"bids_tasks": tuple(meant)})
+    return mapping.model_copy(update={"tasks": tasks})
+
+
+def conditions_apart(trials: pd.DataFrame) -> pd.DataFrame:
+    """Where a person's conditions are whole recordings, each becomes a task of its own: `reward.pre`, `reward.post`.
+
+    `whole_task` keeps the name from before.
+    """
+    trials = trials.assign(whole_task=trials["task"])
+    if "condition" not in trials:
+        return trials
+    in_a_run, in_a_task = (trials.groupby(["subject", part])["condition"].nunique().max() for part in ("run", "task"))
+    if in_a_run == 1 < in_a_task:
+        return trials.assign(task=trials["task"] + "." + trials["condition"].fillna("unnamed"))
+    return trials
+
+
+def check_pooling(
+    trials: pd.DataFrame,
+    labels: Mapping[str, Mapping[str, str]],
+    asked: Collection[str],
+    *,
+    mapped: Collection[str] = (),
+    headings: Mapping[str, str] = {},
+    aside: str = "",
+) -> list[str]:
+    """Ask before runs whose `labels` differ are joined, unless that kind is `asked` for. Returns a note on each kind.
+
+    `mapped` are the tasks whose recordings the mapping names. `headings` says what a table calls a kind.
+    `aside` ends the question.
+    """
+    found: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
+    for subject, task, whole, run in trials[["subject", "task", "whole_task", "run"]].drop_duplicates().to_numpy():
+        for kind in (*get_args(Pooled), "run"):
+            # Two people who did different tasks are no more one sample than one person's two tasks are.
+            found[kind, task, whole, "" if kind == "task" else subject].add(labels[run].get(kind, ""))
+    notes = []
+    for (kind, _, task, subject), values in found.items():
+        if len(values) == 1:
+            continue
+        if kind not in ("run", *asked) and not (kind == "task" and task in mapped):
+            question = _question(kind, headings.get(kind, kind), task, subject, sorted(values, key=natural_order))
+            raise UserError(f"{question} {aside}".strip())
+        notes.append(f"A person's {kind}s are joined, in the order of their names.")
+    sessions = {frozenset(values) for (kind, *_), values in found.items() if kind == "session"}
+    if len(sessions) > 1 and max(map(len, sessions)) == 1 and not (headings or "condition" in trials):
+        shown = listing(sorted((name or "(unnamed)" for (name,) in sessions), key=natural_order), 5)
+        notes.append(f"People were recorded in different sessions ({shown}), and are analysed as one sample.")
+    return list(dict.fromkeys(notes))
+
+
+def _question(kind: str, column: str, task: str, subject: str, names: list[str]) -> str:
+    shown = listing(name or "(unnamed)" for name in names)
+    choose = setting("keep", f"{column}={next(filter(None, names))}")
+    if kind == "task":
+        return (
+            f'Which task is "{task}"? Its feedback codes occur in the recordings of {len(names)} tasks: {shown}. '
+            f"Choose with {choose} or with bids_tasks in the mapping, or join them with {setting('pool', kind)}."
+        )
+    return (
+        f"Which {kind} is meant? Subject {subject} has {len(names)}: {shown}. Choose with {choose}, compare them with "
+        f"{setting('condition', column)}, or join them with {setting('pool', kind)}."
+    )

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from truthgap.analyses import rescorla_wagner
 from truthgap.analyses.eeg.channels import SIMULATED_CHANNEL
-from truthgap.analyses.eeg.epoching import MICROVOLTS
+from truthgap.analyses.eeg.data import SIMULATOR
 from truthgap.analyses.eeg.events import read_events, trials_in
-from truthgap.analyses.eeg.mapping import Channels, Mapping, read_mapping
-from truthgap.analyses.eeg.provenance import SIMULATOR
+from truthgap.analyses.eeg.quality import MONTAGE
 from truthgap.analyses.eeg.recordings import chosen_subjects, find_recordings
-from truthgap.analyses.eeg.scalp import MONTAGE
+from truthgap.analyses.eeg.settings import Channels, EventMapping, read_mapping
+from truthgap.analyses.eeg.signals import MICROVOLTS
+from truthgap.analyses.learning_models import option_values, simulate
 from truthgap.base.hashing import generator
 
 EXAMPLE_MAPPING = "plain"
@@ -72,7 +72,7 @@ def simulate_signals(
 def lay_signals_over(
     events_root: Path,
     folder: Path,
-    mapping: Mapping,
+    mapping: EventMapping,
     effects: Effects,
     *,
     subjects: Sequence[str] = (),
@@ -104,8 +104,8 @@ def simulate_events(folder: Path, n_people: int, n_trials: int) -> Path:
     first_pays = np.where(np.arange(n_trials) // 25 % 2, 0.3, 0.7)
     payoff = np.tile(np.stack([first_pays, 1 - first_pays], axis=-1), (n_people, 1, 1))
     parameters = {"alpha": rng.uniform(0.15, 0.6, n_people), "beta": rng.uniform(3, 8, n_people)}
-    choices = rescorla_wagner.simulate(parameters, payoff, rng)
-    values = np.take_along_axis(rescorla_wagner.option_values(choices, parameters), choices.choice[..., None], -1)
+    choices = simulate(parameters, payoff, rng)
+    values = np.take_along_axis(option_values(choices, parameters), choices.choice[..., None], -1)
     expects = values[..., 0] + rng.normal(0, 0.2, choices.choice.shape) > rng.uniform(0.4, 0.65, (n_people, 1))
     codes = read_mapping(EXAMPLE_MAPPING).tasks["reward"]
     words = {(column, value): code for code, column, value in codes.events()}

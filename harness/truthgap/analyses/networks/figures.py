@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from truthgap import stats
-from truthgap.analyses.networks.reading import Experiment, under, unit_of, where
+from truthgap.analyses.networks.data import Experiment, get_unit, under, where
 from truthgap.results.comparison import BASELINE, TOLD_NOTE, condition_name
 from truthgap.results.figures import (
     FEEDBACK,
@@ -26,9 +26,9 @@ from truthgap.results.figures import (
     zero_line,
 )
 
-MOST_PANELS = 12
-MOST_LINES = 9
-MOST_FOREIGN_RUNS = 50
+MAX_PANELS = 12
+MAX_LINES = 9
+MAX_FOREIGN_RUNS = 50
 
 T_STAR_LABEL = "T*, or the last epoch if none"
 
@@ -46,7 +46,7 @@ def accuracy_curves(experiment: Experiment, condition: tuple[str, float]) -> Fig
     experiment.curves(runs, "gap")  # read once for all recipes, which share their stacks' files
     groups = list(runs.groupby("variant"))
     axes = panels(
-        min(len(groups), MOST_PANELS), columns=3 if len(groups) in (3, 5, 6, 9) else 4, height=2.3, sharey=True
+        min(len(groups), MAX_PANELS), columns=3 if len(groups) in (3, 5, 6, 9) else 4, height=2.3, sharey=True
     )
     for ax, (variant, own) in zip(axes, groups, strict=False):
         train, val = experiment.unit_curves(own, "train_acc"), experiment.unit_curves(own, "val_acc")
@@ -63,16 +63,16 @@ def accuracy_curves(experiment: Experiment, condition: tuple[str, float]) -> Fig
     low, high = axes[0].get_ylim()
     axes[0].set_ylim(max(low, 0), min(high, 1))
     axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
-    rest = f" The first {MOST_PANELS} of {len(groups)} recipes." if len(groups) > MOST_PANELS else ""
+    rest = f" The first {MAX_PANELS} of {len(groups)} recipes." if len(groups) > MAX_PANELS else ""
     rest += f" {TOLD_NOTE}" if experiment.told & set(runs["variant"]) else ""
-    spread = f"mean and 95% interval over {unit_of(runs)}s" if len(train) > 1 else "one seed"
+    spread = f"mean and 95% interval over {get_unit(runs)}s" if len(train) > 1 else "one seed"
     return Figure.of(axes, f"Accuracy at {condition_name(*condition)}: {spread}.{rest}")
 
 
 def memorisation(experiment: Experiment, runs: pd.DataFrame, caption: str) -> Figure:
     axes = panels(2, height=3.2, width=9.6)
     for ax, name, label in zip(axes, ("matched_gap", "memorised"), ("matched gap", "memorised share"), strict=True):
-        for variant, own in list(runs.groupby("variant"))[:MOST_LINES]:
+        for variant, own in list(runs.groupby("variant"))[:MAX_LINES]:
             band_of = stats.mean_band(experiment.unit_curves(own, name))
             mean, low, high = np.clip(band_of, 0 if name == "memorised" else -1, 1)
             epochs = np.arange(1, len(mean) + 1)
@@ -156,7 +156,7 @@ def image_noise(means: pd.DataFrame, caption: str) -> Figure:
 def foreign_curves(runs: Sequence[pd.DataFrame]) -> Figure:
     """Each run has a row an epoch, with `train`, `val` and `gap`."""
     accuracy, gaps = axes = panels(2)
-    for run in runs[:MOST_FOREIGN_RUNS]:
+    for run in runs[:MAX_FOREIGN_RUNS]:
         accuracy.plot(run.index, run["train"], color=FEEDBACK, alpha=0.5)
         accuracy.plot(run.index, run["val"], color=TRUTH, alpha=0.5)
         gaps.plot(run.index, run["gap"], color=GAP, alpha=0.5)
@@ -165,4 +165,4 @@ def foreign_curves(runs: Sequence[pd.DataFrame]) -> Figure:
         ax.set_ylabel(label)
     accuracy.legend(["training", "validation"])
     zero_line(gaps)
-    return Figure.of(axes, f"A line a run, for up to {MOST_FOREIGN_RUNS} runs.")
+    return Figure.of(axes, f"A line a run, for up to {MAX_FOREIGN_RUNS} runs.")

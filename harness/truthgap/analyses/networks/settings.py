@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PositiveInt
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 
 
-class Settings(Declaration):
+class Settings(Config):
     experiment: str | None = None  # analyse this one alone, instead of the paper's
     part: PositiveInt = 1  # of an experiment whose runs differ in length or data
     train_metric: str = "train_acc"  # of runs that other code logged

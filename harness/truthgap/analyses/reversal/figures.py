@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from truthgap.analyses.reversal.locking import Floats
-from truthgap.analyses.reversal.measures import Sample, WithNulls
+from truthgap.analyses.reversal.measures import Floats, MeasuredPeople, WithNulls
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,
@@ -38,7 +37,7 @@ def _gap_axes(ax: Axes, title: str) -> None:
     ax.legend(loc="upper right", ncols=2 if len(ax.get_legend_handles_labels()[0]) > 2 else 1, columnspacing=1)
 
 
-def locked_curves(sample: Sample, lags: Lags, area: WithNulls, ideal: Floats) -> Figure:
+def locked_curves(sample: MeasuredPeople, lags: Lags, area: WithNulls, ideal: Floats) -> Figure:
     rates, gap, people = axes = panels(3)
     band(rates, lags, sample.truth, TRUTH, "truth: best option chosen")
     band(rates, lags, sample.feedback, FEEDBACK, "feedback: rewarded")
@@ -63,7 +62,7 @@ def locked_curves(sample: Sample, lags: Lags, area: WithNulls, ideal: Floats) ->
     )
 
 
-def smoothers(sample: Sample) -> Figure:
+def smoothers(sample: MeasuredPeople) -> Figure:
     (ax,) = panels(1)
     windows = sorted((s for s in sample.aug_pos if s.kind == "trailing"), key=lambda smoother: smoother.width)
     gaussian = next(s for s in sample.aug_pos if s.kind == "gaussian")
@@ -89,7 +88,7 @@ def smoothers(sample: Sample) -> Figure:
     return Figure.of(ax, "AUG_pos under each smoother, with its 95% interval and the means of both nulls.")
 
 
-def differences(sample: Sample, lags: Lags, splits: Sequence[Mapping[str, NDArray[np.bool_]]]) -> Figure:
+def differences(sample: MeasuredPeople, lags: Lags, splits: Sequence[Mapping[str, NDArray[np.bool_]]]) -> Figure:
     table = sample.table
     scatters = [
         ("Gap and recovery", "aug_pos", "AUG_pos", "t_recovery", "Recovery time (trials)"),
@@ -118,7 +117,7 @@ def differences(sample: Sample, lags: Lags, splits: Sequence[Mapping[str, NDArra
     )
 
 
-def model_curves(sample: Sample, lags: Lags, simulated: Mapping[str, Floats]) -> Figure:
+def model_curves(sample: MeasuredPeople, lags: Lags, simulated: Mapping[str, Floats]) -> Figure:
     (ax,) = panels(1)
     band(ax, lags, sample.gap.observed, GAP, "people")
     for (model, curves), color in zip(simulated.items(), _OTHERS, strict=False):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from truthgap.analyses.trials.layout import Names, Reading
+from truthgap.analyses.trials.settings import Names, Reading
 
 Window = Annotated[int, Field(ge=1, le=200)]
 Model = Literal["plain", "perseveration", "asymmetric", "decay", "counterfactual", "hidden_state"]

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, missing_column
-from truthgap.analyses.trials.design import doubt_practice, refuse_copies, restarts_with
+from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, code, missing_column
+from truthgap.analyses.trials.design import check_practice, restarts_with, validate_no_copies
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder
-from truthgap.analyses.trials.layout import Layout, Reading, setting
-from truthgap.analyses.trials.rows import Rows
-from truthgap.analyses.trials.screens import join_screens, leave_out_other_screens
-from truthgap.analyses.trials.selection import code
+from truthgap.analyses.trials.rows import TrialRows, join_screens, leave_out_other_screens
+from truthgap.analyses.trials.settings import Layout, Reading, setting
 from truthgap.base.errors import UserError, listing
-from truthgap.base.files import natural_order
+from truthgap.base.io import natural_order
 from truthgap.stats import two_sample
 from truthgap.tables.cells import MISSING_NUMBER, parse_number
 
@@ -42,9 +40,9 @@ _NO = {
 }
 # A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
 _SWAPPED_T = -4
-_MOST_BLANK = 0.05
-_MOST_MISSED = 0.15
-_FEWEST_TO_DOUBT = 40
+_MAX_BLANK = 0.05
+_MAX_MISSED = 0.15
+_MIN_TO_DOUBT = 40
 
 
 class TrialReader:
@@ -59,7 +57,7 @@ class TrialReader:
             # They give the choice themselves; a column that is called so may hold the side of the screen.
             roles["choice"] = replace(roles["choice"], only_if_named=True)
         self._codes = layout.codes
-        self.rows = Rows(folder, roles, columns.model_dump(), reading)
+        self.rows = TrialRows(folder, roles, columns.model_dump(), reading)
         self.coded = self._coded_roles()
 
     def read(self) -> pd.DataFrame:
@@ -78,19 +76,19 @@ class TrialReader:
         usable = self._usable(trials, answer, coded)
         if not usable.any():
             raise UserError(f"{rows.name} has no trial with both an answer and an outcome.")
-        doubt_practice(rows, trials[usable])
+        check_practice(rows, trials[usable])
         if answer == "correct" and "answered" not in trials:
-            self._doubt_missed_as_wrong(trials[usable])
+            self._check_missed_as_wrong(trials[usable])
         for name in (name for name, own in rows.labels.items() if "forced" in name.casefold() and own.nunique() > 1):
             rows.note(f'Trials that "{name}" marks as forced count as choices, unless {setting("drop")} names them.')
         try:
             return self._decoded(trials, usable, coded)
         except UserError as error:  # practice often has stimuli or trial numbers of its own, and so explains it
-            raise UserError(" ".join([str(error), *rows.doubts])) from None
+            raise UserError(" ".join([str(error), *rows.warnings])) from None
 
     def _decoded(self, trials: pd.DataFrame, usable: pd.Series, coded: list[str]) -> pd.DataFrame:
         if "correct" in coded:
-            self._refuse_unclear_accuracy(trials[usable])
+            self._validate_accuracy_is_clear(trials[usable])
             trials["correct"] = self._yes_or_no(trials[usable], "correct", self._codes.correct, "correct_code")
         elif "best" in coded:
             trials["choice"] = self._options(trials[usable])
@@ -99,7 +97,7 @@ class TrialReader:
         if "correct" in trials:
             self._check_pay(trials[usable])
         else:
-            self._doubt_unpaid_option(trials[usable])
+            self._check_unpaid_option(trials[usable])
         return self._in_order(trials, [role for role in ("subject", "condition", "session", "trial") if role in trials])
 
     def _coded_roles(self) -> list[str]:
@@ -127,7 +125,7 @@ class TrialReader:
         others = [role for role in coded if role != answer]
         incomplete = ~missed & pd.concat([_lacking(trials[role]) for role in others], axis=1).any(axis=1)
         for role in {"reward", "correct"} & set(coded):
-            if trials[role].nunique() == 1 and (blank := trials[role].isna()).mean() > _MOST_BLANK:
+            if trials[role].nunique() == 1 and (blank := trials[role].isna()).mean() > _MAX_BLANK:
                 raise UserError(
                     f"{self.rows.where(trials[blank], role)} is empty, like {blank.mean():.0%} of a column whose only "
                     f'code is "{trials[role].dropna().iloc[0]}". Does empty mean its opposite? Then fill it in.'
@@ -138,12 +136,12 @@ class TrialReader:
             self.rows.count(incomplete, f"answered trials that lack a value for {' or '.join(others)} (first: {first})")
         return ~missed & ~incomplete
 
-    def _doubt_missed_as_wrong(self, trials: pd.DataFrame) -> None:
+    def _check_missed_as_wrong(self, trials: pd.DataFrame) -> None:
         """Experiments score a missed trial as wrong, and without the choice only its lack of a time shows it."""
         for name, has_time in self.rows.filled(_RESPONSE_TIME).items():
             untimed = trials[~has_time[trials.index]]
             if 0 < len(untimed) < len(trials) / 2 and untimed.correct.nunique() == 1:
-                self.rows.doubts.append(
+                self.rows.warnings.append(
                     f'{len(untimed):,} trials have no "{name}", but count as answered. If they were missed, use '
                     f"{setting('columns.answered', name)}."
                 )
@@ -176,7 +174,7 @@ class TrialReader:
             )
         return choice
 
-    def _refuse_unclear_accuracy(self, trials: pd.DataFrame) -> None:
+    def _validate_accuracy_is_clear(self, trials: pd.DataFrame) -> None:
         heading = self.rows.heading("correct")
         unnamed = not self.rows.is_named("correct") and str(heading).casefold() == "correct"
         if "choice" in trials and unnamed and set(trials.correct) <= set(trials.choice):
@@ -209,11 +207,11 @@ class TrialReader:
         rows = self.rows
         right, wrong = trials.reward[trials.correct == 1], trials.reward[trials.correct == 0]
         rates = f"{right.mean():.0%} against {wrong.mean():.0%}"
-        if "best" in trials and trials.best.nunique() == 2 and len(trials) >= _FEWEST_TO_DOUBT:
+        if "best" in trials and trials.best.nunique() == 2 and len(trials) >= _MIN_TO_DOUBT:
             as_flag = trials.reward.groupby(trials.best).mean().diff().abs().iloc[-1]
             if as_flag > abs(right.mean() - wrong.mean()) + 0.2 and _evident_yes(set(trials.best)):
                 heading = rows.heading("best")
-                rows.doubts.append(
+                rows.warnings.append(
                     f'Rewards follow "{heading}" itself more than they follow choosing it ({rates} for correct and '
                     f"wrong choices). Does it say whether the choice was right? Then use {setting('correct', heading)} "
                     f"in place of {setting('best')}."
@@ -228,21 +226,21 @@ class TrialReader:
                     f"{setting('option', 'CHOICE=BEST')}."
                 )
             rows.note(f"Check the codings: {problem}.")
-        elif min(len(right), len(wrong)) >= _FEWEST_TO_DOUBT:
+        elif min(len(right), len(wrong)) >= _MIN_TO_DOUBT:
             error = np.sqrt(right.var() / len(right) + wrong.var() / len(wrong))
             lead = right.mean() - wrong.mean()
             if lead < 2 * error and lead + 2 * error < 0.2:  # even a 60/40 task leads by 0.2
-                rows.doubts.append(
+                rows.warnings.append(
                     f"Correct choices pay no better than wrong ones ({rates}). Check that {setting('best')} or "
                     f"{setting('correct')} names the right column, and that {setting('reward')} is of the same trial."
                 )
 
-    def _doubt_unpaid_option(self, trials: pd.DataFrame) -> None:
+    def _check_unpaid_option(self, trials: pd.DataFrame) -> None:
         """With no best options to hold choices against, a code for missed trials would pass for one more option."""
         options = trials.reward.groupby(trials.choice).agg(["size", "sum"])
-        unpaid = options.index[(options["sum"] == 0) & (options["size"] < _MOST_MISSED * len(trials))]
+        unpaid = options.index[(options["sum"] == 0) & (options["size"] < _MAX_MISSED * len(trials))]
         if len(options) > 2 and len(unpaid):
-            self.rows.doubts.append(
+            self.rows.warnings.append(
                 f'The choice "{unpaid[0]}" is rare and never rewarded. If it marks a missed trial, use '
                 f"{setting('missed', unpaid[0])}."
             )
@@ -265,7 +263,7 @@ class TrialReader:
             )
             if not rows.settings.accept_design:
                 raise UserError(problem)
-            rows.doubts.append(problem)
+            rows.warnings.append(problem)
             keys = keys[:-1]
         sizes = trials.subject.value_counts()
         if sizes.max() > MAX_TRIALS_A_PERSON or sizes.max() * len(sizes) > 2 * MAX_TRIALS:
@@ -275,7 +273,7 @@ class TrialReader:
                 "analyse in parts."
             )
         answers = trials.correct if "correct" in trials else trials.choice
-        refuse_copies(rows, trials.dropna(subset="reward").assign(answer=answers), "answer", "reward")
+        validate_no_copies(rows, trials.dropna(subset="reward").assign(answer=answers), "answer", "reward")
         return trials.sort_values(keys, key=_natural, kind="stable")
 
 

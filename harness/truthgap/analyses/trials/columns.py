@@ -1,14 +1,23 @@
-"""The one matcher of a study's roles to a table's columns."""
+"""Match a study's roles to a table's columns, select rows by them, and gather what they say of each person."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
-from truthgap.analyses.trials.layout import setting
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap.analyses.trials.settings import PeopleSettings, setting
 from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.io import natural_order
 from truthgap.tables import Table
-from truthgap.tables.cells import name_key
+from truthgap.tables.cells import MISSING, name_key, parse_number, tidy
+
+# --- The one matcher of a study's roles to a table's columns.
 
 
 @dataclass(frozen=True)
@@ -101,3 +110,110 @@ def missing_column(table: Table, role: str, remedy: str) -> UserError:
     return UserError(
         f'{table.name} has no column "{role}". {suggestion(role, table.columns, "Columns")} Name it with {remedy}.'
     )
+
+
+# --- Which rows count: the settings `keep` and `drop`.
+
+
+def code(text: object) -> str:
+    """One spelling for each code: `+1`, `1.0` and `01` are `1`; `No_Reward` is `no reward`."""
+    text = tidy(text).casefold()
+    if whole := re.fullmatch(r"\+?(-?\d{1,100})(?:[.,]0{1,2})?", text):  # digit by digit: a float would round a long id
+        return str(int(whole[1]))
+    number = parse_number(text, ".") or parse_number(text, ",")
+    if number and not number[1]:
+        return str(int(number[0])) if number[0].is_integer() else f"{number[0]:.15g}"
+    return re.sub(r"(?<=[a-z])[_-](?=[a-z])|(?<=[a-z])[.!]$", " ", text).strip()
+
+
+def selected(
+    n_rows: int, column: Callable[[str], pd.Series], settings: PeopleSettings, unit: str = "rows"
+) -> tuple[NDArray[np.bool_], dict[str, int]]:
+    """Which rows stay, and how many each filter took, by its reason. `column` gives a column's cells by its name.
+
+    A value may hold `*` for any text. One that matches nothing is refused: it is most likely mistyped.
+    """
+    stays, dropped = np.ones(n_rows, dtype=bool), {}
+    for name, filters in (("keep", settings.keep), ("drop", settings.drop)):
+        for heading, values in filters.items():
+            cells = column(heading)
+            matches = np.zeros(n_rows, dtype=bool)
+            for value in values:
+                own = matching(cells, value)
+                if not own.any():
+                    found = sorted(map(tidy, cells.dropna().unique()), key=natural_order)
+                    raise UserError(
+                        f'Nothing matches {setting(name, f"{heading}={value}")}. "{heading}" holds: '
+                        f"{listing(found) or 'only empty cells'}."
+                    )
+                matches |= own
+            goes = stays & (matches if name == "drop" else ~matches)
+            verb = "is" if name == "drop" else "is not"
+            dropped[f"{unit} where {heading} {verb} {' or '.join(value or 'empty' for value in values)}"] = goes.sum()
+            stays &= ~goes
+    if not stays.any():
+        raise UserError(f"No {unit} are left by {setting('keep')} and {setting('drop')}. Loosen them.")
+    return stays, {reason: int(count) for reason, count in dropped.items() if count}
+
+
+def matching(cells: pd.Series, value: str) -> NDArray[np.bool_]:
+    """Which cells hold `value`, in any spelling."""
+    if value.strip().lower() in MISSING:
+        return cells.isna().to_numpy()
+    wanted = code(value).removeprefix("sub-").lstrip("0")
+    pattern = tidy(value).casefold().replace("[", "[[]").replace("?", "[?]")
+
+    def is_meant(cell: object) -> bool:
+        same = code(cell).removeprefix("sub-").lstrip("0") == wanted
+        return same or ("*" in value and fnmatchcase(tidy(cell).casefold(), pattern))
+
+    return cells.isin([cell for cell in cells.dropna().unique() if is_meant(cell)]).to_numpy()
+
+
+# --- What is known of each person apart from their trials: `participants.tsv`, or any such table beside the trials.
+
+
+def person_key(subject: str) -> str:
+    """The same for `sub-07`, `07` and `7`."""
+    return subject.casefold().removeprefix("sub-").lstrip("0")
+
+
+def subject_column(table: Table, named: str | None = None) -> str | None:
+    return next(filter(None, map(table.find, (named or "subject", "subject", *SUBJECT.names, "id"))), None)
+
+
+def typed(table: Table, column: str) -> pd.Series:
+    """Numbers as numbers, anything else as words."""
+    return table.numbers(column, strict=False) if table.kind(column) == "number" else table.categories(column)
+
+
+def get_person_facts(subjects: Sequence[str], tables: Sequence[Table], named: str | None = None) -> pd.DataFrame:
+    """A row for each of `subjects`, with those columns of the tables that have one value a person.
+
+    `named` is the user's name for the column of subjects. A person whom no table lists has missing values.
+    """
+    keys = [person_key(subject) for subject in subjects]
+    facts: dict[str, pd.Series] = {}
+    for table in tables:
+        column = subject_column(table, named)
+        if column is None:
+            continue
+        listed = table.words(column).map(person_key, na_action="ignore")
+        # A file without a column of subjects is named by its path, but listed by its own name.
+        known, last = set(listed), [person_key(key.rpartition("/")[2]) for key in keys]
+        own = [key if key in known or last.count(name) > 1 else name for key, name in zip(keys, last, strict=True)]
+        for name in (name for name in table.columns if name != column):
+            by_person = typed(table, name).groupby(listed)
+            if by_person.nunique().max() <= 1:
+                values = by_person.first().reindex(own).set_axis(subjects)
+                same = next((other for other in facts if name_key(other) == name_key(name)), name)
+                facts[same] = facts[same].combine_first(values).reindex(subjects) if same in facts else values
+    return pd.DataFrame(facts, index=pd.Index(subjects, name="subject"))
+
+
+def fact(facts: pd.DataFrame, name: str) -> pd.Series | None:
+    """The column that a user means by `name`, whatever its case and spacing."""
+    matches = [column for column in facts if column == name] or [c for c in facts if name_key(c) == name_key(name)]
+    if len(matches) > 1:
+        raise UserError(f'Several columns are called "{name}". Rename all but one.')
+    return facts[matches[0]] if matches else None

@@ -1,25 +1,87 @@
-"""Groups, conditions and covariates: the comparisons that every study of people offers."""
+"""Compare groups, conditions and covariates, in every study of people."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from truthgap.analyses.trials.figures import each_person
-from truthgap.analyses.trials.layout import PeopleSettings, setting
-from truthgap.analyses.trials.participants import fact
+from truthgap.analyses.trials.columns import fact
+from truthgap.analyses.trials.settings import PeopleSettings, setting
 from truthgap.base.errors import UserError, listing, suggestion
-from truthgap.base.files import natural_order
+from truthgap.base.hashing import generator
+from truthgap.base.io import natural_order
+from truthgap.results.figures import FEEDBACK, INK, NULL, SERIES, TRUTH, Figure, literal, panels, scatter_with_fit
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import ResultTable, Section
-from truthgap.stats import SIGNIFICANCE
-from truthgap.stats.groups import DRAWS, MOST_ENUMERATED, Effect, along_covariate, between_groups, within_people
+from truthgap.stats import SIGNIFICANCE, mean_interval
+from truthgap.stats.groups import DRAWS, MAX_ENUMERATED, Effect, along_covariate, between_groups, within_people
 from truthgap.stats.ranks import holm
 from truthgap.tables.cells import tidy
 
-MOST_LEVELS = 6
+# --- The figures that all studies of people share.
+
+MAX_TRIALS_SHOWN = 300
+
+
+def each_person(
+    rows: pd.DataFrame, measures: Mapping[str, str], *, levels: Sequence[str] = (), along: pd.Series | None = None
+) -> Figure:
+    """A panel a measure: a dot a row, either by its `level` or `along` a covariate."""
+    axes = panels(len(measures), columns=4, height=2.4)
+    for ax, (key, label) in zip(axes, measures.items(), strict=True):
+        if along is None:
+            _by_level(ax, rows.pivot(index="subject", columns="level", values=key).reindex(columns=list(levels)))
+        else:
+            scatter_with_fit(ax, along, rows[key], INK)
+            ax.set_xlabel(literal(along.name))
+        ax.set_ylabel(literal(label))
+    if along is not None:
+        return Figure.of(axes, "A dot a person, with the unadjusted least-squares line and its 95% interval.")
+    joined = "" if rows.subject.is_unique else ", joined across conditions"
+    return Figure.of(axes, f"A dot a person{joined}. Beside them, the mean with its 95% interval.")
+
+
+def _by_level(ax: Axes, wide: pd.DataFrame) -> None:
+    values = wide.to_numpy(dtype=float)
+    x = np.arange(values.shape[1]) + generator("jitter").uniform(-0.12, 0.12, (len(values), 1))
+    paired = np.isfinite(values).sum(axis=1) > 1
+    ax.plot(x[paired].T, values[paired].T, color=NULL, linewidth=0.5, zorder=0)
+    for place, color in zip(range(values.shape[1]), SERIES[2:], strict=False):
+        ax.scatter(x[:, place], values[:, place], s=12, color=color, alpha=0.7, linewidths=0)
+        mean = mean_interval(values[:, place])
+        ax.errorbar(
+            place + 0.26, mean.value, np.nan_to_num(mean.high - mean.value), color=INK, marker="o", markersize=3
+        )
+    turned = sum(map(len, wide.columns)) > 20
+    names = [literal(name[:24]) for name in wide.columns]
+    ax.set_xticks(range(len(names)), names, rotation=30 * turned, ha="right" if turned else "center")
+    ax.set_xlim(-0.5, len(names) - 0.4)
+
+
+def choices_of_session(
+    who: str, choice: np.ndarray, reward: np.ndarray, best: np.ndarray | None, options: Sequence[str]
+) -> Figure:
+    """`choice` and `best` index `options`."""
+    (ax,) = panels(1, height=2.1, width=9.6)
+    shown = slice(MAX_TRIALS_SHOWN)
+    trial, won = np.arange(1, len(choice) + 1)[shown], reward[shown] == 1
+    if best is not None:
+        ax.plot(trial, best[shown], color=TRUTH, drawstyle="steps-mid", label="best option")
+    ax.scatter(trial[won], choice[shown][won] + 0.1, s=14, color=FEEDBACK, label="rewarded choice")
+    ax.scatter(trial[~won], choice[shown][~won] - 0.1, s=14, color=INK, marker="x", linewidths=0.8, label="unrewarded")
+    ax.set_yticks(range(len(options)), [literal(name[:20]) for name in options])
+    ax.set(xlabel="Answered trial", ylabel="Option", ylim=(-0.4, len(options) - 0.2 + 0.1 * len(options)))
+    ax.legend(ncols=3, loc="upper right", borderaxespad=0)
+    part = f"The first {MAX_TRIALS_SHOWN} trials of a session" if len(choice) > MAX_TRIALS_SHOWN else "A session"
+    return Figure.of(ax, f"{part} of {who}, as it was read. Check that it looks like your task.")
+
+
+# --- Groups, conditions and covariates: the comparisons that every study of people offers.
+
+MAX_LEVELS = 6
 _REFERENCES = {"control", "controls", "ctrl", "ctl", "hc", "healthy", "placebo", "pbo", "sham", "vehicle", "baseline"}
 
 
@@ -104,11 +166,11 @@ def _known(facts: pd.DataFrame, name: str) -> pd.Series:
 
 def _groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[str]) -> pd.Series | None:
     values = _known(facts, settings.group) if settings.group else fact(facts, "group")
-    if values is None or (not settings.group and not 2 <= values.nunique() <= MOST_LEVELS):
+    if values is None or (not settings.group and not 2 <= values.nunique() <= MAX_LEVELS):
         return None
-    if values.nunique() > MOST_LEVELS:
+    if values.nunique() > MAX_LEVELS:
         raise UserError(
-            f'"{values.name}" has {values.nunique()} values, and at most {MOST_LEVELS} groups are compared. '
+            f'"{values.name}" has {values.nunique()} values, and at most {MAX_LEVELS} groups are compared. '
             f"For a number, use {setting('covariate', values.name)}."
         )
     if not settings.group:
@@ -132,7 +194,7 @@ def _coded(name: str, values: pd.Series) -> pd.DataFrame:
     """A number as it is; words as an indicator for each but the first."""
     if values.dtype.kind in "fiub":
         return values.astype(float).to_frame(name)
-    if values.nunique() > max(MOST_LEVELS, values.count() // 3):
+    if values.nunique() > max(MAX_LEVELS, values.count() // 3):
         raise UserError(f'"{name}" holds {values.nunique()} different words, too many for a covariate. Use numbers.')
     levels = _levels(values)[1:]
     return pd.DataFrame(
@@ -165,9 +227,9 @@ def _of_conditions(
 ) -> Iterator[_Test]:
     if rows is None:
         return
-    if rows.condition.nunique() > MOST_LEVELS:
+    if rows.condition.nunique() > MAX_LEVELS:
         raise UserError(
-            f"There are {rows.condition.nunique()} conditions, and at most {MOST_LEVELS} are compared. Choose some "
+            f"There are {rows.condition.nunique()} conditions, and at most {MAX_LEVELS} are compared. Choose some "
             f"with {setting('keep')}, or only keep them apart with {setting('session')}."
         )
     wide = {key: rows.pivot(index="subject", columns="condition", values=key) for key in measures if key in rows}
@@ -278,6 +340,6 @@ def _methods(kinds: set[str], covariates: list[str]) -> str:
     }
     return (
         f"{' '.join(text for kind, text in parts.items() if kind in kinds)} These tests were two-sided, used every "
-        f"permutation if there were at most {MOST_ENUMERATED:,} and otherwise {DRAWS:,} random ones, and were "
+        f"permutation if there were at most {MAX_ENUMERATED:,} and otherwise {DRAWS:,} random ones, and were "
         "corrected across measures by Holm's method."
     )

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from truthgap.analyses.trials.layout import PeopleSettings, setting
-from truthgap.analyses.trials.rows import Rows
+from truthgap.analyses.trials.rows import TrialRows
+from truthgap.analyses.trials.settings import PeopleSettings, setting
 from truthgap.base.errors import UserError, listing
 from truthgap.results.figures import Figure
 from truthgap.results.result import ResultTable, Section
@@ -16,7 +16,7 @@ from truthgap.tables.cells import name_key
 
 _PRACTICE = r"(?i)(?<![a-z])(pract?(list|proc|block|trial)?s?|warm.?up|tutorial|demo|übung|uebung)(?![a-z])|practi[cs]e"
 _TRAINING = r"(?i)train(ing)?"  # practice only where it is short: in many tasks it is the main phase
-_FEWEST_TO_BE_A_COPY = 50  # trials; two people can do fewer alike by chance
+_MIN_TO_BE_A_COPY = 50  # trials; two people can do fewer alike by chance
 _NO = {"0", "false", "no", "n", "f"}
 # Columns whose values a learner hardly carries anything across, and those across which they often do.
 _APART = {"condition", "cond", "drug", "treatment", "day", "phase", "task", "stage", "entry", "game", "environment"}
@@ -24,19 +24,19 @@ _GROUPS = {"group", "diagnosis", "cohort", "site", "genotype"}
 _PERHAPS_APART = {"run", "block", "runnumber", "blocknumber", "blocknr", "blockid", "round"}
 
 
-def ask(rows: Rows, understood: str) -> None:
+def ask(rows: TrialRows, understood: str) -> None:
     """Stop at the reader's doubts, or keep them as notes if the user has accepted the design."""
-    doubts, rows.doubts = rows.doubts, []
-    if doubts and not rows.settings.accept_design:
+    warnings, rows.warnings = rows.warnings, []
+    if warnings and not rows.settings.accept_design:
         raise UserError(
-            "\n".join([f"{rows.name} was read as {understood}.", *doubts, ""])
+            "\n".join([f"{rows.name} was read as {understood}.", *warnings, ""])
             + f"If it was read rightly, go on with {setting('accept_design')}."
         )
-    for doubt in doubts:
+    for doubt in warnings:
         rows.note(f"Accepted as it is: {doubt}")
 
 
-def doubt_practice(rows: Rows, trials: pd.DataFrame) -> None:
+def check_practice(rows: TrialRows, trials: pd.DataFrame) -> None:
     """Practice among `trials`, as a value, a column or a file's name marks it; or two of PsychoPy's loops."""
     files = pd.Series([file.facts["file"] for file in rows.files], dtype="str").take(trials.file).set_axis(trials.index)
     marks = {name: own[trials.index] for name, own in rows.labels.items()} | {"file": files}
@@ -59,7 +59,7 @@ def doubt_practice(rows: Rows, trials: pd.DataFrame) -> None:
         found.append((trials.trial < 0, setting("drop", f"{rows.heading('trial')}=-*")))
     for is_practice, remedy in found:
         if 0 < is_practice.sum() < len(trials):
-            rows.doubts.append(
+            rows.warnings.append(
                 f"{is_practice.sum():,} trials look like practice, the first at {rows.where(trials[is_practice])}. "
                 f"Leave them out with {remedy}."
             )
@@ -68,13 +68,13 @@ def doubt_practice(rows: Rows, trials: pd.DataFrame) -> None:
     loops = {name: own for name, own in loops.items() if 0 < own.sum() < len(trials)}
     if loops:
         main = max(loops, key=lambda name: loops[name].sum())
-        rows.doubts.append(
+        rows.warnings.append(
             f'{(~loops[main]).sum():,} trials lie outside the loop of "{main}". If they are practice or another task, '
             f"leave them out with {setting('drop', f'{main}=')}."
         )
 
 
-def doubt_joined(rows: Rows, trials: pd.DataFrame, session: ArrayLike, changes: ArrayLike) -> None:
+def check_joined(rows: TrialRows, trials: pd.DataFrame, session: ArrayLike, changes: ArrayLike) -> None:
     """Conditions, days or tasks that were joined into one session.
 
     `trials` are in order, `session` numbers their sessions, and `changes` marks where the truth changes: a column that
@@ -91,7 +91,7 @@ def doubt_joined(rows: Rows, trials: pd.DataFrame, session: ArrayLike, changes: 
             continue
         said = f'The column "{name}" ({listing(values.dropna().unique(), 4)}) changes within sessions'
         if key in _APART:
-            rows.doubts.append(
+            rows.warnings.append(
                 f"{said}, which were analysed as one run of trials. Compare its values with "
                 f"{setting('condition', name)}, or only keep them apart with {setting('session', name)}."
             )
@@ -99,18 +99,18 @@ def doubt_joined(rows: Rows, trials: pd.DataFrame, session: ArrayLike, changes: 
             rows.note(f"{said}. If each starts afresh, say so with {setting('session', name)}.")
     tasks = sorted({file.facts["task"] for file in rows.files if "task" in file.facts})
     if len(tasks) > 1 and "task" not in (rows.heading("condition"), rows.heading("task")):
-        rows.doubts.append(
+        rows.warnings.append(
             f"The files are of several tasks ({listing(tasks)}), which would be pooled. Choose one with "
             f"{setting('keep', f'task={tasks[0]}')}, or compare them with {setting('condition', 'task')}."
         )
-    _doubt_namesakes(rows, trials)
+    _check_namesakes(rows, trials)
 
 
-def _doubt_namesakes(rows: Rows, trials: pd.DataFrame) -> None:
+def _check_namesakes(rows: TrialRows, trials: pd.DataFrame) -> None:
     """Groups that each number their people from 1, so that two people were taken for one."""
     for name, own in rows.labels.items():
         if name_key(name) in _GROUPS and (several := own[trials.index].groupby(trials.subject).nunique() > 1).any():
-            rows.doubts.append(
+            rows.warnings.append(
                 f'The subject "{several.idxmax()}" has several values of "{name}". If those are different people, '
                 f"give each a name of their own; if not, use {setting('condition', name)}."
             )
@@ -121,26 +121,26 @@ def _doubt_namesakes(rows: Rows, trials: pd.DataFrame) -> None:
     by_subject = folders.take(trials.file).set_axis(trials.index).groupby(trials.subject)
     if (several := by_subject.nunique() > 1).any():
         names = listing(by_subject.get_group(several.idxmax()).dropna().unique(), 4)
-        rows.doubts.append(
+        rows.warnings.append(
             f'The subject "{several.idxmax()}" is in several folders ({names}). '
             f"If each file is another person, use {setting('subject', 'path')}; if the folders are conditions or "
             f"sittings, {setting('condition', 'folder')} or {setting('session', 'folder')}."
         )
 
 
-def refuse_copies(rows: Rows, trials: pd.DataFrame, answer: str, outcome: str) -> None:
+def validate_no_copies(rows: TrialRows, trials: pd.DataFrame, answer: str, outcome: str) -> None:
     """A folder often holds a file twice: as a backup, or in two formats."""
     seen: dict[bytes, int] = {}
     for file, part in trials.groupby("file"):
         first = seen.setdefault(
             pd.util.hash_pandas_object(part[[answer, outcome]], index=False).to_numpy().tobytes(), file
         )
-        if first != file and len(part) >= _FEWEST_TO_BE_A_COPY and part[[answer, outcome]].nunique().min() > 1:
+        if first != file and len(part) >= _MIN_TO_BE_A_COPY and part[[answer, outcome]].nunique().min() > 1:
             names = rows.files[first].name, rows.files[file].name
             raise UserError(f"{names[0]} and {names[1]} hold the same trials. Move one out of the folder.")
 
 
-def restarts_with(rows: Rows, trials: pd.DataFrame, keys: list[str]) -> str:
+def restarts_with(rows: TrialRows, trials: pd.DataFrame, keys: list[str]) -> str:
     """The remedy for trial numbers that repeat within `keys`: the columns that would tell them apart, if any do."""
     labels = {name: own[trials.index] for name, own in rows.labels.items()}
     runs = {name: (own != own.shift()).sum() for name, own in labels.items()}
@@ -175,11 +175,11 @@ def exclusions(dropped: Mapping[str, int]) -> list[str]:
     return [f"We left out {'; '.join(parts)}."] if parts else []
 
 
-def refuse_choices_of_rows(settings: PeopleSettings) -> None:
+def validate_no_row_filters(settings: PeopleSettings) -> None:
     """A simulated example has no columns of the user's."""
     for name in (name for name in ("keep", "drop", "condition") if getattr(settings, name)):
         raise UserError(f"The simulated example has no columns for {setting(name)} to name. Give a path.")
 
 
-def columns_read(rows: Rows, roles: tuple[str, ...]) -> str:
+def columns_read(rows: TrialRows, roles: tuple[str, ...]) -> str:
     return "; ".join(f'{role}: "{heading}"' for role in roles if (heading := rows.heading(role)))

@@ -1,4 +1,4 @@
-"""The one reader of people's trials: from a file or folder to a row a trial, with a column for each role."""
+"""Read people's trials: from a file or folder to a row a trial."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -9,29 +9,39 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.trials.columns import Role, find_column, match_columns, missing_column
-from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, name_pattern, notes_of
-from truthgap.analyses.trials.layout import PeopleSettings, setting
-from truthgap.analyses.trials.participants import fact, facts_of, subject_column, typed
-from truthgap.analyses.trials.selection import selected
+from truthgap.analyses.trials.columns import (
+    Role,
+    fact,
+    find_column,
+    get_person_facts,
+    match_columns,
+    missing_column,
+    selected,
+    subject_column,
+    typed,
+)
+from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, get_notes, name_pattern
+from truthgap.analyses.trials.settings import PeopleSettings, setting
 from truthgap.base.errors import UserError, listing, suggestion
 from truthgap.tables import Table
 from truthgap.tables.cells import name_key
 
+# --- The one reader of people's trials: from a file or folder to a row a trial, with a column for each role.
+
 Named = Mapping[str, str | Sequence[str] | None]
-MOST_LEVELS = 60  # of a column that could mark blocks, phases or stimuli
-MOST_FACTS = 30
+MAX_LEVELS = 60  # of a column that could mark blocks, phases or stimuli
+MAX_FACTS = 30
 OTHER_SCREENS = "rows of other screens, such as instructions"
 _MAYBE_PEOPLE = r"(?i)^(u|user|person|worker|player|patient)?[ _.]?id$|^(person|user|player|name|code|vp|pp)$"
 _OF_THE_PATH_TOO = ("subject", "session", "condition", "task")
 
 
-class Rows:
+class TrialRows:
     """The rows that `keep` and `drop` leave of the tables that hold trials.
 
     `frame` has a column for each role that was found, and always `subject`, `session`, `file` and `row`. Its index
     stays the same as rows are left out, so `where` and `cells` serve any part of it. `dropped` counts rows by why they
-    went. `doubts` collects what is implausible, for `design.ask`. `remedy` words how to name a role's column.
+    went. `warnings` collects what is implausible, for `design.ask`. `remedy` words how to name a role's column.
     """
 
     def __init__(
@@ -43,7 +53,7 @@ class Rows:
         remedy: Callable[[str], str] = setting,
     ) -> None:
         self.settings, self._roles, self._remedy = settings, dict(roles), remedy
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self._notes: list[str] = []
         self._named = {role: (own,) if isinstance(own, str) else tuple(own) for role, own in named.items() if own}
         if settings.condition:
@@ -74,7 +84,7 @@ class Rows:
     @property
     def notes(self) -> list[str]:
         left_out = [f"Left out {why}: {count:,} of {self.n_read:,}." for why, count in self.dropped.items()]
-        return [*notes_of(self.files), *left_out, *self._notes]
+        return [*get_notes(self.files), *left_out, *self._notes]
 
     @property
     def has_other_screens(self) -> bool:
@@ -151,7 +161,7 @@ class Rows:
         if table is None:
             return {}
         used = {name_key(name) for names in self._named.values() for name in names}
-        few = [name for name in table.columns if _n_values(table.cells[name]) <= MOST_LEVELS]
+        few = [name for name in table.columns if _n_values(table.cells[name]) <= MAX_LEVELS]
         return {name: table.categories(name) for name in few if name_key(name) not in used}
 
     def filled(self, pattern: str) -> dict[str, pd.Series]:
@@ -170,7 +180,7 @@ class Rows:
         table = self._unused
         for name in table.columns if table else ():
             assert table is not None
-            if len(facts.columns) < MOST_FACTS and _n_values(table.cells[name]) <= 2 * len(facts) + 2:
+            if len(facts.columns) < MAX_FACTS and _n_values(table.cells[name]) <= 2 * len(facts) + 2:
                 by_person = typed(table, name)[subjects.index].groupby(subjects)
                 if by_person.nunique().max() == 1 and by_person.first().nunique() > 1:
                     facts[name] = by_person.first()
@@ -186,7 +196,7 @@ class Rows:
         return facts
 
     def _facts_beside(self, subjects: Sequence[str]) -> pd.DataFrame:
-        return facts_of(list(subjects), [file.table for file in self._beside], self._single.get("subject"))
+        return get_person_facts(list(subjects), [file.table for file in self._beside], self._single.get("subject"))
 
     @property
     def _single(self) -> dict[str, str]:
@@ -279,7 +289,7 @@ class Rows:
             return
         for name, own in self._matching(_MAYBE_PEOPLE).items():
             if 1 < own.groupby(frame.file).nunique().max() < len(frame) / 10 and files[0].is_one_person:
-                self.doubts.append(
+                self.warnings.append(
                     f'Each file was taken for one person, but "{name}" has several values within one. If those are '
                     f"people, use {setting('subject', name)}."
                 )
@@ -296,7 +306,7 @@ class Rows:
         folders = Counter(PurePosixPath(person).parent for person in people)
         names = Counter(PurePosixPath(person).name for person in people)
         if len(folders) > 1 and max(folders.values()) > 1 and max(names.values()) > 1:
-            self.doubts.append(
+            self.warnings.append(
                 f'Several folders hold a file "{names.most_common(1)[0][0]}", and each was taken for another person. '
                 f"Is a folder one person ({setting('subject', 'folder')}), or a file's name "
                 f"({setting('subject', 'file')})?"
@@ -307,4 +317,49 @@ def _n_values(cells: pd.Series) -> int:
     try:
         return cells.nunique()
     except TypeError:  # lists, which Parquet can hold
-        return len(cells) + MOST_LEVELS
+        return len(cells) + MAX_LEVELS
+
+
+# --- PsychoPy, jsPsych and BIDS events write a row a screen: instructions, fixations, the choice, its feedback.
+
+
+def join_screens(rows: TrialRows, first: str, then: str, roles: Sequence[str]) -> None:
+    """Where a trial takes two rows, such as an answer and `then` its outcome, put it all on the `first`."""
+    frame = rows.frame
+    answered, paid = frame[first].notna(), frame[then].notna()
+    if not answered.any() or not paid.any() or (answered & paid).sum() > 0.05 * min(answered.sum(), paid.sum()):
+        return
+    sitting = frame[["file", "subject"]].ffill()
+    new_sitting = (sitting != sitting.shift()).any(axis=1)
+    trial = (answered | new_sitting).cumsum()
+    # Only the first outcome after an answer is its own: a second belongs to a missed trial.
+    is_first = paid & (paid.groupby(trial).cumsum() == 1) & answered.groupby(trial).transform("first")
+    is_feedback = is_first & ~answered
+    for role in roles:
+        later = frame[role].where(is_feedback).groupby(trial).transform("first")
+        frame[role] = frame[role].fillna(later.where(answered))
+    rows.note(f"Each {then} stands on a row of its own, and was joined to the {first} before it.")
+    rows.leave_out(is_feedback, OTHER_SCREENS)
+
+
+def leave_out_other_screens(rows: TrialRows, roles: Sequence[str]) -> None:
+    """Rows that are no trials, and so no missed trials either."""
+    frame = rows.frame
+    filled = frame[list(roles)].notna()
+    complete, empty = filled.all(axis=1), ~filled.any(axis=1)
+    if complete.all() or not complete.any():
+        return
+    many = complete.sum() / 2  # no one misses so many, but a task shows at least one other screen a trial
+    other = pd.Series(False, index=frame.index)
+    for name, own in rows.labels.items():
+        kind = own[frame.index]
+        never_a_trial = ~kind.isin(set(kind[complete]))
+        if kind[complete].notna().all() and (name == "trial_type" or (never_a_trial & kind.notna()).sum() >= many):
+            other |= never_a_trial & (kind.notna() if name != "trial_type" else True)
+    loops = [own[frame.index] for own in rows.filled(r"\.thisN$").values()]
+    if loops:
+        other |= ~complete & ~pd.concat(loops, axis=1).any(axis=1)
+    # An empty row with a trial's number is a missed trial, unless every screen is numbered.
+    is_numbered = frame.trial.notna() if "trial" in frame else pd.Series(len(loops) == 0, index=frame.index)
+    other |= empty & ((empty & ~other).sum() >= many or other.any() or ~is_numbered)
+    rows.leave_out(other, OTHER_SCREENS)

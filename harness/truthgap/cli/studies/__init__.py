@@ -19,9 +19,9 @@ def run_study(
 
     `printed` names the tables for the terminal, if a study has too many.
     """
-    from truthgap.analyses.running import analyze
+    from truthgap.analyses.run import analyze
     from truthgap.base.outputs import check_folder
-    from truthgap.results.exporting import export_result
+    from truthgap.results.export import export_result
 
     if out:
         check_folder(out, kind="study")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.architectures import Hidden
 from truthgap.models.layers import Generators, Networks, Perceptron, dense_layers
 
@@ -10,7 +10,7 @@ VERSION = 1
 PER_NETWORK = ()
 
 
-class Settings(Declaration):
+class Settings(Config):
     hidden: Hidden = (128, 64)
 
 

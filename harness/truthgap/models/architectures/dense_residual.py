@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import NonNegativeFloat
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.architectures import Hidden
 from truthgap.models.layers import Generators, Linear, Networks, Perceptron, Residual, dense_layers
 
@@ -12,7 +12,7 @@ VERSION = 1
 PER_NETWORK = ("alpha",)
 
 
-class Settings(Declaration):
+class Settings(Config):
     alpha: NonNegativeFloat = 0.25
     hidden: Hidden = (64,)
 

@@ -8,16 +8,25 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field, NonNegativeFloat
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.architectures import Hidden, Width
-from truthgap.models.layers import Generators, Linear, Networks, Perceptron, Residual, SparseLinear, dense_layers
-from truthgap.models.wiring import Topology, wire
+from truthgap.models.layers import (
+    Generators,
+    Linear,
+    Networks,
+    Perceptron,
+    Residual,
+    SparseLinear,
+    Topology,
+    dense_layers,
+    wire,
+)
 
 VERSION = 1
 PER_NETWORK = ("alpha", "wiring")
 
 
-class Settings(Declaration):
+class Settings(Config):
     alpha: NonNegativeFloat = 0.25
     degree: int = Field(3, ge=1, le=256)
     wiring: Topology = "expander"

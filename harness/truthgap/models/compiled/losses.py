@@ -29,7 +29,7 @@ from truthgap.models.rules import (
     weight_averaging,
 )
 
-_MOST_NUMBERS = 3
+_MAX_NUMBERS = 3
 
 
 class _Twin(NamedTuple):
@@ -74,7 +74,7 @@ def objective(rule: StackedRule, epoch: int, batches: Epoch) -> Objective:
     if "forget_rates" in own:
         kept = 1 - own["forget_rates"] * np.minimum(epoch / own["ramp_epochs"], 1)
         given = np.column_stack([kept[:: rule.n_networks], given])
-    numbers = np.zeros((n_members, _MOST_NUMBERS))
+    numbers = np.zeros((n_members, _MAX_NUMBERS))
     numbers[:, : given.shape[1]] = given
     tables = rule.get_buffer(twin.table).numpy() if twin.table else np.zeros((n_members, 0, 0), np.float32)
     blends, partners = np.zeros((n_members, 0)), np.zeros((n_members, 0), np.int64)

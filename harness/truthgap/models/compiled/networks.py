@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from truthgap.models.compiled.cache import kernels
 from truthgap.models.compiled.layout import LANES, LAYER, TILE, Kind, Training, Weights, aligned_zeros, padded
 from truthgap.models.layers import Linear, Networks, Perceptron, Residual, SparseLinear
-from truthgap.models.rows import Rows
+from truthgap.models.learner import Rows
 
 
 class _Layer(NamedTuple):

@@ -11,8 +11,7 @@ from truthgap.models.compiled.cache import kernels
 from truthgap.models.compiled.layout import Epoch
 from truthgap.models.compiled.losses import has_compiled_loss, objective
 from truthgap.models.compiled.networks import CompiledNetworks, can_compile
-from truthgap.models.learner import Labels
-from truthgap.models.rows import Rows
+from truthgap.models.learner import Labels, Rows
 from truthgap.models.rule import Batch
 from truthgap.models.stack import Stack
 

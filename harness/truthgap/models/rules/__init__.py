@@ -16,7 +16,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import KnowsNoise, Setup, StackedRule
 
 # What reverse cross-entropy takes -log 0 to be, which makes it this multiple of 1 - p.
@@ -60,7 +60,7 @@ class Blend:
         return self.shares * values + (1 - self.shares) * values.gather(2, for_each_class(self.partners, values))
 
 
-class SelectionSettings(Declaration):
+class SelectionSettings(Config):
     knows_noise: KnowsNoise = "told"
     forget_rate: float | None = Field(None, ge=0, le=1)  # in place of the noise rate
     ramp_epochs: PositiveInt = 10

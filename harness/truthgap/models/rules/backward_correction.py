@@ -8,16 +8,16 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, KnowsNoise, Setup, StackedRule
 from truthgap.models.rules import for_each_class
 
 VERSION = 1
 # The inverse has negative entries, so without a floor the loss would fall for ever. It is the authors' floor.
-_LEAST_LOG_PROBABILITY = log(1e-7)
+_MIN_LOG_PROBABILITY = log(1e-7)
 
 
-class Settings(Declaration):
+class Settings(Config):
     knows_noise: KnowsNoise = "told"
     shrinkage: float = Field(0.0, ge=0, le=1)  # of T toward the identity, which tames its inverse
 
@@ -36,4 +36,4 @@ class Rule(StackedRule):
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         weights = self.weights.gather(2, for_each_class(batch.labels, logits))
-        return (weights * logits.log_softmax(dim=1).clamp_min(_LEAST_LOG_PROBABILITY)).sum() / -batch.labels.shape[1]
+        return (weights * logits.log_softmax(dim=1).clamp_min(_MIN_LOG_PROBABILITY)).sum() / -batch.labels.shape[1]

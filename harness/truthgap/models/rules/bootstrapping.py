@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pydantic import Field
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import keep_settings
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     label_weight: float = Field(0.95, gt=0, le=1)  # the paper's beta
 
 

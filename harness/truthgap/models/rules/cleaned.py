@@ -8,17 +8,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import digest
-from truthgap.judging import Judgement, judge_labels
+from truthgap.label_quality.scores import LabelScores, fit_and_score_labels
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import for_each_class, one_hot_labels
 
 VERSION = 1  # raised with any change to the scores of `judging` too
 
 
-class Settings(Declaration):
+class Settings(Config):
     # Flagged rows are dropped, or get the suggested label; or every row gets the audit's probabilities.
     treatment: Literal["drop", "correct", "soften"] = "drop"
 
@@ -28,7 +28,7 @@ class Rule(StackedRule):
 
     def start(self, setups: Sequence[Setup]) -> None:
         self.register_buffer("targets", one_hot_labels(setups))
-        judgements: dict[str, Judgement] = {}  # members that differ only in settings share theirs
+        judgements: dict[str, LabelScores] = {}  # members that differ only in settings share theirs
         for each, setup, targets in zip(self.settings, setups, self.targets, strict=True):
             if setup.features is None:
                 raise UserError(
@@ -37,7 +37,7 @@ class Rule(StackedRule):
                 )
             given, seed = setup.given.cpu().numpy(), int(setup.generator.integers(2**31))
             if (key := digest(setup.features, given, seed)) not in judgements:
-                judgements[key] = judge_labels(setup.features, given, setup.n_classes, seed=seed)
+                judgements[key] = fit_and_score_labels(setup.features, given, setup.n_classes, seed=seed)
             targets[:, : setup.n_rows] = torch.tensor(_treated(judgements[key], given, each.treatment).T)
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -46,9 +46,9 @@ class Rule(StackedRule):
         return -(targets / n_kept * logits.log_softmax(dim=1)).sum()
 
 
-def _treated(judgement: Judgement, given: NDArray[np.int64], treatment: str) -> NDArray[np.float64]:
+def _treated(label_scores: LabelScores, given: NDArray[np.int64], treatment: str) -> NDArray[np.float64]:
     """Shape (rows, classes)."""
     if treatment == "soften":
-        return judgement.true
-    classes, flagged = np.eye(judgement.true.shape[1]), judgement.flagged[:, None]
-    return np.where(flagged, classes[judgement.suggested] if treatment == "correct" else 0, classes[given])
+        return label_scores.true
+    classes, flagged = np.eye(label_scores.true.shape[1]), label_scores.flagged[:, None]
+    return np.where(flagged, classes[label_scores.suggested] if treatment == "correct" else 0, classes[given])

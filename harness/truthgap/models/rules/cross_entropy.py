@@ -3,13 +3,13 @@
 from torch import Tensor
 from torch.nn import functional
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, StackedRule
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     pass
 
 

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import Blend, for_each_class, one_hot_labels
 
 VERSION = 1
 RAMP_EPOCHS = 16  # over which the unlabelled rows come to their full weight
-_LEAST_VARIANCE = 5e-4
+_MIN_VARIANCE = 5e-4
 
 
-class Settings(Declaration):
+class Settings(Config):
     warmup_epochs: PositiveInt = 10
     threshold: float = Field(0.5, ge=0, le=1)  # of the chance that a label is clean
     temperature: float = Field(0.5, ge=0.01, le=1)
@@ -107,10 +107,10 @@ def chance_of_clean(losses: NDArray[np.floating]) -> NDArray[np.float64]:
         covariance_type="spherical",
         max_iter=10,
         tol=1e-2,
-        reg_covar=_LEAST_VARIANCE,
+        reg_covar=_MIN_VARIANCE,
         weights_init=[len(side) / len(scaled) for side in sides],
         means_init=[[side.mean()] for side in sides],
-        precisions_init=[1 / (side.var() + _LEAST_VARIANCE) for side in sides],
+        precisions_init=[1 / (side.var() + _MIN_VARIANCE) for side in sides],
         random_state=0,
     )
     with warnings.catch_warnings(action="ignore"):  # that ten steps, the authors' number, have not converged

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import for_each_class, keep_settings, one_hot_labels
 
 VERSION = 1
-_LEAST_DISAGREEMENT = 1e-4  # keeps the logarithm finite once prediction and target are both sure
+_MIN_DISAGREEMENT = 1e-4  # keeps the logarithm finite once prediction and target are both sure
 
 
-class Settings(Declaration):
+class Settings(Config):
     strength: NonNegativeFloat = 3.0
     momentum: float = Field(0.7, ge=0, le=1)
 
@@ -32,6 +32,6 @@ class Rule(StackedRule):
         predicted = log_all.exp()
         targets = self.targets.gather(2, rows) * self.momentum + predicted.detach() * (1 - self.momentum)
         self.targets.scatter_(2, rows, targets)
-        disagreement = (1 - (predicted * targets).sum(dim=1, keepdim=True)).clamp_min(_LEAST_DISAGREEMENT)
+        disagreement = (1 - (predicted * targets).sum(dim=1, keepdim=True)).clamp_min(_MIN_DISAGREEMENT)
         losses = self.strength * disagreement.log() - log_all.gather(1, batch.labels[:, None])
         return losses.sum() / batch.labels.shape[1]

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, KnowsNoise, Setup, StackedRule
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     knows_noise: KnowsNoise = "told"
 
 

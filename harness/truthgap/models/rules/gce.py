@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pydantic import Field
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import keep_settings, row_losses
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     q: float = Field(0.7, gt=0, le=1)
 
 

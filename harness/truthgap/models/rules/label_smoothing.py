@@ -6,13 +6,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     smoothing: float = Field(0.1, ge=0, le=1)
 
 

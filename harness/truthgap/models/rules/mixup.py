@@ -6,14 +6,14 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import Blend
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     alpha: PositiveFloat = 1.0
 
 

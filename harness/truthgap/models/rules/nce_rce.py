@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import REVERSE_SCALE, keep_settings
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     nce_weight: NonNegativeFloat = 1.0  # the paper's alpha
     rce_weight: NonNegativeFloat = 1.0  # and beta
 

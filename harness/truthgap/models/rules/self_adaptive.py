@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import for_each_class, keep_settings, one_hot_labels
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     momentum: float = Field(0.9, ge=0, le=1)
     warmup_epochs: NonNegativeInt = 10
 

@@ -7,14 +7,14 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import keep_settings
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     volume_weight: NonNegativeFloat = 1e-4  # the paper's lambda
     matrix_speed: PositiveFloat = 10.0  # T's learning rate over the network's, which makes it the authors' 0.01
 

@@ -2,13 +2,13 @@
 
 from pydantic import Field
 
-from truthgap.base.declarations import Declaration
+from truthgap.base.config import Config
 from truthgap.models.rules import cross_entropy
 
 VERSION = 1
 
 
-class Settings(Declaration):
+class Settings(Config):
     decay: float = Field(0.99, ge=0, le=1)
 
 

@@ -1,16 +1,36 @@
-"""The standings under each condition. The unit is the dataset: seeds are averaged first."""
+"""What a leaderboard found: its standings, figures and findings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from truthgap import stats
 from truthgap.base.errors import counted, listing
 from truthgap.results.comparison import BASELINE
-from truthgap.results.formatting import show
-from truthgap.results.result import ResultTable, Section
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    NULL,
+    TRUTH,
+    Figure,
+    critical_difference,
+    house_style,
+    literal,
+    panels,
+    zero_line,
+)
+from truthgap.results.formatting import show, show_interval
+from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
+from truthgap.stats import mean_band
 from truthgap.stats.ranks import Ranking, against_baseline, least_datasets, rank
-from truthgap.sweeps.leaderboard.contests import Condition
+from truthgap.sweeps.leaderboard.plan import CLEAN, REAL_ERRORS, TOLD, Condition, LeaderboardConfig, Method, Task
+
+# --- The standings under each condition. The unit is the dataset: seeds are averaged first.
 
 _VERDICTS = {1: "better", -1: "worse"}
 
@@ -35,7 +55,7 @@ class Standings:
         return list(self.table.index[self.table["verdict"] == verdict])
 
 
-def standings_of(scores: pd.DataFrame, condition: Condition) -> Standings:
+def make_standings(scores: pd.DataFrame, condition: Condition) -> Standings:
     """`scores` has a row for each contest and recipe."""
     own = scores[scores["condition"] == condition.key]
     results = ["test_acc", "test_acc_last", "cpu_seconds"]
@@ -177,3 +197,270 @@ def _seconds(seconds: pd.Series) -> pd.Series:
 
 def _opening(text: str) -> str:
     return text[0].upper() + text[1:]
+
+
+# --- A leaderboard's figures.
+
+
+def ranks(standings: Standings) -> Figure:
+    ranking = standings.ranking
+    bars = (
+        f"Recipes that share no bar differ reliably (signed-rank tests of all {len(ranking.pairs)} pairs, "
+        "Holm-corrected)."
+        if ranking.can_tell
+        else "The datasets are too few to tell any pair apart."
+    )
+    colours = (
+        f" Teal and orange names are reliably better and worse than {BASELINE}, by the table's tests, which are "
+        "corrected for those comparisons alone."
+        if standings.table["verdict"].abs().sum()
+        else ""
+    )
+    caption = f"Mean ranks: {standings.where}. {bars}{colours}"
+    return critical_difference(ranking.ranks, ranking.ties, caption, _colours(standings))
+
+
+def accuracy_against_time(standings: Standings) -> dict[str, Figure]:
+    """Empty if no run has its time recorded."""
+    table = standings.table[standings.table["cpu_seconds"] > 0]
+    if table.empty:
+        return {}
+    (ax,) = panels(height=max(3.2, 0.9 + 0.17 * len(table)), width=8.2)
+    seconds, accuracy, colours = table["cpu_seconds"], table["test_acc"], _colours(standings)
+    ax.vlines(
+        seconds, accuracy - (table["lead"] - table["low"]), accuracy + (table["high"] - table["lead"]), NULL, lw=1
+    )
+    ax.axhline(standings.table.at[BASELINE, "test_acc"], color=FEEDBACK, linestyle="--", linewidth=0.8, label=BASELINE)
+    by_cost = table.sort_values("cpu_seconds")
+    front = by_cost[by_cost["test_acc"] >= by_cost["test_acc"].cummax()]
+    ax.step(front["cpu_seconds"], front["test_acc"], where="post", color=TRUTH, lw=1, label="best for the time")
+    ax.scatter(seconds, accuracy, s=22, c=[colours.get(name, FEEDBACK) for name in table.index], zorder=3)
+    ax.set(xscale="log", xlabel="CPU seconds for all settings on one dataset", ylabel="mean test accuracy")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    _name_at_the_side(ax, seconds, accuracy, colours)
+    caption = (
+        f"Accuracy against CPU time: {standings.where}. A vertical line is the 95% interval of the difference from "
+        f"{BASELINE}."
+    )
+    return {f"{standings.condition.key}_time": Figure.of(ax, caption)}
+
+
+def gap(by_recipe: pd.DataFrame, rhos: pd.DataFrame) -> Figure:
+    """`rhos` has a row a dataset."""
+    axes = panels(3)
+    for ax, column, title in zip(axes, ("test_acc_last", "test_acc"), ("Last epoch", "Stopped early"), strict=False):
+        for is_network, own in by_recipe.groupby("is_network"):
+            style = (GAP, "o", "networks") if is_network else (INK, "s", "estimators")
+            ax.scatter(own["aug_norm"], own[column], s=18, color=style[0], marker=style[1], label=style[2], alpha=0.8)
+        ax.set(title=title, xlabel="mean AUG_norm", ylabel="mean test accuracy")
+    axes[1].sharey(axes[0])
+    axes[0].autoscale()
+    axes[1].legend()
+    names = {
+        "last_epoch": "last\nepoch",
+        "stopped": "stopped\nearly",
+        "beyond_validation": "matched, given\nvalidation",
+    }
+    spread = np.linspace(-0.25, 0.1, len(rhos))
+    for place, key in enumerate(names):
+        mean, low, high = mean_band(rhos[key])
+        axes[2].scatter(place + spread, rhos[key], s=9, color=NULL)
+        axes[2].plot([place + 0.22] * 2, [low, high], [place + 0.22], [mean], "o", color=INK, ms=4)
+    axes[2].set_xticks(range(len(names)), names.values())
+    axes[2].set(title="Within each dataset", ylabel="rho of gap and accuracy", ylim=(-1.05, 1.05))
+    zero_line(axes[2])
+    return Figure.of(
+        axes,
+        "Gap against accuracy. Left and middle: a point a recipe. Right: a point a dataset, with the mean's interval.",
+    )
+
+
+def _colours(standings: Standings) -> dict[str, str]:
+    better, worse = (dict.fromkeys(standings.with_verdict(sign), colour) for sign, colour in ((1, TRUTH), (-1, GAP)))
+    return {BASELINE: INK} | better | worse
+
+
+def _name_at_the_side(ax: Axes, x: pd.Series, y: pd.Series, colours: Mapping[str, str]) -> None:
+    """In one column, in the order of `y`, since dozens of names beside their points would cover each other."""
+    line = {"arrowstyle": "-", "color": NULL, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkB": 3}
+    for name, height in zip(y.sort_values().index, np.linspace(0.02, 0.98, len(y)), strict=True):
+        ax.annotate(
+            literal(name),
+            (x[name], y[name]),
+            (1.06, height),
+            textcoords="axes fraction",
+            va="center",
+            color=colours.get(name, INK),
+            weight="bold" if name in colours else "normal",
+            arrowprops=line,
+        )
+
+
+# --- The first paper's question on a wider field: among recipes, does a smaller gap go with a higher accuracy?
+
+MIN_RECIPES, MIN_DATASETS = 5, 3
+_STRENGTHS = ((0.6, "strongly"), (0.3, "moderately"), (0, "only weakly"))
+# Key -> heading. A gap holds a validation accuracy, and so foretells test accuracy partly by its making: the last
+# two ask what is left for someone without true labels.
+_MEASURES = {
+    "last_epoch": "at the last epoch",
+    "stopped": "stopped early",
+    "networks": "stopped, networks alone",
+    "matched": "stopped, matched gap",
+    "beyond_validation": "stopped, matched gap, given noisy validation",
+}
+
+
+def gap_and_accuracy(scores: pd.DataFrame, conditions: Sequence[Condition], methods: Sequence[Method]) -> Section:
+    """Rank correlations over recipes within each dataset, then their mean over datasets."""
+    fair = {each.name: not each.settings[0].is_estimator for each in methods if not each.is_told}
+    noisy = [condition for condition in conditions if condition != CLEAN]
+    usable = scores[scores["recipe"].isin(fair) & scores["aug_norm"].notna() & (scores["condition"] != CLEAN.key)]
+    if len(fair) < MIN_RECIPES or usable["dataset"].nunique() < MIN_DATASETS:
+        return Section(
+            notes=[
+                f"Whether the gap predicts accuracy is asked only of {MIN_RECIPES} or more recipes on "
+                f"{MIN_DATASETS} or more noisy datasets."
+            ]
+        )
+    results = ["aug_norm", "matched_aug_norm", "noisy_val_acc", "test_acc", "test_acc_last"]
+    means = usable.groupby(["condition", "dataset", "recipe"], sort=False)[results].mean()
+    means["is_network"] = means.index.get_level_values("recipe").map(fair)
+    within = means.groupby(["condition", "dataset"]).apply(_correlations)
+    # Conditions share their datasets, so they are averaged within each before anything is inferred.
+    overall = within.groupby("dataset").mean()
+    parts = {c.title: within.loc[c.key] for c in noisy if c.key in within.index} | {"all": overall}
+    table = pd.DataFrame(
+        {"condition": title, "datasets": len(rhos)}
+        | {heading: show_interval(stats.mean_interval(rhos[key])) for key, heading in _MEASURES.items()}
+        for title, rhos in parts.items()
+    )
+    # As differences from the dataset's mean, so that a recipe gains nothing by having failed on a hard dataset.
+    centred = means[results] - means[results].groupby(["condition", "dataset"]).transform("mean")
+    by_recipe = (centred.groupby("recipe").mean() + means[results].mean()).assign(is_network=pd.Series(fair))
+    across = {key: stats.spearman(by_recipe["aug_norm"], by_recipe[key]) for key in ("test_acc_last", "test_acc")}
+
+    rhos = {key: stats.mean_interval(overall[key]) for key in _MEASURES}
+    values = {name: value for key, rho in rhos.items() for name, value in prefixed(f"gap.{key}_rho", rho).items()}
+    values |= {"gap.across_last_epoch_rho": across["test_acc_last"].r, "gap.across_stopped_rho": across["test_acc"].r}
+    last, stopped = (show_interval(stats.Interval(each.r, each.low, each.high)) for each in across.values())
+    findings = [
+        f"Within a dataset, a recipe's gap {_verdict(rhos['last_epoch'], 'its accuracy at the last epoch')}. Once "
+        f"all are stopped early, it {_verdict(rhos['stopped'], 'accuracy')}. Among recipes of equal noisy validation "
+        f"accuracy, the matched gap, which needs no true labels, {_verdict(rhos['beyond_validation'], 'accuracy')}.",
+        f"Across the {len(by_recipe)} recipes' means, rho of gap and accuracy is {last} at the last epoch and "
+        f"{stopped} when stopped early.",
+    ]
+    caption = (
+        "Spearman's rho of AUG_norm and test accuracy over recipes, within a dataset: the mean and its 95% interval "
+        "over datasets. Below zero, a smaller gap goes with a higher accuracy; with no relation it is zero."
+    )
+    return Section(values, findings, {"gap": ResultTable(table, caption)}, {"gap": gap(by_recipe, overall)})
+
+
+def _correlations(recipes: pd.DataFrame) -> pd.Series:
+    networks = recipes[recipes["is_network"]]
+    columns = {
+        "last_epoch": recipes[["aug_norm", "test_acc_last"]],
+        "stopped": recipes[["aug_norm", "test_acc"]],
+        "networks": networks[["aug_norm", "test_acc"]],
+        "matched": recipes[["matched_aug_norm", "test_acc"]],
+        "beyond_validation": recipes[["matched_aug_norm", "test_acc", "noisy_val_acc"]],
+    }
+    return pd.Series({key: stats.spearman(*own.round(12).to_numpy().T).r for key, own in columns.items()})
+
+
+def _verdict(rho: stats.Interval, what: str) -> str:
+    if pd.isna(rho.low):
+        return f"cannot be held against {what}, since too few datasets show any difference between recipes"
+    figure = f"mean rho {show_interval(rho)}"
+    if rho.low <= 0 <= rho.high:
+        return f"is not shown to predict {what} ({figure})"
+    strength = next(word for least, word in _STRENGTHS if abs(rho.value) >= least)
+    direction = (
+        "a smaller gap, a higher accuracy" if rho.value < 0 else "the wrong way: a larger gap, a higher accuracy"
+    )
+    return f"{strength} predicts {what} ({direction}; {figure})"
+
+
+# --- What a leaderboard found, with its failures and its method.
+
+
+def get_conditions(tasks: Sequence[Task]) -> list[Condition]:
+    return list(dict.fromkeys(task.condition for task in tasks))
+
+
+def make_outcome(
+    scores: pd.DataFrame,
+    config: LeaderboardConfig,
+    tasks: Sequence[Task],
+    methods: Sequence[Method],
+    missing: Sequence[str],
+) -> StudyResult:
+    """`scores` has a row for each contest and entrant; `missing` says which data could not be had."""
+    conditions = get_conditions(tasks)
+    standings = [make_standings(scores, condition) for condition in conditions]
+    told = [method.name for method in methods if method.is_told]
+    counts = {"n_recipes": len(methods), "n_datasets": scores["dataset"].nunique(), "budget": config.budget}
+    sections = [Section(counts, notes=_method(config, tasks, methods)), overview_section(standings, told)]
+    with house_style():
+        for each in standings:
+            drawn = {f"{each.condition.key}_ranks": ranks(each), **accuracy_against_time(each)}
+            sections += [standings_section(each, told), Section(figures=drawn)]
+        sections.append(gap_and_accuracy(scores, conditions, methods))
+    numbers = pd.concat({each.condition.key: each.table for each in standings}, names=["condition", "recipe"])
+    exported = {
+        "standings": ResultTable(numbers.reset_index(), "The standings, unrounded", in_report=False),
+        "scores": ResultTable(scores, "What was chosen for each recipe, dataset, noise and seed", in_report=False),
+    }
+    return joined(config.name, "own", [*sections, _failures(scores), Section(tables=exported, notes=list(missing))])
+
+
+def _failures(scores: pd.DataFrame) -> Section:
+    failed = scores[scores["n_failed"] > 0]
+    if failed.empty:
+        return Section({"n_failed": 0})
+    table = pd.DataFrame(
+        {
+            "recipe": recipe,
+            "failed runs": own["n_failed"].sum(),
+            "counted as 0": own["setting"].isna().sum(),
+            "datasets": listing(own["dataset"].unique(), 6),
+            "cause": cause,
+        }
+        for (recipe, cause), own in failed.groupby(["recipe", "cause"], sort=False)
+    )
+    total = int(failed["n_failed"].sum())
+    finding = (
+        f"Failed runs: {total:,} of {scores['n_runs'].sum():,}, by {listing(failed['recipe'].unique())}. A recipe "
+        "chooses among its other settings, and where none is left its accuracy counts as 0."
+    )
+    caption = "Failures. A diverged run is final; the same command tries any other again."
+    return Section({"n_failed": total}, [finding], {"failures": ResultTable(table, caption)})
+
+
+def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> list[str]:
+    seeds = {
+        is_real: len({each.seed for each in tasks if (each.condition == REAL_ERRORS) == is_real})
+        for is_real in (False, True)
+    }
+    real = listing(dict.fromkeys(each.dataset.name for each in tasks if each.condition == REAL_ERRORS))
+    rows = f"{config.max_rows:,}" if config.max_rows else "all"
+    notes = [
+        f"Settings a recipe: {config.budget}, its default and a fixed spread over its own search space. Epochs: "
+        f"{config.epochs}. Seeds: {seeds[False] or seeds[True]}. Most rows a dataset: {rows}, split 60/20/20.",
+        "For each dataset, noise and seed, a recipe's setting and epoch are those of its best accuracy on noisy "
+        f"validation labels. So {BASELINE} is stopped early. True labels only score the result, on the test rows.",
+        "Reliably means p < 0.05 in a two-sided signed-rank test over datasets, Holm-corrected within the condition.",
+    ]
+    if real:
+        notes.append(f"Real errors: {real}. Seeds for these: {seeds[True]}.")
+    if any(method.settings[0].needs_noise for method in methods):
+        marked = f", except in rows marked {TOLD}, which cannot win" * any(each.is_told for each in methods)
+        notes.append(f"A recipe that needs the noise's rate or matrix estimates it from the given labels{marked}.")
+    if short := [f"{each.name} ({len(each.settings)})" for each in methods if len(each.settings) < config.budget]:
+        notes.append(f"With fewer settings, since their key `search` offers no more: {listing(short)}.")
+    return notes

@@ -1,7 +1,8 @@
 """What a search found, checked on seeds that it did not use."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,21 +13,67 @@ from truthgap import stats
 from truthgap.base.errors import listing
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import BASELINE, show_t_star
-from truthgap.results.figures import house_style
+from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, house_style, panels
 from truthgap.results.formatting import show, show_interval, show_p
 from truthgap.results.result import ResultTable, StudyResult, Value, prefixed
-from truthgap.stats import SIGNIFICANCE
+from truthgap.stats import SIGNIFICANCE, mean_band
 from truthgap.stats.ranks import holm
-from truthgap.sweeps.search import figures
-from truthgap.sweeps.search.evaluation import Evaluation
 from truthgap.sweeps.search.space import SearchConfig
-from truthgap.sweeps.search.trials import cause_of, worst_trial
+from truthgap.sweeps.search.trials import Evaluation, failure_cause, worst_trial
+
+# --- A search's figures.
+
+
+def against_setting(
+    name: str, log: bool, trials: Sequence[FrozenTrial], by_seed: Mapping[Any, pd.DataFrame], accuracy: str, label: str
+) -> Figure:
+    axes = panels(3)
+    settings = [trial.params[name] for trial in trials]
+    censored = np.array([by_seed[trial.number]["t_star_censored"].mean() > 0 for trial in trials])
+    results = {accuracy: (label, TRUTH), "aug_norm": ("AUG_norm", GAP), "t_star": ("T* (epochs)", INK)}
+    for ax, (result, (axis, color)) in zip(axes, results.items(), strict=True):
+        mean, low, _ = mean_band(np.column_stack([by_seed[trial.number][result] for trial in trials]))
+        bound = censored & (result == "t_star")
+        ax.errorbar(settings, mean, np.nan_to_num(mean - low) * ~bound, fmt="none", ecolor=NULL, elinewidth=0.8)
+        ax.plot(settings, np.where(bound, np.nan, mean), "o", color=color, ms=4)
+        ax.plot(settings, np.where(bound, mean, np.nan), "^", color=color, ms=5, fillstyle="none")
+        ax.axhline(by_seed[BASELINE][result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
+        ax.set(xlabel=name, ylabel=axis)
+        if log:
+            ax.set_xscale("log")
+    axes[0].legend()
+    caption = f"Each complete trial against {name}: the mean and its 95% interval over seeds."
+    bounds = " A triangle is only a lower bound of T*, since memorisation never began in some of its runs."
+    return Figure.of(axes, caption + bounds * bool(censored.any()))
+
+
+def history(trials: pd.DataFrame, label: str) -> Figure:
+    (ax,) = panels()
+    ax.scatter(trials["trial"], trials["accuracy"], s=16, color=FEEDBACK, label="complete trial")
+    ax.step(trials["trial"], trials["accuracy"].cummax().ffill(), where="post", color=TRUTH, label="best so far")
+    ax.set(xlabel="trial", ylabel=label)
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.legend()
+    return Figure.of(ax, "The search's history.")
+
+
+def plot_front(trials: pd.DataFrame, label: str) -> Figure:
+    (ax,) = panels()
+    best = trials[trials["on_front"]].sort_values("aug_norm")
+    ax.scatter(trials["aug_norm"], trials["accuracy"], s=16, color=NULL, label="trial")
+    ax.plot(best["aug_norm"], best["accuracy"], "o-", color=TRUTH, drawstyle="steps-post", label="Pareto front")
+    ax.set(xlabel="AUG_norm", ylabel=label)
+    ax.legend()
+    return Figure.of(ax, "Accuracy against memorisation. No trial beats one on the front in both.")
+
+
+# --- What a search found, checked on seeds that it did not use.
 
 ORACLE = "Oracle: this search was steered by true validation labels, which a real user does not have."
 _TIE = 1e-12
 
 
-def outcome_of(study: Study, best: FrozenTrial, evaluation: Evaluation) -> StudyResult:
+def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> StudyResult:
     config, trials, worst = evaluation.config, study.get_trials(), worst_trial(study)
     accuracy, label, dense = config.accuracy, config.accuracy_label, load_recipe(BASELINE)
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
@@ -52,7 +99,7 @@ def outcome_of(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Study
     states = [trial.state for trial in trials]
     values: dict[str, Value] = {
         "n_trials": len(trials),
-        "n_failed": sum(cause_of(trial) is not None for trial in trials),
+        "n_failed": sum(failure_cause(trial) is not None for trial in trials),
         "n_tied": n_tied,
         "n_pruned": states.count(TrialState.PRUNED),
         **prefixed("best_value", value),
@@ -89,11 +136,11 @@ def outcome_of(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Study
     }
     with house_style():
         drawn = {
-            f"by_{name}": figures.against_setting(name, config.search[name].log, complete, searched, accuracy, label)
+            f"by_{name}": against_setting(name, config.search[name].log, complete, searched, accuracy, label)
             for name in best.params
         }
-        drawn["history"] = figures.history(table, label)
-        drawn["front"] = figures.front(table, label)
+        drawn["history"] = history(table, label)
+        drawn["front"] = plot_front(table, label)
     if config.pareto:
         front = table[table["on_front"]].sort_values("aug_norm")
         front["t_star"] = [show_t_star(t.t_star, t.share_censored > 0, config.epochs) for t in front.itertuples()]
@@ -107,13 +154,13 @@ def failure_notes(trials: Sequence[FrozenTrial]) -> list[str]:
     """A sentence for each cause."""
     by_cause = defaultdict(list)
     for trial in trials:
-        if cause := cause_of(trial):
+        if cause := failure_cause(trial):
             again = " The same command tries again." * (trial.state == TrialState.RUNNING)
             by_cause[f"{cause.rstrip('.')}.{again}"].append(trial.number)
     return [f"Trial{'s' * (len(own) > 1)} {listing(own)} failed: {cause}" for cause, own in by_cause.items()]
 
 
-def rivalry(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) -> StudyResult:
+def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) -> StudyResult:
     """Several recipes, each with its best trial, on fresh seeds. Validation orders them, and the test rows check it."""
     first = entries[0][0]
     config, best = first.config, {each.searched.variant: trial for each, trial in entries}
@@ -177,7 +224,7 @@ def _settings(trial: FrozenTrial) -> str:
 
 def _trial_table(trials: list[FrozenTrial], searched: dict[object, pd.DataFrame], accuracy: str) -> pd.DataFrame:
     table = pd.DataFrame(
-        {"trial": each.number, "state": "fail" if cause_of(each) else each.state.name.lower(), **each.params}
+        {"trial": each.number, "state": "fail" if failure_cause(each) else each.state.name.lower(), **each.params}
         for each in trials
     )
     results = {"accuracy": accuracy, "aug_norm": "aug_norm", "t_star": "t_star", "share_censored": "t_star_censored"}
@@ -185,7 +232,7 @@ def _trial_table(trials: list[FrozenTrial], searched: dict[object, pd.DataFrame]
         table[column] = [searched[t.number][result].mean() if t.number in searched else np.nan for t in trials]
     gains = np.column_stack([table["accuracy"], -table["aug_norm"]])
     beaten = [((gains >= own).all(axis=1) & (gains > own).any(axis=1)).any() for own in gains]
-    causes = [cause_of(trial) for trial in trials]
+    causes = [failure_cause(trial) for trial in trials]
     table = table.assign(cause=causes) if any(causes) else table
     return table.assign(on_front=~np.array(beaten) & table["accuracy"].notna())
 

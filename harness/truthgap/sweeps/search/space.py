@@ -9,13 +9,13 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 from scipy.stats import qmc
 
-from truthgap.base.declarations import Declaration, OneOrMore, validate
+from truthgap.base.config import Config, OneOrMore, validate
 from truthgap.base.errors import UserError
 from truthgap.models.recipes import Recipe
 from truthgap.sweeps.config import SweepConfig
 
 PAPER_ALPHAS = (0.1, 0.25, 0.5, 1.0)
-MOST_TRIALS = 100_000
+MAX_TRIALS = 100_000
 _SPREAD_POINTS = 1024
 
 Space = dict[str, BaseDistribution]
@@ -29,7 +29,7 @@ def _as_number(value: Any) -> Any:
         return value
 
 
-class Range(Declaration):
+class Range(Config):
     low: float | None = None
     high: float | None = None
     log: bool = False
@@ -61,7 +61,7 @@ def _spelt_out(given: Any) -> Any:
 Ranges = dict[str, Annotated[Range, BeforeValidator(_spelt_out)]]
 
 
-class _Declared(Declaration):
+class _Declared(Config):
     search: Ranges
 
 
@@ -70,7 +70,7 @@ class SearchConfig(SweepConfig):
     search: Ranges = {}  # without it, each recipe's own
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     sampler_seed: NonNegativeInt = 0
-    trials: int = Field(24, ge=1, le=MOST_TRIALS)
+    trials: int = Field(24, ge=1, le=MAX_TRIALS)
     batch: int = Field(8, ge=1, le=1000)
     objective: Literal["noisy_val", "oracle"] = "noisy_val"
     pareto: bool = False
@@ -128,7 +128,7 @@ def ranges_for(config: SearchConfig, recipes: Sequence[Recipe]) -> list[dict[str
     return ranges
 
 
-def space_of(ranges: Mapping[str, Range], recipe: Recipe) -> Space:
+def make_space(ranges: Mapping[str, Range], recipe: Recipe) -> Space:
     """A range is of whole numbers where the recipe's setting is."""
     space: Space = {}
     for name, span in ranges.items():
@@ -150,13 +150,13 @@ def _is_whole(name: str, low: float, high: float, recipe: Recipe) -> bool:
     return high - low > 1
 
 
-def ends_of(span: BaseDistribution) -> tuple[Any, ...]:
+def get_ends(span: BaseDistribution) -> tuple[Any, ...]:
     if isinstance(span, IntDistribution | FloatDistribution):
         return span.low, span.high
     return span.choices if isinstance(span, CategoricalDistribution) else ()
 
 
-def grid_of(space: Space) -> list[dict[str, Any]]:
+def make_grid(space: Space) -> list[dict[str, Any]]:
     """Every combination of listed values and whole numbers; for a range of alpha, the paper's four."""
     axes: dict[str, Any] = {}
     for name, span in space.items():
@@ -168,8 +168,8 @@ def grid_of(space: Space) -> list[dict[str, Any]]:
             axes[name] = [alpha for alpha in PAPER_ALPHAS if name == "alpha" and span.low <= alpha <= span.high]
         if not axes[name]:
             raise UserError(f"The grid sampler needs the values of {name} listed: {{values: [...]}}.")
-    if prod(map(len, axes.values())) > MOST_TRIALS:
-        raise UserError(f"The grid has more than {MOST_TRIALS:,} points. List fewer values, or use tpe.")
+    if prod(map(len, axes.values())) > MAX_TRIALS:
+        raise UserError(f"The grid has more than {MAX_TRIALS:,} points. List fewer values, or use tpe.")
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
 
 

@@ -1,18 +1,164 @@
-"""Ask Optuna for a batch of trials, have them evaluated together, and tell it the values."""
+"""Run a search's trials: its Optuna study, the runs of each trial, and the batches in which they train."""
 
+import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from statistics import median
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, log2
+from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
+import optuna
+import pandas as pd
 from optuna import Study, Trial
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
-from optuna.storages import BaseStorage
+from optuna.storages import BaseStorage, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
-from truthgap.sweeps.search.space import SearchConfig, Space, grid_of
+from truthgap.base.errors import UserError
+from truthgap.base.io import write_atomically
+from truthgap.datasets.dataset import Dataset
+from truthgap.models.recipes import Recipe
+from truthgap.store.reading import TRIAL_TAG, run_table
+from truthgap.store.selection import STUDY_TAG
+from truthgap.sweeps.plan import Run, plan_runs
+from truthgap.sweeps.runner import Runner
+from truthgap.sweeps.search.space import SearchConfig, Space, make_grid
+
+# --- A search's Optuna study, in a journal file that survives a kill.
+
+FORMAT = 1
+_DEFINITION = "truthgap.definition"
+
+
+def open_journal(path: Path, note: Callable[[str], None] = lambda message: None) -> JournalStorage:
+    """Mends what a kill leaves behind, so hold the experiment's lock."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Path(f"{path}.lock").unlink(missing_ok=True)
+    if path.exists():
+        _cut_at_damage(path, note)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    # Optuna's default lock is a symbolic link, which Windows lets few users make.
+    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+
+
+def _cut_at_damage(path: Path, note: Callable[[str], None]) -> None:
+    """Lines after a broken one cannot be used, since Optuna numbers its trials by replaying the lines in order."""
+    lines = path.read_bytes().splitlines(keepends=True)
+    whole = next((index for index, line in enumerate(lines) if not _is_whole(line)), len(lines))
+    if whole < len(lines) - 1:  # a torn last line is what any kill may leave
+        damaged = path.with_suffix(".damaged")
+        write_atomically(damaged, b"".join(lines))
+        note(
+            f"Line {whole + 1} of {path} is broken, so the search goes on from the line before it. Stored runs are "
+            f"not trained again, and the journal as it was is kept in {damaged.name}."
+        )
+    if whole < len(lines):
+        write_atomically(path, b"".join(lines[:whole]))
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return line.endswith(b"\n") and isinstance(json.loads(line)["op_code"], int)
+    except (ValueError, TypeError, KeyError):
+        return False
+
+
+def open_study(
+    journal: JournalStorage, name: str, directions: list[Any], definition: Mapping[str, Any]
+) -> optuna.Study:
+    """`definition` is all that gives a trial's value its meaning. Under one name, it never changes."""
+    study = optuna.create_study(storage=journal, study_name=name, directions=directions, load_if_exists=True)
+    current = json.loads(json.dumps({"format": FORMAT, **definition}))
+    earlier = study.user_attrs.get(_DEFINITION)
+    if earlier is None:
+        study.set_user_attr(_DEFINITION, current)
+    elif earlier["format"] > FORMAT:
+        raise UserError(f'The search "{name}" was stored by a newer truthgap. Upgrade to continue it.')
+    elif changed := [key for key in definition if earlier.get(key) != current[key]]:
+        changes = "; ".join(f"{key} was {earlier.get(key)} and is now {current[key]}" for key in changed)
+        raise UserError(
+            f'The search "{name}" cannot continue, since old and new trials would not compare: {changes}. '
+            "Undo the change, or rename this search with the setting `name`."
+        )
+    return study
+
+
+# --- Turn a trial's settings into runs, and its runs into a value. Test accuracy is never read here.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    study: str
+    config: SearchConfig
+    searched: Recipe  # read once, so that an edit to its files cannot come between two trials
+    base: Path
+    datasets: Sequence[Dataset]
+    runner: Runner
+
+    @property
+    def n_rungs(self) -> int:
+        """Each rung doubles the seeds or datasets of the one before, and the last has all."""
+        size = {"seeds": len(self.config.seeds), "datasets": len(self.datasets), None: 1}[self.config.halving]
+        return 1 + ceil(log2(size))
+
+    def recipe(self, settings: Mapping[str, Any]) -> Recipe:
+        return self.searched.changed(settings, self.base)
+
+    def trial_runs(self, number: int, settings: Mapping[str, Any], rung: int | None = None) -> list[Run]:
+        share = slice(None if rung is None else 2**rung)
+        seeds = self.config.seeds[share] if self.config.halving == "seeds" else self.config.seeds
+        datasets = self.datasets[share] if self.config.halving == "datasets" else self.datasets
+        tags = ((STUDY_TAG, self.study), (TRIAL_TAG, str(number)))
+        return [replace(run, tags=tags) for run in plan_runs(self.config, datasets, [self.recipe(settings)], seeds)]
+
+    def other_runs(self, recipe: Recipe, seeds: Iterable[int]) -> list[Run]:
+        runs = plan_runs(self.config, self.datasets, [recipe], seeds)
+        return [replace(run, tags=((STUDY_TAG, self.study),)) for run in runs]
+
+    def on_fresh_seeds(self, recipes: Mapping[str, Recipe]) -> dict[str, pd.DataFrame]:
+        """For each recipe, a row for each of some seeds that the search did not use."""
+        first = max(self.config.seeds) + 1
+        seeds = range(first, first + self.config.fresh_seeds)
+        groups = {role: self.other_runs(recipe, seeds) for role, recipe in recipes.items()}
+        return self.by_seed(groups, [self.config.accuracy, "test_acc", "aug_norm"])
+
+    def __call__(self, trials: Mapping[int, dict[str, Any]], rung: int) -> dict[int, list[float] | str | None]:
+        runs = {number: self.trial_runs(number, settings, rung) for number, settings in trials.items()}
+        self._complete(runs.values())
+        objectives = [self.config.accuracy, "aug_norm"][: 1 + self.config.pareto]
+        values: dict[int, list[float] | str | None] = {}
+        for number, own in runs.items():
+            stored = self.runner.results(own)
+            if any(run.status != "FINISHED" for run in stored):
+                values[number] = None
+            elif len(stored) < len(own):
+                values[number] = next(self.runner.errors[run.hash] for run in own if not self.runner.stored(run))
+            else:
+                values[number] = [fmean(run.metrics[name] for run in stored) for name in objectives]
+        return values
+
+    def by_seed(self, groups: Mapping[Any, Sequence[Run]], results: Sequence[str]) -> dict[Any, pd.DataFrame]:
+        """For each group of runs, a row a seed: the mean over datasets, or NaN if any run of it failed."""
+        self._complete(groups.values())
+        tables = {}
+        for key, runs in groups.items():
+            seeds = sorted({run.seed for run in runs})
+            by_seed = (
+                run_table(self.runner.results(runs)).reindex(columns=["seed", *results]).astype(float).groupby("seed")
+            )
+            tables[key] = by_seed.mean().where(by_seed.count() == len(runs) // len(seeds)).reindex(seeds)
+        return tables
+
+    def _complete(self, groups: Iterable[Sequence[Run]]) -> None:
+        self.runner.complete([run for runs in groups for run in runs], save_models=self.config.save_models)
+
+
+# --- Ask Optuna for a batch of trials, have them evaluated together, and tell it the values.
 
 # (trial number -> settings, rung) -> each trial's objectives; None if it diverged; or why it could not train
 Evaluate = Callable[[Mapping[int, dict[str, Any]], int], Mapping[int, list[float] | str | None]]
@@ -26,7 +172,7 @@ def run_trials(
 
     A diverged trial has failed for good. One that could not train is left running, so the next call tries it again.
     """
-    grid = grid_of(space) if config.sampler == "grid" else None
+    grid = make_grid(space) if config.sampler == "grid" else None
     total = min(config.trials, len(grid)) if grid else config.trials
     study_id = storage.get_study_id_from_name(study.study_name)
     tried: set[int] = set()
@@ -55,7 +201,7 @@ def best_trial(study: Study) -> FrozenTrial | None:
     return max(study.get_trials(states=[TrialState.COMPLETE]), key=lambda trial: trial.values[0], default=None)
 
 
-def cause_of(trial: FrozenTrial) -> str | None:
+def failure_cause(trial: FrozenTrial) -> str | None:
     """Why the trial has no value, if it failed."""
     if trial.state == TrialState.FAIL:
         return "a run diverged"

@@ -1,0 +1,354 @@
+"""The drug study: treatment against control, under every reasonable specification."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
+from math import nan
+from typing import get_args
+
+import numpy as np
+import pandas as pd
+
+from truthgap import stats
+from truthgap.analyses.drug import figures
+from truthgap.analyses.drug.data import Crossover, DrugSession, Floats, design, methods, read_source, simulated_source
+from truthgap.analyses.drug.measures import (
+    MEASURES,
+    SHOWN_TIMES,
+    Specification,
+    by_condition,
+    difference,
+    observed,
+    under_null,
+)
+from truthgap.analyses.drug.settings import Alignment, Inclusion, Settings
+from truthgap.analyses.study import Request
+from truthgap.analyses.trials.comparisons import compare, with_facts
+from truthgap.analyses.trials.design import validate_no_row_filters
+from truthgap.analyses.trials.nulls import accuracy_null, chance_null
+from truthgap.base.errors import UserError
+from truthgap.base.hashing import generator
+from truthgap.results.formatting import show, show_p
+from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
+from truthgap.stats import SIGNIFICANCE
+
+# --- Treatment against control: the paper's tests beside their nulls, each stimulus pair, and order.
+
+MAX_PAIRS = 12
+_ARMS = ("treatment", "control")
+
+
+def as_expected(values: Floats, alternative: stats.Alternative) -> Floats:
+    """Turned so that larger means more in favour of the alternative."""
+    return np.abs(values) if alternative == "two-sided" else values if alternative == "greater" else -values
+
+
+def against_null(differences: Floats, draws: Floats, alternative: stats.Alternative) -> stats.NullTest:
+    """The mean of `differences` (people) against that of each of `draws` (draws, people)."""
+    measured = np.isfinite(differences)
+    if not measured.any():
+        return stats.NullTest(nan, nan, nan, nan)
+    mean, means = differences[measured].mean(), draws[:, measured].mean(axis=1)
+    excess, spread = (as_expected(values - means.mean(), alternative) for values in (mean, means))
+    return stats.NullTest(mean, means.mean(), mean - means.mean(), stats.against_null(float(excess), spread).p)
+
+
+def main_effects(crossover: Crossover, settings: Settings) -> Section:
+    specification = Specification.of(settings)
+    measured = observed(crossover, specification)
+    usable = np.isfinite(measured).all(axis=(0, 1))
+    if not usable.any():
+        raise UserError(f"Nobody has sessions longer than the window of {settings.window}. Lower the setting `window`.")
+    chance, accuracy = (
+        under_null(crossover, specification, null, settings.permutations) for null in (chance_null, accuracy_null)
+    )
+    values = {"n_subjects": usable.sum()}
+    people = {"subject": list(crossover.people)}
+    tests, levels = [], []
+    for index, (key, label) in enumerate(MEASURES.items()):
+        change, alternative = difference(measured[index]), settings.alternatives[key]
+        test, rank_p = stats.one_sample(change, alternative), stats.wilcoxon_p(change, alternative)
+        null = against_null(change, difference(accuracy[index]), alternative)
+        values |= prefixed(key, test) | {
+            f"{key}_wilcoxon_p": rank_p,
+            f"{key}_accuracy_null_mean": null.null_mean,
+            f"{key}_accuracy_null_excess": null.excess,
+            f"{key}_accuracy_null_p": null.p,
+        }
+        change_shown, null_shown = SHOWN_TIMES[key] * np.array([test.mean, null.null_mean])
+        tests.append((label, alternative, change_shown, test.t, test.d, test.p, rank_p, null_shown, null.p))
+        for arm, condition in enumerate(crossover.conditions):
+            level = stats.mean_interval(measured[index, arm])
+            nulls = [draws[index, :, arm][:, usable].mean() for draws in (chance, accuracy)]
+            levels.append(
+                (label, condition, *SHOWN_TIMES[key] * np.array([level.value, level.low, level.high, *nulls]))
+            )
+            values[f"{key}_{_ARMS[arm]}_mean"] = level.value
+            values[f"{key}_{_ARMS[arm]}_sd"] = pd.Series(measured[index, arm]).std()
+            people[f"{key}_{_ARMS[arm]}"] = measured[index, arm]
+            people[f"{key}_{_ARMS[arm]}_accuracy_null"] = accuracy[index, :, arm].mean(axis=0)
+    notes = [] if usable.all() else [f"Left out people with a session no longer than the window: {(~usable).sum()}."]
+    treatment, control = crossover.conditions
+    test_columns = [
+        "Measure",
+        "Alternative",
+        "Difference",
+        "t",
+        "d",
+        "p",
+        "Wilcoxon p",
+        "Accuracy alone",
+        "p against it",
+    ]
+    level_columns = ["Measure", "Condition", "Mean", "95% low", "95% high", "Chance", "Accuracy alone"]
+    tables = {
+        "effects": ResultTable(pd.DataFrame(tests, columns=test_columns), f"{treatment} minus {control}, paired."),
+        "levels": ResultTable(
+            pd.DataFrame(levels, columns=level_columns), "The gap's slope and its AUG_pos, beside both nulls."
+        ),
+        "people": ResultTable(pd.DataFrame(people), "A row a person.", in_report=False),
+    }
+    drawn = {"effects": figures.effects(crossover, specification, measured)}
+    return Section(values, _findings(values, crossover, settings), tables, drawn, notes)
+
+
+def _findings(values: dict[str, float], crossover: Crossover, settings: Settings) -> list[str]:
+    treatment, control = crossover.conditions
+
+    def result(key: str) -> str:
+        if np.isnan(values[f"{key}_p"]):
+            return "untestable without differences that vary between people"
+        sided = "two-sided" if settings.alternatives[key] == "two-sided" else "one-sided"
+        direction = "higher" if values[f"{key}_mean"] > 0 else "lower"
+        expected = {"greater": "higher", "less": "lower", "two-sided": "different"}[settings.alternatives[key]]
+        verdict = direction if values[f"{key}_p"] < SIGNIFICANCE else f"not reliably {expected}"
+        return f"{verdict} (d = {show(values[f'{key}_d'])}, {sided} {show_p(values[f'{key}_p'])})"
+
+    null_p = values["slope_accuracy_null_p"]
+    beyond = "goes beyond" if null_p < SIGNIFICANCE else "does not reliably go beyond"
+    return [
+        f"Under {treatment} against {control}, in a sample of {values['n_subjects']}, the gap's slope is "
+        f"{result('slope')} and AUG_pos is {result('aug')}.",
+        f"The difference in slope is {show(100 * values['slope_mean'])} per 100 trials, and {beyond} the "
+        f"{show(100 * values['slope_accuracy_null_mean'])} that the same choices give with shuffled rewards "
+        f"({show_p(null_p)}).",
+    ]
+
+
+def balance(crossover: Crossover) -> Section:
+    """What else differs between the conditions, and could move the gap."""
+    checks: dict[tuple[str, str], Callable[[DrugSession], Floats]] = {
+        ("n_trials", "Answered trials"): lambda s: s.answered.sum(),
+        ("accuracy", "Accuracy"): lambda s: s.correct[s.answered].mean(),
+        ("noise_rate", "Noise rate"): lambda s: (s.correct != s.reward)[s.answered].mean(),
+    }
+    values: dict[str, float] = {}
+    rows = []
+    for (key, label), of_session in checks.items():
+        own = by_condition(crossover, of_session)
+        test = stats.one_sample(difference(own))
+        values |= {f"{key}_{arm}_mean": mean for arm, mean in zip(_ARMS, own.mean(axis=1), strict=True)}
+        values |= {f"{key}_{arm}_sd": pd.Series(each).std() for arm, each in zip(_ARMS, own, strict=True)}
+        rows.append((label, *own.mean(axis=1), test.d, test.p))
+    frame = pd.DataFrame(rows, columns=["Measure", *(f"Under {name}" for name in crossover.conditions), "d", "p"])
+    return Section(values, tables={"balance": ResultTable(frame, "The sessions themselves (two-sided paired tests).")})
+
+
+def pairs(crossover: Crossover, settings: Settings) -> Section:
+    """The same tests on each pair's trials, taken as a series of their own."""
+    trials = [
+        (s.pair[s.answered], (s.correct != s.reward)[s.answered]) for s in crossover.sessions if s.pair is not None
+    ]
+    if not trials:
+        return Section()
+    shown, noisy = map(np.concatenate, zip(*trials, strict=True))
+    noise = pd.Series(noisy).groupby(shown).mean().sort_values()
+    if noise.empty or len(noise) > MAX_PAIRS:
+        return Section(notes=[f"Stimulus pairs are compared if there are 1 to {MAX_PAIRS}; there are {len(noise)}."])
+    specification = Specification.of(settings)
+    values: dict[str, float] = {}
+    rows, changes = [], {}
+    for pair, rate in noise.items():
+        changes[pair] = difference(observed(crossover, specification, pair))
+        draws = difference(under_null(crossover, specification, accuracy_null, settings.permutations, pair))
+        values[f"pair.{pair}.noise_rate"] = rate
+        for index, (key, label) in enumerate(MEASURES.items()):
+            test = stats.one_sample(changes[pair][index], settings.alternatives[key])
+            null = against_null(changes[pair][index], draws[index], settings.alternatives[key])
+            values |= {f"pair.{pair}.{key}_d": test.d, f"pair.{pair}.{key}_p": test.p}
+            times = SHOWN_TIMES[key]
+            rows.append((pair, rate, label, times * test.mean, test.d, test.p, times * null.null_mean, null.p))
+    columns = ["Pair", "Noise rate", "Measure", "Difference", "d", "p", "Accuracy alone", "p against it"]
+    notes = []
+    if unknown := int(pd.isna(shown).sum()):
+        notes.append(f"Trials without a known stimulus pair count everywhere but in the table of pairs: {unknown}.")
+    table = ResultTable(pd.DataFrame(rows, columns=columns), "The paired tests within each stimulus pair, uncorrected.")
+    return Section(values, tables={"pairs": table}, figures={"pairs": figures.pairs(changes, noise)}, notes=notes)
+
+
+def order(crossover: Crossover, settings: Settings) -> Section:
+    """The usual tests of a two-period crossover, each a comparison of the two orders."""
+    visits = by_condition(crossover, lambda s: np.array(nan if s.visit is None else s.visit, dtype=float))
+    first, second = difference(visits) < 0, difference(visits) > 0
+    if min(first.sum(), second.sum()) < 2:
+        return Section(notes=["Order effects need numbered sessions, and two people or more in each order."])
+    values, rows = {"n_treatment_first": first.sum(), "n_control_first": second.sum()}, []
+    for (key, label), own in zip(MEASURES.items(), observed(crossover, Specification.of(settings)), strict=True):
+        half, total = difference(own) / 2, own.sum(axis=0)
+        effects = {
+            "adjusted": ("Treatment, adjusted for order", stats.two_sample(half[first], -half[second])),
+            "period": ("Second session minus first", stats.two_sample(half[second], half[first])),
+            "carryover": (
+                "Carry-over: treatment first minus control first",
+                stats.two_sample(total[first], total[second]),
+            ),
+        }
+        for name, (effect, test) in effects.items():
+            values |= {f"{key}_{name}_t": test.t, f"{key}_{name}_p": test.p}
+            rows.append((label, effect, SHOWN_TIMES[key] * test.mean, test.t, test.p))
+    caption = f"Order effects, two-sided: {first.sum()} had the treatment first, {second.sum()} the control."
+    frame = pd.DataFrame(rows, columns=["Measure", "Effect", "Estimate", "t", "p"])
+    return Section(values, tables={"order": ResultTable(frame, caption)})
+
+
+# --- Whether the treatment's effect differs between groups of people, or with a covariate.
+
+_MEASURES = {"slope": "Slope per 100 trials", "aug": "AUG_pos", "accuracy": "Accuracy"}
+_EFFECTS = {
+    "slope_effect": "Effect on slope",
+    "aug_effect": "Effect on AUG_pos",
+    "accuracy_effect": "Effect on accuracy",
+}
+
+
+def comparisons(crossover: Crossover, facts: pd.DataFrame, settings: Settings) -> Section:
+    """The two conditions two-sided, exactly and corrected; groups and covariates on each person's effect too."""
+    slope, aug = observed(crossover, Specification.of(settings))
+    accuracy = by_condition(crossover, lambda session: session.correct[session.answered].mean())
+    measured = {"slope": SHOWN_TIMES["slope"] * slope, "aug": aug, "accuracy": accuracy}
+    subjects = list(crossover.people)
+    effects = pd.DataFrame({"subject": subjects} | {f"{key}_effect": difference(own) for key, own in measured.items()})
+    each = pd.DataFrame(
+        {"subject": subjects * 2, "condition": np.repeat(crossover.conditions, len(subjects))}
+        | {key: own.ravel() for key, own in measured.items()}
+    )
+    means = each.groupby("subject", as_index=False)[list(_MEASURES)].mean()
+    plain = settings.model_copy(update={"group": None, "covariate": ()})
+    within = compare(means, _MEASURES, pd.DataFrame(), plain, each, reference=crossover.conditions[1])
+    return within.add(compare(effects, _EFFECTS, facts, settings))
+
+
+# --- The specification curve: the paired tests under every reasonable choice, and one test of them all.
+
+_EDGES: tuple[tuple[Alignment, bool], ...] = (("trailing", True), ("centred", True), ("trailing", False))
+
+
+def grid(settings: Settings) -> list[Specification]:
+    windows = sorted({*settings.curve_windows, settings.window})
+    choices = product(windows, _EDGES, get_args(Inclusion))
+    return [Specification(window, alignment, partial, inclusion) for window, (alignment, partial), inclusion in choices]
+
+
+def joint_p(differences: Floats, alternative: stats.Alternative, flips: int) -> float:
+    """Whether the median t over specifications is larger than if conditions were assigned at random.
+
+    `differences` is (specifications, people). A person's sign flips in all specifications at once, which keeps
+    the dependence between them.
+    """
+    n = np.isfinite(differences).sum(axis=1)
+    known = np.nan_to_num(differences)
+    testable = (n > 1) & known.any(axis=1)
+    if not testable.any():
+        return nan
+    known, n = known[testable], n[testable]
+    signs = generator("sign flips").choice(np.array([-1, 1], dtype=np.int8), (flips + 1, known.shape[1]))
+    signs[0] = 1
+    mean = signs @ known.T / n
+    variance = ((known**2).sum(axis=1) - n * mean**2) / (n - 1)
+    medians = as_expected(np.median(mean / np.sqrt(variance.clip(min=1e-300) / n), axis=1), alternative)
+    return stats.against_null(medians[0], medians[1:]).p
+
+
+def specification_curve(crossover: Crossover, settings: Settings) -> Section:
+    main, specifications = Specification.of(settings), grid(settings)
+    changes = np.array([difference(observed(crossover, specification)) for specification in specifications])
+    frame = pd.DataFrame(
+        [(s.window, s.edges, s.inclusion.replace("_", " "), s == main) for s in specifications],
+        columns=["window", "edges", "trials", "is_main"],
+    )
+    values: dict[str, float] = {"n_specifications": len(frame)}
+    summary = []
+    for index, (key, label) in enumerate(MEASURES.items()):
+        tests = pd.DataFrame([stats.one_sample(change, settings.alternatives[key]) for change in changes[:, index]])
+        frame[[f"{key}_{column}" for column in tests]] = tests
+        own = {
+            "significant_share": (tests.p < SIGNIFICANCE).sum() / max(tests.p.count(), 1),
+            "min_p": tests.p.min(),
+            "max_p": tests.p.max(),
+            "median_d": tests.d.median(),
+            "joint_p": joint_p(changes[:, index], settings.alternatives[key], settings.sign_flips),
+        }
+        values |= {f"{key}_{name}": value for name, value in own.items()}
+        summary.append((label, *own.values()))
+    for name, other in (
+        ("centred", replace(main, alignment="centred", partial_windows=True)),
+        ("full_windows", replace(main, alignment="trailing", partial_windows=False)),
+    ):
+        row = frame.iloc[specifications.index(other)]
+        values |= {f"slope_{name}_t": row.slope_t, f"slope_{name}_p": row.slope_p}
+    if frame.slope_p.isna().all():
+        return Section(values, notes=["There are too few people for tests or a specification curve."])
+    finding = (
+        f"Across {frame.slope_p.count()} ways to smooth and select trials, the slope's p runs from "
+        f"{show(values['slope_min_p'])} to {show(values['slope_max_p'])} and is below {SIGNIFICANCE} in "
+        f"{values['slope_significant_share']:.0%} of them; a joint permutation test gives "
+        f"{show_p(values['slope_joint_p'])}."
+    )
+    columns = ["Measure", f"Share with p < {SIGNIFICANCE}", "Least p", "Greatest p", "Median d", "Joint p"]
+    tables = {
+        "specification_summary": ResultTable(
+            pd.DataFrame(summary, columns=columns), f"The paired tests across {len(frame)} specifications."
+        ),
+        "specifications": ResultTable(frame, "The paired tests under each specification.", in_report=False),
+    }
+    return Section(values, [finding], tables, {"specification_curve": figures.specification_curve(frame)})
+
+
+# --- Run the drug study.
+
+VERSION = 2
+
+
+def analyze(request: Request, settings: Settings) -> StudyResult:
+    if request.path is None:
+        validate_no_row_filters(settings)
+    source = read_source(request.path, settings) if request.path else simulated_source()
+    crossover = Crossover.of(source.sessions, settings)
+    request.progress(
+        f"{source.name}: comparing {' with '.join(crossover.conditions)} in {len(crossover.people)} people"
+    )
+    counts = {
+        "n_incomplete": crossover.n_incomplete,
+        "n_trials": sum(session.answered.sum() for session in crossover.sessions),
+        "n_missed": sum((~session.answered).sum() for session in crossover.sessions),
+    }
+    notes = [*source.notes, *crossover.notes]
+    if source.basis == "own" and not settings.model_fields_set & {"slope_alternative", "aug_alternative"}:
+        notes.append(
+            "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
+            "and aug_alternative to two-sided."
+        )
+    main = main_effects(crossover, settings)
+    main.tables["people"] = replace(main.tables["people"], frame=with_facts(main.tables["people"].frame, source.facts))
+    sections = [
+        design(source, crossover),
+        methods(source, crossover, settings),
+        main,
+        Section(counts, notes=notes),
+        specification_curve(crossover, settings),
+        pairs(crossover, settings),
+        order(crossover, settings),
+        balance(crossover),
+        comparisons(crossover, source.facts, settings),
+    ]
+    return joined(source.name, source.basis, sections)

@@ -1,0 +1,277 @@
+"""What any sweep shows in depth: which recipes are better, and what the gap says of them."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.model_selection import GroupKFold, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from truthgap import stats
+from truthgap.analyses.networks import figures
+from truthgap.analyses.networks.data import Condition, Experiment, averaging, get_unit, under
+from truthgap.base.errors import counted, listing
+from truthgap.metrics import ONSET_THRESHOLD, aug_norm
+from truthgap.results.comparison import BASELINE, MIN_DATASETS, TOLD_NOTE, condition_name
+from truthgap.results.figures import critical_difference
+from truthgap.results.formatting import show, show_interval, show_p
+from truthgap.results.result import ResultTable, Section, Value, prefixed
+from truthgap.stats import SIGNIFICANCE, slope
+from truthgap.stats.ranks import against_baseline, holm, least_datasets, rank
+
+# --- Which recipes are reliably better in one condition: over datasets or, on a single dataset, over seeds.
+
+MAX_RECIPES = 30
+_STOPPED = ""  # dense stopped early, under a name that no recipe has
+
+
+def recipes_compared(experiment: Experiment, condition: Condition) -> Section:
+    runs = under(experiment.finished, condition)
+    scores = _scores(runs, "test_acc")
+    if scores.shape[1] < 2:
+        return Section()
+    where = f"At {condition_name(*condition)}"
+    if scores.shape[1] > MAX_RECIPES:
+        return Section(notes=[f"{where} there are no ranks: they take at most {MAX_RECIPES} recipes."])
+    if get_unit(runs) == "seed":
+        return _over_seeds(experiment, scores, f"{where} on {runs['dataset'].iloc[0]}")
+    if len(scores) < MIN_DATASETS:
+        return Section(notes=[f"{where} there are no ranks: they take {MIN_DATASETS} datasets or more."])
+    return _over_datasets(experiment, scores, where)
+
+
+def _scores(runs: pd.DataFrame, result: str) -> pd.DataFrame:
+    """A row a dataset, or a seed if there is one dataset; a column a recipe."""
+    return runs.pivot_table(index=get_unit(runs), columns="variant", values=result, dropna=False)
+
+
+def _over_datasets(experiment: Experiment, scores: pd.DataFrame, where: str) -> Section:
+    ranking = rank(scores)
+    leaders, overall = ranking.leaders, "Friedman" if scores.shape[1] > 2 else "Wilcoxon"
+    names = listing(map(experiment.spoken, leaders))
+    place = "share first rank" if leaders[1:] else "has the best mean rank"
+    finding = f"{where}, over {len(scores)} datasets, {names} {place}"
+    if ranking.can_tell:
+        beaten = [name for name in ranking.ranks.index if all(name in ranking.better_than(each) for each in leaders)]
+        finding += f" ({overall} {show_p(ranking.friedman_p)})." if ranking.friedman_p <= 1 else "."
+        finding += f" Reliably worse: {listing(map(experiment.spoken, beaten), MAX_RECIPES) or 'no recipe'}."
+        bars = "Recipes that share no bar differ reliably, by Holm-corrected Wilcoxon tests."
+    else:
+        bars = f"Telling these recipes apart takes {least_datasets(len(ranking.pairs))} datasets or more."
+        finding += f". That is not tested. {bars}"
+    caption = f"{where}: mean rank by test accuracy over {len(scores)} datasets. {bars}{_told(experiment, scores)}"
+    return Section(
+        {"friedman_p": ranking.friedman_p, **{f"{variant}.rank": value for variant, value in ranking.ranks.items()}},
+        [finding],
+        _pairwise(experiment, ranking.pairs, "Wilcoxon tests of test accuracy."),
+        {"critical_difference": critical_difference(ranking.ranks.rename(experiment.label), ranking.ties, caption)},
+    )
+
+
+def _over_seeds(experiment: Experiment, scores: pd.DataFrame, where: str) -> Section:
+    if len(scores) < 2:
+        return Section(notes=[f"{where}, one seed allows no test of the differences. Sweep more seeds."])
+    order = scores.mean().sort_values(ascending=False, kind="stable").index
+    leads = {(first, second): scores[first] - scores[second] for first, second in combinations(order, 2)}
+    pairs = pd.DataFrame(
+        [(*pair, lead.mean(), stats.paired_p(lead)) for pair, lead in leads.items()],
+        columns=["first", "second", "mean_difference", "p"],
+    )
+    pairs["holm_p"] = holm(pairs["p"])
+    beaten = pairs.loc[(pairs["first"] == order[0]) & (pairs["holm_p"] < SIGNIFICANCE), "second"]
+    best, worse = experiment.spoken(order[0]), listing(map(experiment.spoken, beaten), MAX_RECIPES)
+    verdict = f"{best} is reliably better than {worse}" if worse else "the best mean is not reliably above any other"
+    finding = (
+        f"{where}, {verdict}. With one dataset "
+        f"the tests are over its {len(scores)} seeds (paired t, Holm-corrected), and say nothing of other data."
+    )
+    return Section({}, [finding], _pairwise(experiment, pairs, "Paired t-tests of test accuracy over seeds."))
+
+
+def _pairwise(experiment: Experiment, pairs: pd.DataFrame, caption: str) -> dict[str, ResultTable]:
+    told = experiment.told_among([*pairs["first"], *pairs["second"]])
+    return {"pairwise_tests": ResultTable(pairs, caption + told, in_report=False)}
+
+
+def against_early_stopping(experiment: Experiment, condition: Condition) -> Section:
+    """Each recipe's last epoch against the cheapest remedy: dense, stopped at its best noisy validation."""
+    runs = under(experiment.finished, condition)
+    if BASELINE not in set(runs["variant"]):
+        return Section()
+    last, stopped, unit = _scores(runs, "test_acc"), _scores(runs, "test_acc_best"), get_unit(runs)
+    leads = last.sub(stopped[BASELINE], axis=0)
+    if unit == "dataset":
+        tests = against_baseline(last.assign(**{_STOPPED: stopped[BASELINE]}), _STOPPED)
+        p, is_ahead, least = tests["holm_p"], tests["verdict"] > 0, least_datasets(leads.shape[1])
+    else:
+        p = pd.Series(holm(stats.paired_p(leads[variant]) for variant in leads), leads.columns)
+        is_ahead, least = (p < SIGNIFICANCE) & (leads.mean() > 0), 2
+    is_tested, ahead = len(leads) >= least, [variant for variant in leads if is_ahead[variant]]
+
+    def interval(differences: pd.Series) -> str:
+        return show_interval(stats.mean_interval(differences, within=(-1, 1)))
+
+    table = pd.DataFrame(
+        {
+            "recipe": experiment.label(variant),
+            "last epoch minus stopped dense": interval(leads[variant]),
+            f"{unit}s ahead": f"{(leads[variant] > 1e-9).sum()} of {len(leads)}",
+            **({"Holm p": p[variant]} if is_tested else {}),
+            "both stopped early": interval(stopped[variant] - stopped[BASELINE]),
+        }
+        for variant in leads
+    )
+    gain = round((stopped[BASELINE] - last[BASELINE]).mean(), 12) + 0.0  # never -0.0
+    units, where = counted(len(leads), unit), f"At {condition_name(*condition)}"
+    finding = f"{where}, stopping dense early on noisy validation changes its test accuracy by {show(gain)} on average."
+    if leads.shape[1] > 1 and is_tested:
+        better = listing(map(experiment.spoken, ahead), MAX_RECIPES) or "no recipe"
+        finding += f" Reliably better than that after all their epochs, tested over {units}: {better}."
+    elif leads.shape[1] > 1:
+        finding += f" Whether a recipe beats that cannot be tested on {units}: it takes {least}."
+    caption = f"{where}: test accuracy against dense stopped early. Mean and 95% interval over {units}."
+    return Section(
+        {"early_stopping_gain": gain, "n_beat_early_stopping": len(ahead) if is_tested else None},
+        [finding],
+        {"early_stopping": ResultTable(table, caption + _told(experiment, last))},
+    )
+
+
+def _told(experiment: Experiment, scores: pd.DataFrame) -> str:
+    return f" {TOLD_NOTE}" if experiment.told & set(scores) else ""
+
+
+# --- What the gap says about memorisation, and about accuracy.
+
+
+def hidden_memorisation(experiment: Experiment) -> Section:
+    """A network that has learnt the truth has a gap near minus the noise rate, so clipping hides what these show."""
+    runs = under(experiment.finished, experiment.noisiest)
+    headings = {"aug_norm": "AUG norm", "gap": "last gap", "matched_gap": "last matched gap", "memorised": "memorised"}
+    medians = under(experiment.means, experiment.noisiest).groupby("variant")[list(headings)].median()
+    caption = (
+        f"At {condition_name(*experiment.noisiest)}: the gap against equally noisy validation labels, and the share of "
+        "flipped training rows predicted as their wrong label"
+    )
+    table = medians.round(3).rename(index=experiment.label, columns=headings).rename_axis("recipe").reset_index()
+    told = f" {TOLD_NOTE}" if experiment.told & set(medians.index) else ""
+    return Section(
+        {
+            f"{variant}.{name}": medians.at[variant, name]
+            for variant in medians.index
+            for name in ("matched_gap", "memorised")
+        },
+        tables={"memorisation": ResultTable(table, f"{caption}. {averaging(runs)}{told}")},
+        figures={"memorisation": figures.memorisation(experiment, runs, f"{caption}. Means and 95% intervals.{told}")},
+    )
+
+
+def gap_against_accuracy(experiment: Experiment) -> Section:
+    means = under(experiment.means, experiment.noisiest)
+    within = means[["aug_norm", "val_acc"]] - means.groupby("dataset")[["aug_norm", "val_acc"]].transform("mean")
+    if means["dataset"].nunique() < MIN_DATASETS or np.allclose(within["aug_norm"], 0):
+        return Section()
+    (slope, p), (test_slope, test_p) = (
+        stats.within_slope(means["aug_norm"], means[outcome], means["dataset"]) for outcome in ("val_acc", "test_acc")
+    )
+    rho = stats.spearman(means["aug_norm"], means["val_acc"])
+    values = prefixed("gap_slope", slope) | prefixed("gap_slope_test", test_slope) | prefixed("gap_spearman", rho)
+    section = Section(values | {"gap_slope_p": p, "gap_slope_test_p": test_p})
+    if np.isnan(p):
+        section.notes.append("Recipes differ in AUG_norm on too few datasets to say how accuracy goes with it.")
+        return section
+    section.findings.append(
+        f"Within a dataset, validation accuracy changes by {show_interval(slope)} for each unit of AUG_norm. "
+        f"The gap contains validation accuracy, so test accuracy is the fairer outcome: {show_interval(test_slope)}."
+    )
+    told = experiment.told_among(means["variant"])
+    section.figures["gap_against_accuracy"] = figures.gap_against_accuracy(means, within, told)
+    return section
+
+
+# --- Predict a run's late regime from its first epochs.
+
+EARLY_EPOCHS = 15
+LATE_FROM = 35
+FOLDS = 5
+
+Floats = NDArray[np.float64]
+
+
+def early_features(train: Floats, val: Floats) -> pd.DataFrame:
+    """The 14 features, from accuracies of shape (runs, epochs). The paper does not list its own."""
+    train, val = train[:, :EARLY_EPOCHS], val[:, :EARLY_EPOCHS]
+    gap = train - val
+    features: dict[str, Floats] = {}
+    for name, curve in {"gap": gap, "train": train, "val": val}.items():
+        features |= {f"{name}_last": curve[:, -1], f"{name}_mean": curve.mean(axis=1), f"{name}_slope": slope(curve)}
+    return pd.DataFrame(features).assign(
+        gap_max=gap.max(axis=1),
+        gap_sd=gap.std(axis=1),
+        gap_aug=aug_norm(gap),
+        val_drop=val.max(axis=1) - val[:, -1],
+        val_best_epoch=val.argmax(axis=1) + 1,
+    )
+
+
+def memorises_late(train: Floats, val: Floats) -> NDArray[np.bool_]:
+    return (train - val)[:, LATE_FROM - 1 :].mean(axis=1) > ONSET_THRESHOLD
+
+
+def out_of_fold(features: pd.DataFrame, late: NDArray[np.bool_], groups: pd.Series | None = None) -> Floats:
+    """Each run's predicted chance, from a logistic regression that saw neither it nor, with `groups`, its group."""
+    folds = (
+        StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(features, late)
+        if groups is None
+        else GroupKFold(min(FOLDS, groups.nunique())).split(features, groups=groups)
+    )
+    values, probs = features.to_numpy(), np.zeros(len(late))
+    for seen, held in folds:
+        if late[seen].all() or not late[seen].any():
+            probs[held] = late[seen].mean()
+        else:
+            model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(values[seen], late[seen])
+            probs[held] = model.predict_proba(values[held])[:, 1]
+    return probs
+
+
+def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> Section:
+    runs = runs[runs["t_star"].notna()]  # a learner without epochs has no early ones
+    if not len(runs) or runs["epochs"].iloc[0] < LATE_FROM:
+        return Section(notes=[f"Predicting the late regime needs runs of {LATE_FROM} epochs or more."])
+    train, val = experiment.curves(runs, "train_acc"), experiment.curves(runs, "val_acc")
+    features, late = early_features(train, val), memorises_late(train, val)
+    if min(late.sum(), (~late).sum()) < FOLDS:
+        return Section(
+            notes=[f'In "{experiment.name}" nearly all runs end in one regime, so there is none to predict.']
+        )
+    trials = {
+        "": ("14 features", "runs", features, None),
+        "_slope": ("gap slope alone", "runs", features[["gap_slope"]], None),
+    }
+    if runs["dataset"].nunique() > 1:
+        trials["_new_datasets"] = ("14 features", "datasets", features, runs["dataset"])
+        trials["_slope_new_datasets"] = ("gap slope alone", "datasets", features[["gap_slope"]], runs["dataset"])
+    values: dict[str, Value] = {}
+    rows = []
+    for suffix, (predictors, held_out, columns, groups) in trials.items():
+        probs = out_of_fold(columns, late, groups)
+        auc, brier = roc_auc_score(late, probs), brier_score_loss(late, probs)
+        values |= {f"early_auc{suffix}": auc, f"early_brier{suffix}": brier}
+        rows.append((predictors, held_out, auc, brier))
+    rows.append(("the base rate alone", "nothing", 0.5, late.var()))
+    unseen = f", and {show(values['early_auc_new_datasets'])} on unseen datasets" if len(trials) > 2 else ""
+    caption = f"Predicting a mean gap above 0.05 from epoch {LATE_FROM} on: "
+    caption += f'{late.sum()} of {len(late)} runs of "{experiment.name}".'
+    return Section(
+        values,
+        [
+            f'In "{experiment.name}", epochs 1 to {EARLY_EPOCHS} predict which runs memorise late with an AUC of '
+            f"{show(values['early_auc'])}{unseen}."
+        ],
+        {name: ResultTable(pd.DataFrame(rows, columns=["predictors", "held out", "AUC", "Brier score"]), caption)},
+    )

@@ -1,0 +1,456 @@
+"""The reversal study: the gap beside its nulls, and how people differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import nan
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.stats import mannwhitneyu
+
+from truthgap import stats
+from truthgap.analyses.reversal import figures
+from truthgap.analyses.reversal.data import Cohort, Person, design, methods, read_sources, simulated_source, summary
+from truthgap.analyses.reversal.measures import (
+    SIDE_DRAWS,
+    MeasuredPeople,
+    Schedules,
+    Smoothing,
+    WithNulls,
+    aug_pos,
+    get_lags,
+    main_smoother,
+    measure,
+    without_nulls,
+)
+from truthgap.analyses.reversal.models import (
+    Fits,
+    comparison,
+    fit_all,
+    parameters,
+    parameters_and_gap,
+    per_person,
+    regressors,
+    simulated_gap,
+)
+from truthgap.analyses.reversal.settings import COMPARED, Settings
+from truthgap.analyses.study import Progress, Request
+from truthgap.analyses.trials.comparisons import compare, with_facts
+from truthgap.analyses.trials.design import validate_no_row_filters
+from truthgap.analyses.trials.settings import setting
+from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.hashing import generator
+from truthgap.results.formatting import show, show_p
+from truthgap.results.result import Basis, ResultTable, Section, StudyResult, joined
+from truthgap.stats import SIGNIFICANCE
+from truthgap.stats.groups import correlation
+
+# --- The headline: the locked gap and AUG_pos beside their nulls, and how they depend on the smoother.
+
+NEAR_ZERO = 0.01  # the paper's bound for an absent gap
+_BEHAVIOUR = {
+    "accuracy": "Accuracy",
+    "noise_rate": "Noise rate (reward differs from accuracy)",
+    "win_stay": "Win-stay",
+    "lose_shift": "Lose-shift",
+    "t_recovery": "Recovery time (trials)",
+}
+
+
+def null_tests(area: WithNulls) -> tuple[stats.NullTest, stats.NullTest]:
+    """The group's mean against chance, and against accuracy alone."""
+    mean = area.observed.mean()
+    return stats.against_null(mean, area.chance.mean(axis=0)), stats.against_null(mean, area.accuracy.mean(axis=0))
+
+
+def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -> Section:
+    lags, smoother = get_lags(settings), main_smoother(settings)
+    area = sample.aug_pos[smoother]
+    test, interval = stats.one_sample(area.observed), stats.bootstrap_interval(area.observed)
+    chance, accuracy = null_tests(area)
+    rng = generator("ideal observer")
+    plays = [schedules.played_by_ideal_observer(rng) for _ in range(settings.simulations)]
+    ideal = schedules.gap_curves(plays, sample, smoother)
+    ideal_mean = aug_pos(ideal, lags).mean()
+    mean, low, high = stats.mean_band(sample.gap.observed)
+    peak = np.nanargmax(np.where(lags >= 0, mean, np.nan))
+    values = {
+        **{f"aug_pos_{key}": getattr(test, key) for key in ("n", "mean", "sd", "t", "d", "p")},
+        "aug_pos_low": interval.low,
+        "aug_pos_high": interval.high,
+        "aug_pos_median": np.median(area.observed),
+        "aug_pos_positive_share": np.mean(area.observed > 1e-12),
+        "aug_pos_near_zero_share": np.mean(area.observed < NEAR_ZERO),
+        **{
+            f"aug_pos_{name}_{key}": value
+            for name, null in (("null", chance), ("accuracy_null", accuracy))
+            for key, value in (("mean", null.null_mean), ("excess", null.excess), ("p", null.p))
+        },
+        "aug_pos_ideal_mean": ideal_mean,
+        "peak_lag": lags[peak],
+        "closed_lag": next(iter(lags[peak:][mean[peak:] <= 0]), None),
+    }
+    against = pd.DataFrame(
+        [
+            ("Zero (the paper's t-test)", 0.0, test.mean, test.p),
+            ("Chance: trials shuffled", chance.null_mean, chance.excess, chance.p),
+            ("Accuracy alone: rewards shuffled", accuracy.null_mean, accuracy.excess, accuracy.p),
+            ("Ideal observer, same schedule", ideal_mean, test.mean - ideal_mean, np.nan),
+        ],
+        columns=["Compared with", "Its AUG_pos", "People's excess", "p"],
+    )
+    stated = f"{show(test.mean)} (95% interval {show(interval.low)} to {show(interval.high)})"
+    beyond = (
+        f"People exceed that ({show_p(accuracy.p)})"
+        if accuracy.p < SIGNIFICANCE
+        else f"People do not reliably exceed that ({show_p(accuracy.p)}), so the gap says no more than that they err "
+        "after a reversal"
+    )
+    n_exceeded = sum(null_tests(other)[1].p < SIGNIFICANCE for other in sample.aug_pos.values())
+    notes = []
+    if np.nanmax(stats.mean_band(sample.feedback - sample.truth)[0]) <= 0:
+        notes.append("On average feedback exceeds truth at no lag: the gap is positive only against its baseline.")
+    units = sample.table[["subject", "aug_pos", "aug_pos_accuracy_null", "t_recovery"]]
+    return Section(
+        values,
+        findings=[
+            f"After a reversal AUG_pos averages {stated} in a sample of {test.n}; shuffled trials give "
+            f"{show(chance.null_mean)} ({show_p(chance.p)}) and an ideal observer {show(ideal_mean)}.",
+            f"The same choices with shuffled rewards give {show(accuracy.null_mean)}. {beyond}; the excess "
+            f"is significant under {n_exceeded} of {len(sample.aug_pos)} smoothers.",
+        ],
+        tables={
+            "gap": ResultTable(against, f"AUG_pos is {stated}, t = {show(test.t)}, d = {show(test.d)}."),
+            "system_curve": ResultTable(
+                pd.DataFrame({"x": lags, "mean": mean, "low": low, "high": high}),
+                "The baseline-corrected gap by lag, with its 95% interval.",
+                in_report=False,
+            ),
+            "system_units": ResultTable(
+                units.set_axis(["unit", "gap", "null", "outcome"], axis=1),
+                "Each person's AUG_pos, its accuracy-alone null, and recovery time.",
+                in_report=False,
+            ),
+        },
+        figures={"locked_curves": figures.locked_curves(sample, lags, area, ideal.mean(axis=1))},
+        notes=notes,
+    )
+
+
+def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
+    """The means of those measures that the table has."""
+    values: dict[str, object] = dict.fromkeys(("accuracy", "noise_rate", "t_recovery_mean"))
+    rows = []
+    for key, label in ((key, label) for key, label in _BEHAVIOUR.items() if key in table):
+        mean = stats.mean_interval(table[key])
+        low, high = np.clip([mean.low, mean.high], 0, np.inf if key == "t_recovery" else 1)
+        rows.append((label, table[key].count(), mean.value, low, high))
+        values["t_recovery_mean" if key == "t_recovery" else key] = mean.value
+        values |= {f"{key}_sd": table[key].std(), f"{key}_n": table[key].count()}
+    frame = pd.DataFrame(rows, columns=["Measure", "People", "Mean", "95% low", "95% high"])
+    tables = {"behaviour": ResultTable(frame, "Behaviour, as means over people.")}
+    if "t_recovery" not in table:
+        return Section(values, tables=tables)
+    values["t_recovery_n_censored"] = table.t_recovery_censored.sum()
+    values["recovered_share"] = 1 - table.t_recovery_censored.mean()
+    notes = []
+    if censored := table.t_recovery_censored.sum():
+        notes.append(f"Recovery time is censored, and left out of its statistics, for {censored} of {len(table)}.")
+    before = np.concatenate([person.reward[person.reversals - 1] for person in people])
+    if len(before) >= 30 and before.all():
+        notes.append(
+            "Every reversal follows a reward, so the schedule depends on performance. Neither the nulls nor the "
+            "simulated learners copy that, and an excess over them may come from it."
+        )
+    return Section(values, tables=tables, notes=notes)
+
+
+def sensitivity(sample: MeasuredPeople, settings: Settings) -> Section:
+    rows = []
+    for smoother, area in sample.aug_pos.items():
+        chance, accuracy = null_tests(area)
+        d = stats.one_sample(area.observed).d
+        rows.append((str(smoother), chance.value, d, chance.null_mean, chance.p, accuracy.null_mean, accuracy.p))
+    frame = pd.DataFrame(
+        rows, columns=["Smoother", "AUG_pos", "d", "Chance", "p chance", "Accuracy alone", "p accuracy"]
+    )
+    gaussian = sample.aug_pos[Smoothing("gaussian", settings.sigma)]
+    values = {
+        "aug_pos_gaussian_mean": gaussian.observed.mean(),
+        "sensitivity_min_d": frame["d"].min(),
+        "sensitivity_max_null_p": frame["p chance"].max(),
+        "sensitivity_max_accuracy_null_p": frame["p accuracy"].max(),
+    }
+    draws = min(SIDE_DRAWS, settings.permutations)
+    caption = f"AUG_pos and its nulls under each smoother ({draws} permutations, but for the main one)."
+    return Section(
+        values, tables={"smoothers": ResultTable(frame, caption)}, figures={"smoothers": figures.smoothers(sample)}
+    )
+
+
+# --- How people differ: what the gap goes with, regulation phenotypes, and age.
+
+SMALLEST_GROUP = 3
+MIN_RANKS = 5  # with fewer, even a perfect order has an exact p above 0.05
+# key -> its label, the gap's measure, the other measure, and what is held constant
+_CORRELATIONS = {
+    "gap_recovery": ("AUG_pos and recovery time", "aug_pos", "t_recovery", ()),
+    "gap_recovery_partial": ("The same, given noise rate", "aug_pos", "t_recovery", ("noise_rate",)),
+    "gap_slope_partial": ("AUG_pos and gap slope, given noise rate", "aug_pos", "gap_slope", ("noise_rate",)),
+    "gap_noise": ("AUG_pos and noise rate", "aug_pos", "noise_rate", ()),
+    "early_perseveration": ("Early gap and later perseveration", "early_gap", "later_perseveration", ()),
+    "early_recovery": ("Early gap and recovery time", "early_gap", "t_recovery", ()),
+}
+_BY_AGE = {"aug_pos": "AUG_pos", "win_stay": "Win-stay", "lose_shift": "Lose-shift", "t_recovery": "Recovery time"}
+
+
+@dataclass(frozen=True)
+class MedianSplit:
+    """Two groups of people; some may be in neither."""
+
+    key: str
+    groups: dict[str, NDArray[np.bool_]]
+
+    @property
+    def labels(self) -> NDArray[np.object_]:
+        return np.select(list(self.groups.values()), np.array(list(self.groups), dtype=object), default=np.array(None))
+
+    @property
+    def is_usable(self) -> bool:
+        return min(members.sum() for members in self.groups.values()) >= SMALLEST_GROUP
+
+
+def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
+    table = sample.table
+    under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
+    values: dict[str, float] = {}
+    rows = []
+    for key, (label, own, other, controls) in _CORRELATIONS.items():
+        rest = [table[name].to_numpy() for name in (other, *controls)]
+        found = correlation(table[own], *rest)
+        # The slope is read from the same curve as AUG_pos, so shuffling only one of the two would be no null.
+        draws = [] if other == "gap_slope" else [stats.spearman(x, *rest).r for x in under_null[own].T[:SIDE_DRAWS]]
+        null = stats.against_null(found.r, draws)
+        null_p = np.minimum(1, 2 * min(null.p, stats.against_null(-found.r, np.negative(draws)).p))
+        values |= {f"{key}_rho": found.r, f"{key}_p": found.p, f"{key}_n": found.n}
+        values |= {f"{key}_rho_low": found.low, f"{key}_rho_high": found.high}
+        if draws:
+            values |= {f"{key}_null_rho": null.null_mean, f"{key}_null_p": null_p}
+        rows.append((label, found.n, found.r, found.low, found.high, found.p, null.null_mean, null_p))
+    values["gap_noise_r2"] = stats.pearson(table.aug_pos, table.noise_rate).r ** 2
+    frame = pd.DataFrame(
+        rows, columns=["Pair", "People", "rho", "95% low", "95% high", "p", "Null rho", "p against null"]
+    )
+    rho, p = values["gap_recovery_rho"], values["gap_recovery_p"]
+    if np.isnan(rho):
+        return Section(values, notes=["Too few people have a recovery time to correlate it with the gap."])
+    too_few = " So few people cannot show a relation, whatever their data." * (values["gap_recovery_n"] < MIN_RANKS)
+    relation = "is not reliably related to" if p >= SIGNIFICANCE else f"goes with {'slower' if rho > 0 else 'faster'}"
+    finding = (
+        f"A larger gap {relation} recovery (rho = {show(rho)}, {show_p(p)}; "
+        f"{show(values['gap_recovery_null_rho'])} with shuffled rewards).{too_few}"
+    )
+    caption = "Spearman correlations across people, and the same with each gap from the accuracy-alone null."
+    return Section(values, [finding], {"correlations": ResultTable(frame, caption)})
+
+
+def phenotypes(sample: MeasuredPeople) -> MedianSplit:
+    """High regulators recover no later than the median person; those who never recover count as slowest."""
+    recovery = sample.table.t_recovery.fillna(np.inf).to_numpy()
+    high = np.isfinite(recovery) & (recovery <= np.median(recovery))
+    return MedianSplit("phenotype", {"low regulation": ~high, "high regulation": high})
+
+
+def age_groups(sample: MeasuredPeople, settings: Settings) -> MedianSplit:
+    """Minors and adults where there are both, else the two age groups that differ least within themselves."""
+    age = sample.table.age.to_numpy()
+    adult = np.array([nan if person.is_adult is None else person.is_adult for person in sample.people], dtype=float)
+    adult = np.where(np.isnan(adult) & ~np.isnan(age), age >= settings.adult_age, adult)
+    split = MedianSplit("minors", {"minors": adult == 0, "adults": adult == 1})
+    known = age[~np.isnan(age)]
+    if split.is_usable or len(cuts := np.unique(known)[1:]) == 0:
+        return split
+    cut = min(cuts, key=lambda cut: sum(len(part) * part.var() for part in (known[known < cut], known[known >= cut])))
+    return MedianSplit("younger", {f"under {cut:g}": age < cut, f"{cut:g} and over": age >= cut})
+
+
+def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool = False) -> Section:
+    """Beside groups of the user's own, a split at an age that the data chose would mislead, so it is not shown."""
+    table = sample.table
+    splits = [split for split in (phenotypes(sample), age_groups(sample, settings)) if split.is_usable]
+    values: dict[str, float] = {}
+    described, compared = [], []
+    shown = [split for split in splits if not (has_own_groups and split.key == "younger")]
+    for split in splits:
+        is_shown = any(split is other for other in shown)
+        for name, members in split.groups.items() if is_shown else ():
+            means = table.loc[members, ["aug_pos", "aug_pos_null", "aug_pos_accuracy_null", "win_stay", "t_recovery"]]
+            described.append((name, int(members.sum()), *means.mean()))
+        for key in ("aug_pos",) if split.key == "phenotype" else _BY_AGE:
+            first, second = (table[key][members].dropna() for members in split.groups.values())
+            d = stats.two_sample(first, second).d
+            p = mannwhitneyu(first, second).pvalue if len(first) and len(second) else nan
+            values |= {f"{split.key}_{key}_d": d, f"{split.key}_{key}_p": p}
+            values |= {f"{split.key}_{key}_n_first": len(first), f"{split.key}_{key}_n_second": len(second)}
+            if is_shown:
+                compared.append((" minus ".join(split.groups), _BY_AGE[key], "d", d, p))
+    for key, label in _BY_AGE.items() if table.age.notna().any() else ():
+        found = correlation(table.age, table[key])
+        values |= {f"age_{key}_rho": found.r, f"age_{key}_p": found.p, f"age_{key}_n": found.n}
+        compared.append(("age in years", label, "rho", found.r, found.p))
+    if (table.age < settings.adult_age).sum() >= SMALLEST_GROUP:  # a trend among adults is no test of development
+        values["development_win_stay_rho"] = values["age_win_stay_rho"]
+    notes = [] if table.age.notna().any() else ["There are no ages in years, so age is not analysed as a number."]
+    if any(person.is_adult is not None for person in sample.people):
+        notes.append("Minors and adults are told apart by subject number, as in the paper.")
+    if not shown:
+        return Section(values, notes=notes)
+    columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Recovery time"]
+    tables = {
+        "groups": ResultTable(pd.DataFrame(described, columns=columns), "Regulation phenotypes and age groups."),
+        "group_tests": ResultTable(
+            pd.DataFrame(compared, columns=["Comparison", "Measure", "Effect", "Size", "p"]),
+            "Cohen's d with a Mann-Whitney test between groups; Spearman's rho with age.",
+        ),
+    }
+    figure = figures.differences(sample, get_lags(settings), [split.groups for split in shown])
+    return Section(values, tables=tables, figures={"differences": figure}, notes=notes)
+
+
+# --- Run the reversal study on each source, and join the results.
+
+VERSION = 2
+
+
+def analyze(request: Request, settings: Settings) -> StudyResult:
+    if request.path is None:
+        validate_no_row_filters(settings)
+    sources = read_sources(request.path, settings) if request.path else [simulated_source()]
+    results = [_analyze_source(source, settings, request.progress) for source in sources]
+    if len(results) == 1:
+        return results[0]
+    basis: Basis = "own" if any(result.basis == "own" for result in results) else "substitute"
+    return joined(listing(result.source for result in results), basis, [_named(result) for result in results])
+
+
+def _analyze_source(source: Cohort, settings: Settings, progress: Progress) -> StudyResult:
+    has_truth = source.has_truth
+    people = [person for person in source.people if len(person.reversals if has_truth else person.choice)]
+    analysed = {person.name for person in people}
+    without = [person for person in source.people if person.name not in analysed]
+    if not people:
+        raise UserError(
+            f"In {source.name} the best option never changes within a session, so there is no reversal to analyse. "
+            f"Check that {setting('best')} names the better option of each trial, and that {setting('session')} does "
+            "not name the blocks between reversals."
+        )
+    progress(f"{source.name}: {summary(source.people)}")
+    n_trials = sum(len(person.choice) for person in people)
+    counts = {
+        "n_subjects": len(people),
+        "n_without_reversal": len(without) if has_truth else None,
+        "n_trials": n_trials,
+        "n_missed": sum(person.n_missed for person in source.people),
+        "n_reversals": sum(len(person.reversals) for person in people) if has_truth else None,
+    }
+    left_out = f"Left out people without a usable reversal ({len(without)}): {listing(p.name for p in without)}."
+    first = [
+        Section(counts, notes=[*source.notes, left_out] if without else source.notes),
+        design(source, settings),
+        methods(source, len(people), n_trials, settings),
+    ]
+    fits = None
+    if settings.fit_models:
+        progress(f"{source.name}: fitting the models")
+        fits = fit_all(people, settings)
+    if has_truth:
+        progress(f"{source.name}: measuring the gap and its nulls")
+        table, results = _with_truth(source, people, fits, settings)
+    else:
+        table, results = _without_truth(people, fits, settings)
+    if fits:
+        table = table.assign(**per_person(fits))
+        results.append(regressors(people, fits, settings))
+    by_condition = _by_condition(people, settings) if settings.condition else None
+    compared = compare(table, _compared(table, settings), source.facts, settings, by_condition)
+    if without:
+        rows = [
+            {"subject": p.name, "n_trials": len(p.choice), "n_missed": p.n_missed, "n_reversals": 0} for p in without
+        ]
+        flags = dict.fromkeys({"t_recovery_censored"} & set(table), "boolean")
+        table = pd.concat([table.astype(flags), pd.DataFrame(rows)], ignore_index=True)
+    last = Section(tables={"people": ResultTable(with_facts(table, source.facts), "A row a person.", in_report=False)})
+    return joined(source.name, source.basis, [*first, *results, compared, last])
+
+
+def _with_truth(
+    source: Cohort, people: Sequence[Person], fits: Fits | None, settings: Settings
+) -> tuple[pd.DataFrame, list[Section]]:
+    sample = measure(people, settings)
+    schedules = Schedules.of(sample)
+    has_groups = bool(settings.group) or any(name.casefold() == "group" for name in source.facts)
+    sections = [
+        headline(sample, schedules, settings),
+        behaviour(sample.table, people),
+        sensitivity(sample, settings),
+        correlations(sample, settings),
+        groups(sample, settings, has_own_groups=has_groups),
+    ]
+    if fits:
+        sections += [
+            comparison(fits, settings),
+            simulated_gap(sample, schedules, fits, settings),
+            parameters(fits, schedules, settings),
+            parameters_and_gap(sample, fits),
+        ]
+    table = sample.table.assign(phenotype=phenotypes(sample).labels, age_group=age_groups(sample, settings).labels)
+    return table, sections
+
+
+def _without_truth(
+    people: Sequence[Person], fits: Fits | None, settings: Settings
+) -> tuple[pd.DataFrame, list[Section]]:
+    table = without_nulls(people, settings)
+    section = behaviour(table, people)
+    missing = (
+        "No column says which option was best, so there is no gap, accuracy, recovery time or parameter recovery. "
+        f"If the files have one, name it with {setting('best')} or {setting('correct')}."
+    )
+    section.findings += [
+        f"People repeat a rewarded choice on {show(section.values['win_stay'])} of trials, and change an unrewarded "
+        f"one on {show(section.values['lose_shift'])}.",
+        missing,
+    ]
+    section.notes.append(missing)
+    section.values |= dict.fromkeys(("aug_pos_mean", "aug_pos_null_p", "aug_pos_accuracy_null_p"))
+    models = [comparison(fits, settings), parameters(fits, None, settings)] if fits else []
+    return table, [section, *models]
+
+
+def _by_condition(people: Sequence[Person], settings: Settings) -> pd.DataFrame:
+    names = [name for person in people for name in person.conditions]
+    parts = [person.under(name) for person in people for name in person.conditions]
+    table = without_nulls(parts, settings).drop(columns="n_missed")
+    table.insert(1, "condition", names)
+    return table.assign(**per_person(fit_all(parts, settings))) if settings.fit_models else table
+
+
+def _compared(table: pd.DataFrame, settings: Settings) -> dict[str, str]:
+    known = [name for name in table if table[name].dtype.kind in "fi"]
+    for key in (key for key in settings.compared if key not in known and key not in COMPARED):
+        raise UserError(f'There is no measure "{key}" for {setting("compared")}. {suggestion(key, known, "Measures")}')
+    return {key: COMPARED.get(key, key) for key in settings.compared}
+
+
+def _named(result: StudyResult) -> Section:
+    """A result as one section among several sources."""
+    name = result.source
+    return Section(
+        {f"{name}.{key}": value for key, value in result.values.items()},
+        [f"{name}: {' '.join(result.findings[:2])}"],
+        {f"{name}.{key}": replace(table, caption=f"{name}: {table.caption}") for key, table in result.tables.items()},
+        {f"{name}.{key}": replace(shown, caption=f"{name}: {shown.caption}") for key, shown in result.figures.items()},
+        [f"{name}: {note}" for note in result.notes],
+        [f"{name}: {result.methods}"],
+    )

@@ -1,0 +1,439 @@
+"""The data of a reversal study: its people and design, read from files or simulated."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import nan
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+import truthgap
+from truthgap.analyses.learning_models import simulate
+from truthgap.analyses.reversal.settings import Settings
+from truthgap.analyses.trials.codes import ROLES, TrialReader
+from truthgap.analyses.trials.columns import Role, fact, match_columns
+from truthgap.analyses.trials.comparisons import choices_of_session
+from truthgap.analyses.trials.design import ask, check_joined, columns_read, design_section, exclusions, spread
+from truthgap.analyses.trials.files import Folder, TrialFile, open_tables
+from truthgap.analyses.trials.rows import TrialRows
+from truthgap.analyses.trials.settings import Layout, Reading, read_mapping, setting
+from truthgap.base.config import Config, validate
+from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.hashing import digest, generator
+from truthgap.datasets.access import DataAccess
+from truthgap.results.figures import Figure
+from truthgap.results.result import Basis, Section
+
+# --- The trials as the study sees them: people, each with one or more sessions.
+
+
+@dataclass(frozen=True)
+class Person:
+    """Answered trials in order. Options and sessions count from 0."""
+
+    name: str
+    session: NDArray[np.int64]
+    choice: NDArray[np.int64]
+    best: NDArray[np.int64]  # -1 throughout, if the files do not say
+    reward: NDArray[np.float64]
+    n_missed: int = 0
+    age: float = nan
+    is_adult: bool | None = None  # where the source says so apart from ages
+    labels: pd.DataFrame | None = None  # what the files call each trial, its session, condition and choice
+
+    @property
+    def has_truth(self) -> bool:
+        return bool((self.best >= 0).all())
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """What identifies each trial in an exported table."""
+        own = {"session": self.session + 1, "trial": np.arange(len(self.choice)) + 1, "choice": self.choice}
+        labels = pd.DataFrame(own) if self.labels is None else self.labels
+        return labels.assign(subject=self.name)[["subject", *labels]]
+
+    @property
+    def conditions(self) -> list[str]:
+        return [] if self.labels is None or "condition" not in self.labels else list(self.labels.condition.unique())
+
+    def under(self, condition: str) -> Self:
+        assert self.labels is not None
+        own = (self.labels.condition == condition).to_numpy()
+        session = np.unique(self.session[own], return_inverse=True)[1]
+        trials = {"choice": self.choice[own], "best": self.best[own], "reward": self.reward[own]}
+        return replace(self, session=session, labels=self.labels[own], **trials)
+
+    @cached_property
+    def correct(self) -> NDArray[np.float64]:
+        return (self.choice == self.best).astype(float)
+
+    @cached_property
+    def sessions(self) -> list[slice]:
+        edges = [0, *(np.flatnonzero(np.diff(self.session)) + 1), len(self.session)]
+        return list(map(slice, edges[:-1], edges[1:]))
+
+    @cached_property
+    def reversals(self) -> NDArray[np.intp]:
+        """The first trial after each change of the best option within a session."""
+        return np.flatnonzero((np.diff(self.best) != 0) & (np.diff(self.session) == 0)) + 1
+
+    @cached_property
+    def reversals_by_session(self) -> list[tuple[slice, NDArray[np.intp]]]:
+        return [(part, self.reversals[self.session[self.reversals] == n]) for n, part in enumerate(self.sessions)]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    name: str
+    basis: Basis
+    people: list[Person]
+    notes: list[str]
+    facts: pd.DataFrame = field(default_factory=pd.DataFrame)  # by subject: the user's columns, such as group
+    dropped: dict[str, int] = field(default_factory=dict)
+    columns: str = ""  # which were read, in words
+
+    @property
+    def has_truth(self) -> bool:
+        return all(person.has_truth for person in self.people)
+
+
+# --- The design of a reversal task as it was read, and what makes one implausible.
+
+SHORTEST_BLOCKS = 5  # on average; nobody can track a noisy option that changes faster
+_MAX_INTERLEAVED = 12
+_MIN_OUTCOMES = 100  # of each kind, to tell that choices ignore them
+_PAIRS = re.compile(r"pair|^(cue|context|stim(ulus)?.?set)$", re.IGNORECASE)
+
+
+def question_design(rows: TrialRows, trials: pd.DataFrame, people: Sequence[Person]) -> None:
+    """`trials` are the answered ones, in the order of `people`."""
+    session = trials.groupby([key for key in ("subject", "condition", "session") if key in trials]).ngroup()
+    best = pd.Series(np.concatenate([person.best for person in people]), index=trials.index)
+    n_reversals = _n_changes(best, [session])
+    labels = {name: own[trials.index] for name, own in rows.labels.items()}
+    labels = {name: own for name, own in labels.items() if 1 < own.nunique() <= _MAX_INTERLEAVED and own.notna().all()}
+    moves = {name: _n_changes(own, [session]) for name, own in labels.items()}
+    too_often = n_reversals * SHORTEST_BLOCKS > len(trials) - session.nunique()
+    # What is left of the reversals within each value of a column that changes from trial to trial.
+    apart = {name: _n_changes(best, [session, own]) for name, own in labels.items() if moves[name] > 0.2 * len(trials)}
+    pairs = [name for name in apart if _PAIRS.search(name)]
+    pairs += [name for name in sorted(apart, key=apart.__getitem__) if 0 < apart[name] < n_reversals / 3]
+    steady = [name for name in labels if 0 < moves[name] < n_reversals / 3]
+    if pairs:
+        rows.warnings.append(
+            f'The values of "{pairs[0]}" are interleaved. If each is learnt apart, as pairs of stimuli are, use '
+            f"{setting('session', pairs[0])}, which gives {apart[pairs[0]]:,} reversals; to compare them, "
+            f"{setting('condition', pairs[0])}."
+        )
+    elif not people[0].has_truth:
+        _check_learning(rows, people)
+    elif too_often:
+        accuracy = rows.heading("correct")
+        truth = max(steady, key=lambda name: labels[name].nunique() == 2, default="COLUMN")
+        rows.warnings.append(
+            f"The best option changes every {len(trials) / n_reversals:.1f} trials, too often to be learnt. If options "
+            "swap sides, the columns hold sides: name the best picture and the accuracy, with "
+            f"{setting('best', truth)} and {setting('correct', accuracy or 'COLUMN')}. If several pairs are "
+            f"interleaved, name their column with {setting('session')}."
+        )
+    check_joined(rows, trials, session, (best != best.shift()).to_numpy())
+    ask(rows, summary(people))
+
+
+def _check_learning(rows: TrialRows, people: Sequence[Person]) -> None:
+    """Without the truth, the one check left is that a reward makes people repeat their choice."""
+    pairs = [
+        np.array([np.diff(person.choice) == 0, person.reward[:-1] == 1])[:, np.diff(person.session) == 0]
+        for person in people
+    ]
+    stayed, won = np.concatenate(pairs, axis=1)
+    if min(won.sum(), (~won).sum()) < _MIN_OUTCOMES:
+        return
+    after_win, after_loss = stayed[won], stayed[~won]
+    lead = after_win.mean() - after_loss.mean()
+    if lead < 2 * np.sqrt(after_win.var() / len(after_win) + after_loss.var() / len(after_loss)):
+        rows.warnings.append(
+            f"Choices are not repeated more after a reward ({after_win.mean():.0%}) than after none "
+            f"({after_loss.mean():.0%}). If options swap sides, name the option chosen, not its side, with "
+            f"{setting('choice')}. If outcomes are coded the other way, use {setting('rewarded', 'CODE')}. If several "
+            f"pairs are interleaved, name their column with {setting('session')}."
+        )
+
+
+def _n_changes(values: pd.Series, within: list[pd.Series]) -> int:
+    before = values.groupby(within).shift()
+    return int((before.notna() & (values != before)).sum())
+
+
+def summary(people: Sequence[Person]) -> str:
+    sizes = [(len(person.sessions), len(person.choice), len(person.reversals)) for person in people]
+    sessions, trials, reversals = map(counted, np.sum(sizes, axis=0), ("session", "trial", "reversal"))
+    text = f"{len(people):,} {'person' if len(people) == 1 else 'people'} with {sessions} and {trials}"
+    return f"{text}, with {reversals}" if all(person.has_truth for person in people) else text
+
+
+def block_lengths(people: Sequence[Person]) -> np.ndarray:
+    """Trials from each reversal to the next, or to the session's end."""
+    parts = [np.diff([*own, part.stop]) for person in people for part, own in person.reversals_by_session]
+    return np.concatenate(parts)
+
+
+def design(source: Cohort, settings: Settings) -> Section:
+    people = source.people
+    correct, reward = np.concatenate([(person.correct, person.reward) for person in people], axis=1)
+    facts: dict[str, object] = {"Columns": source.columns} if source.columns else {}
+    facts |= {
+        "People": len(people),
+        "Sessions a person": spread([len(person.sessions) for person in people]),
+        "Answered trials a person": spread([len(person.choice) for person in people]),
+        "Options in a session": spread([len(np.unique(p.choice[part])) for p in people for part in p.sessions]),
+        "Rewarded": f"{reward.mean():.0%} of trials",
+    }
+    values: dict[str, object] = {"n_sessions": sum(len(person.sessions) for person in people)}
+    notes = []
+    if source.has_truth:
+        blocks = block_lengths(people)
+        if_best, otherwise = (pd.Series(reward[correct == kind]).mean() for kind in (1, 0))
+        facts |= {
+            "Rewarded": f"{if_best:.0%} of correct choices, {otherwise:.0%} of wrong ones",
+            "Reversals a person": spread([len(person.reversals) for person in people]),
+            "Trials in a block after a reversal": spread(blocks),
+        }
+        length = np.median(blocks)
+        values |= {"block_length_median": length, "reward_rate_correct": if_best, "reward_rate_wrong": otherwise}
+        if length < settings.lags_after:
+            notes.append(
+                f"Blocks (median {length:g} trials) are shorter than the {settings.lags_after} lags of AUG_pos "
+                f"({setting('lags_after')}), so late lags include the next reversal."
+            )
+        if length < settings.recovery_trials + settings.window / 2:
+            notes.append(
+                f"Blocks (median {length:g} trials) are too short to recover and then stay accurate for "
+                f"{settings.recovery_trials} trials, so recovery times are censored or span reversals even for good "
+                f"learners. Lower {setting('recovery_trials')} and {setting('window')}."
+            )
+    if conditions := sorted({str(name) for person in people for name in person.conditions}):
+        facts["Conditions"] = ", ".join(conditions)
+    return Section(values, notes=notes).add(design_section(facts, source.dropped, _picture(people)))
+
+
+def _picture(people: Sequence[Person]) -> Figure:
+    person = next((person for person in people if len(person.reversals)), max(people, key=lambda p: len(p.choice)))
+    part = person.sessions[person.session[person.reversals[0]] if len(person.reversals) else 0]
+    choice = person.choice[part]
+    said = {} if person.labels is None else dict(zip(choice, person.labels.choice.iloc[part], strict=True))
+    options = [str(said.get(n, f"option {n + 1}")) for n in range(max(choice.max(), person.best[part].max()) + 1)]
+    best = person.best[part] if person.has_truth else None
+    return choices_of_session(person.name, choice, person.reward[part], best, options)
+
+
+# --- Read a file or folder into sources of people, and recognise the public ones.
+
+PUBLIC_SOURCES = ("eckstein2022", "fitzgerald2017", "reiter2017")
+MAX_OPTIONS = 10
+OLDEST = 120
+_MARKS = {role: own for role, own in ROLES.items() if own.marks_trials}
+_OPTIONAL = {"age": Role(kind="lenient number"), "onset": Role(kind="lenient number")}
+
+
+class Identity(Config):
+    """What tells a public dataset from a user's own in the same format."""
+
+    fingerprint: str
+    of_subjects: tuple[str, ...] = ()  # whom the fingerprint covers, if not everyone
+    n_in_paper: int | None = None  # for the paper's own dataset
+    first_adult_id: int | None = None
+
+
+class SourceMapping(Layout):
+    recognised_by: tuple[str, ...] = ()  # columns
+    identity: Identity | None = None
+
+
+def inputs_at_hand(access: DataAccess) -> list[Path]:
+    """Each public source once. A mirror may hold a part of what was fetched whole, so the fuller copy wins."""
+    roots = [access.mirror, access.cache] if access.mirror else [access.cache]
+    copies = ([root / "prl" / name for root in roots if (root / "prl" / name).is_dir()] for name in PUBLIC_SOURCES)
+    return [max(folders, key=lambda folder: len(list(folder.iterdir()))) for folders in copies if folders]
+
+
+def read_sources(path: Path, reading: Reading) -> list[Cohort]:
+    public = {name: validate(SourceMapping, *read_mapping(name)) for name in PUBLIC_SOURCES}
+    stated = validate(SourceMapping, *read_mapping(reading.mapping)) if reading.mapping else None
+    own_name = path.resolve().name
+    mappings = {own_name: stated or SourceMapping()}
+    files, others = defaultdict(list), []
+    folder = open_tables(path, reading.table)
+    named = reading.over(mappings[own_name]).columns.model_dump(exclude={"session"})
+    for file in folder.files:
+        name = next((name for name, known in public.items() if all(map(file.table.find, known.recognised_by))), None)
+        if name and not stated:
+            mappings[name] = public[name]
+            files[name].append(TrialFile(file.name, file.table, is_one_person=True))
+        elif len(match_columns(file.table, _MARKS, named, strict=False)) > 1:
+            files[own_name].append(file)
+        else:
+            others.append(file)
+    if not files:  # reading them says which column is missing
+        files[own_name], others = others, []
+    sources = []
+    for name, own in files.items():
+        beside = [file for file in others if len(files) == 1 or _share_a_folder(file, own)]
+        tables = Folder([*own, *beside], folder.unreadable)
+        sources.append(_source(name, tables, mappings[name], reading, own_name if len(files) == 1 else name))
+    return sources
+
+
+def fingerprint(people: Sequence[Person]) -> str:
+    return digest(sorted(digest(person.correct, person.reward, person.reversals.tolist()) for person in people))
+
+
+def _share_a_folder(file: TrialFile, others: list[TrialFile]) -> bool:
+    return any(Path(other.name).is_relative_to(Path(file.name).parent) for other in others)
+
+
+def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading, own_name: str) -> Cohort:
+    layout = reading.over(mapping)
+    reader = TrialReader(folder, layout, reading, **_OPTIONAL)
+    trials, rows = reader.read(), reader.rows
+    facts = rows.people()
+    ages = _ages(rows, trials, fact(facts, layout.columns.age or "age"))
+    if reading.columns.age and ages.empty:
+        raise UserError(f'No table has ages in a column "{reading.columns.age}" beside a column of subjects.')
+    if "choice" not in trials and "best" not in trials:
+        raise UserError(
+            f"{rows.name} says whether each choice was correct, but not what was chosen or what was best, so no "
+            f"reversal shows. Name one of them with {setting('choice')} or {setting('best')}."
+        )
+    if "trial" not in trials:
+        trials = trials.assign(trial=trials.sort_index().groupby(["subject", "session"]).cumcount() + 1)
+    elif (trials.trial % 1 == 0).all() and trials.trial.abs().max() < 2**53:
+        trials = trials.astype({"trial": "int64"})
+    people = [_person(own, part, ages.get(own, nan)) for own, part in trials.groupby("subject", sort=False)]
+    question_design(rows, trials.dropna(subset="reward"), people)
+    if several := sum(len(person.sessions) > 1 for person in people):
+        rows.note(f"People with several sessions, which are smoothed and cut apart: {several}.")
+    basis = _basis(people, mapping.identity)
+    if basis == "paper":
+        rows.note("The paper does not say which people it left out, so everyone with a reversal is analysed.")
+    # The rule is of that study's subject numbers, not of its format.
+    if basis != "own" and mapping.identity and (first := mapping.identity.first_adult_id):
+        people = [replace(p, is_adult=int(p.name) >= first) if p.name.isdecimal() else p for p in people]
+    # A part of the public data, chosen by the user, is not what the claims are about.
+    basis = "own" if reading.keep or reading.drop else basis
+    columns = columns_read(rows, ("subject", "condition", "session", "trial", *reader.coded))
+    name = own_name if basis == "own" else Path(reading.mapping or name).stem
+    return Cohort(name, basis, people, rows.notes, facts, rows.dropped, columns)
+
+
+def _basis(people: list[Person], identity: Identity | None) -> Basis:
+    if identity is None:
+        return "own"
+    covered = [person for person in people if not identity.of_subjects or person.name in identity.of_subjects]
+    if fingerprint(covered) != identity.fingerprint:
+        return "own"
+    if identity.n_in_paper is None:
+        return "substitute"
+    return "paper" if len(people) >= identity.n_in_paper else "subset"
+
+
+def _person(name: str, trials: pd.DataFrame, age: float) -> Person:
+    answered = trials[trials.reward.notna()]
+    keys = [key for key in ("condition", "session") if key in trials]
+    session = answered.groupby(keys, sort=False).ngroup().to_numpy(dtype=np.int64)
+    given = [role for role in ("choice", "best") if role in trials]
+    is_derived = len(given) == 1 and "correct" in trials
+    codes = answered[given].to_numpy()
+    options = np.zeros(codes.shape, dtype=np.int64)
+    said = np.empty(len(answered), dtype=object)
+    wrong = (answered.correct == 0).to_numpy() if is_derived else None
+    for index in np.unique(session):  # each session may have stimuli of its own
+        here = session == index
+        names, inverse = np.unique(codes[here], return_inverse=True)
+        options[here] = inverse.reshape(-1, len(given))
+        if len(names) > (2 if is_derived else MAX_OPTIONS):
+            both = f"With more than two, both {setting('choice')} and {setting('best')} are needed."
+            raise UserError(
+                f"{name} has these options in one session: {listing(names)}. "
+                f"{both if is_derived else f'The limit is {MAX_OPTIONS}.'} If a code marks missed trials, say so with "
+                f"{setting('missed')}; if pairs are learnt apart, name their column with {setting('session')}."
+            )
+        chosen = options[here, 0] if wrong is None or given == ["choice"] else options[here, 0] ^ wrong[here]
+        said[here] = np.append(names, "the other")[chosen]
+    if wrong is not None:  # of two options, a wrong choice is the one that is not best
+        options = np.column_stack([options[:, 0], options[:, 0] ^ wrong])[:, :: 1 if given == ["choice"] else -1]
+    best = options[:, 1] if options.shape[1] > 1 else np.full(len(options), -1)
+    labels = answered[[key for key in (*keys, "trial", "onset") if key in trials]].assign(choice=said)
+    n_missed = len(trials) - len(answered)
+    return Person(name, session, options[:, 0], best, answered.reward.to_numpy(), n_missed, age, labels=labels)
+
+
+def _ages(rows: TrialRows, trials: pd.DataFrame, listed: pd.Series | None) -> pd.Series:
+    """By subject: from a column of the trials, or from a table of participants beside them."""
+    parts = [trials.set_index("subject").age] if "age" in trials else []
+    if listed is not None:
+        parts.append(pd.to_numeric(listed, errors="coerce"))
+    if not parts:
+        return pd.Series(dtype=float)
+    stated = pd.concat(parts).dropna()
+    plausible = stated.between(0, OLDEST, inclusive="right")
+    if not plausible.all():
+        rows.note(f"Ages outside 0 to {OLDEST} years count as missing: {listing(stated[~plausible].unique(), 5)}.")
+    ages = stated[plausible].groupby(level=0).min()
+    if unknown := [subject for subject in trials.subject.unique() if subject not in ages]:
+        rows.note(f"No age is known for {listing(unknown, 5)}.")
+    return ages
+
+
+# --- The simulated example: Rescorla-Wagner learners on an 80/20 task that reverses every 20 trials.
+
+
+def simulated_source(n_people: int = 40, n_trials: int = 140, *, seed: int = 0) -> Cohort:
+    rng = generator("reversal example", seed)
+    best = np.arange(n_trials) // 20 % 2
+    payoff = np.tile(np.where(best[:, None] == np.arange(2), 0.8, 0.2), (n_people, 1, 1))
+    played = simulate({"alpha": rng.uniform(0.15, 0.85, n_people), "beta": rng.uniform(3, 8, n_people)}, payoff, rng)
+    ages = rng.uniform(8, 30, n_people).round(1)
+    people = [
+        Person(f"simulated {n}", np.zeros_like(best), choice, best, reward, age=age)
+        for n, (choice, reward, age) in enumerate(zip(played.choice, played.reward, ages, strict=True), 1)
+    ]
+    note = "Simulated data: plain Rescorla-Wagner learners with random ages. It says nothing about people."
+    facts = pd.DataFrame({"age": ages}, index=[person.name for person in people])
+    return Cohort("simulated learners", "simulated", people, [note], facts)
+
+
+# --- The methods of an analysis, in sentences for a paper.
+
+
+def methods(source: Cohort, n_people: int, n_trials: int, settings: Settings) -> Section:
+    who = "simulated learners" if source.basis == "simulated" else "participants"
+    sentences = [
+        f"We analysed {n_trials:,} answered trials of {n_people:,} {who} with truthgap {truthgap.__version__}.",
+        *exclusions(source.dropped),
+        "Win-stay and lose-shift were the shares of rewarded choices repeated and of unrewarded choices changed, "
+        "within sessions.",
+    ]
+    if source.has_truth:
+        smoother = (
+            f"a Gaussian kernel (sigma {settings.sigma:g} trials)"
+            if settings.smoother == "gaussian"
+            else f"a trailing mean of {settings.window} trials"
+        )
+        sentences += [
+            f"The feedback-truth gap, reward minus accuracy, was smoothed within sessions by {smoother}, averaged over "
+            f"lags -{settings.lags_before} to {settings.lags_after} around each reversal, and corrected by its mean "
+            f"before the reversal. AUG_pos was the sum of its positive part from lag 0, divided by "
+            f"{settings.lags_after}.",
+            f"It was tested against two nulls of {settings.permutations:,} permutations within each session: shuffled "
+            "trials, and rewards shuffled among correct and among wrong choices.",
+            f"Recovery time was the first lag from which smoothed accuracy stayed above {settings.recovery_accuracy:g} "
+            f"for {settings.recovery_trials} trials.",
+        ]
+    return Section(methods=sentences)

@@ -1,0 +1,305 @@
+"""Fit learning models to each person, and compare them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from truthgap import stats
+from truthgap.analyses.learning_models import (
+    BOUNDS,
+    MODELS,
+    Choices,
+    Fit,
+    Parameters,
+    evaluate,
+    fit,
+    get_bounds,
+    trial_by_trial,
+)
+from truthgap.analyses.reversal import figures
+from truthgap.analyses.reversal.data import Person
+from truthgap.analyses.reversal.measures import Floats, MeasuredPeople, Schedules, aug_pos, get_lags, main_smoother
+from truthgap.analyses.reversal.settings import Settings
+from truthgap.base.hashing import generator
+from truthgap.results.formatting import show
+from truthgap.results.result import ResultTable, Section
+from truthgap.stats.groups import correlation, model_frequencies
+
+# --- Hierarchical fits by empirical Bayes: expectation-maximisation with Laplace's approximation (Huys et al. 2011).
+# Each parameter is normal across people on the logit scale of its bounds. The sample gives that distribution, which
+# then draws each person's estimate toward the others' as far as their own trials leave it open.
+
+MIN_PEOPLE = 5
+_MAX_ROUNDS = 200
+_CONVERGED = 2e-3  # change of the distribution's mean and SD
+_STEPS_A_ROUND = 3
+_INSIDE = 0.02  # how far from a bound, which the logit scale lacks, a start is put
+
+
+@dataclass(frozen=True)
+class HierarchicalFit:
+    parameters: dict[str, Floats]  # each person's most probable values
+    log_evidence: Floats  # of each person's choices, with the parameters integrated out
+    ibic: float  # the integrated BIC, which charges for the distribution's means and variances
+
+
+def fit_hierarchically(choices: Choices, model: str, separate: Fit) -> HierarchicalFit:
+    """Starts from the `separate` fits of the same model."""
+    names = MODELS[model]
+    low, high = get_bounds(names)
+    person, identity = np.arange(len(choices.choice)), np.eye(len(names))
+    shares = (np.column_stack([separate.parameters[name] for name in names]) - low) / (high - low)
+    points = logit(shares.clip(_INSIDE, 1 - _INSIDE))
+    mean, variance = np.median(points, axis=0), points.var(axis=0).clip(min=1)
+
+    def likelihood(at: Floats) -> list[Floats]:
+        share = expit(at)
+        height, gradient, information = evaluate(choices, person, names, low + (high - low) * share)
+        stretch = (high - low) * share * (1 - share)
+        return [height, gradient * stretch, information * stretch[:, :, None] * stretch[:, None]]
+
+    def posterior(at: Floats, height: Floats) -> Floats:
+        return height - ((at - mean) ** 2 / variance).sum(axis=1) / 2
+
+    def move_where_better(proposal: Floats) -> np.ndarray:
+        found = likelihood(proposal)
+        better = posterior(proposal, found[0]) > posterior(points, state[0])
+        for kept, new in zip((points, *state), (proposal, *found), strict=True):
+            kept[better] = new[better]
+        return better
+
+    state, reach = likelihood(points), np.ones(len(person))
+    for _ in range(_MAX_ROUNDS):
+        move_where_better(np.tile(mean, (len(person), 1)))  # or someone could stay on a peak that the others rule out
+        for _ in range(_STEPS_A_ROUND):
+            slope = state[1] - (points - mean) / variance
+            step = np.linalg.solve(state[2] + identity / variance, slope[..., None])[..., 0]
+            better = move_where_better(points + reach[:, None] * step.clip(-2, 2))
+            reach = (reach * np.where(better, 2, 0.3)).clip(0.02, 1)
+        curvature = state[2] + identity / variance
+        evidence = posterior(points, state[0]) - (np.log(variance).sum() + np.linalg.slogdet(curvature)[1]) / 2
+        spread = points.var(axis=0) + np.einsum("npp->p", np.linalg.inv(curvature)) / len(person)
+        before = np.array([mean, np.sqrt(variance)])
+        # One more person's worth of unit variance keeps a small sample from concluding that all are alike.
+        mean, variance = points.mean(axis=0), (len(person) * spread + 1) / (len(person) + 1)
+        if np.abs(np.array([mean, np.sqrt(variance)]) - before).max() < _CONVERGED:
+            break
+    ibic = 2 * len(names) * np.log((choices.choice >= 0).sum()) - 2 * evidence.sum()
+    values = low + (high - low) * expit(points)
+    return HierarchicalFit(dict(zip(names, values.T, strict=True)), evidence, float(ibic))
+
+
+# --- Learning models of each person: which fits, how much of the gap it makes, and how far to trust it.
+
+MIN_RECOVERED = 60  # a small sample is simulated several times, to reach this many learners
+_CONFOUNDS = ("noise_rate", "n_trials", "n_reversals")
+_OUTCOMES = {"aug_pos": "AUG_pos", "gap_slope": "Gap slope"}
+
+
+@dataclass(frozen=True)
+class Fits:
+    choices: Choices
+    separate: dict[str, Fit]
+    hierarchical: dict[str, HierarchicalFit]  # empty for too few people
+
+    @property
+    def best_by_bic(self) -> str:
+        return min(self.separate, key=lambda model: self.separate[model].bic.sum())
+
+    @property
+    def best(self) -> str:
+        return min(self.hierarchical, key=lambda model: self.hierarchical[model].ibic, default=self.best_by_bic)
+
+    def estimates(self, model: str) -> Parameters:
+        """The best that there are."""
+        return (self.hierarchical.get(model) or self.separate[model]).parameters
+
+
+def fit_models(choices: Choices, starts: int) -> Fits:
+    separate: dict[str, Fit] = {}
+    for model in MODELS:
+        separate[model] = fit(choices, model, starts=starts, plain=separate.get("plain"))
+    together = separate if len(choices.choice) >= MIN_PEOPLE else {}
+    return Fits(choices, separate, {model: fit_hierarchically(choices, model, own) for model, own in together.items()})
+
+
+def fit_all(people: Sequence[Person], settings: Settings) -> Fits:
+    choices = Choices.of([p.choice for p in people], [p.reward for p in people], [p.session for p in people])
+    return fit_models(choices, settings.starts)
+
+
+def per_person(fits: Fits) -> dict[str, Floats]:
+    separate = {
+        f"{model}_{name}": column
+        for model, fitted in fits.separate.items()
+        for name, column in {**fitted.parameters, "bic": fitted.bic}.items()
+    }
+    return separate | {
+        f"{model}_{name}_hierarchical": column
+        for model, fitted in fits.hierarchical.items()
+        for name, column in fitted.parameters.items()
+    }
+
+
+def comparison(fits: Fits, settings: Settings) -> Section:
+    bic = np.column_stack([fitted.bic for fitted in fits.separate.values()])
+    n_trials = (fits.choices.choice >= 0).sum()
+    columns: dict[tuple[str, str], np.ndarray] = {
+        ("choice_probability", "Mean chance of the choice"): np.exp(
+            [fitted.log_likelihood.sum() / n_trials for fitted in fits.separate.values()]
+        ),
+        ("bic_excess", "BIC above best"): bic.sum(axis=0) - bic.sum(axis=0).min(),
+        ("n_best", "Best for"): np.bincount(bic.argmin(axis=1), minlength=len(MODELS)),
+    }
+    finding = f"Of {len(MODELS)} learning models, {fits.best_by_bic} fits best by the BIC of separate fits"
+    methods = [
+        "Six models with a softmax choice rule were fitted: Rescorla-Wagner learning alone, with perseveration, with "
+        "separate rates after reward and its absence, with decay of unchosen values, and with counterfactual "
+        "updating; and Bayesian inference of the hidden state. Each participant was fitted by bounded maximum "
+        f"likelihood from {settings.starts} starting points, and models were compared by summed BIC."
+    ]
+    notes = [] if fits.hierarchical else [f"Hierarchical fits need {MIN_PEOPLE} people, so none were made."]
+    if fits.hierarchical:
+        ibic = np.array([fitted.ibic for fitted in fits.hierarchical.values()])
+        shares = model_frequencies(np.column_stack([fitted.log_evidence for fitted in fits.hierarchical.values()]))
+        columns |= {
+            ("ibic_excess", "iBIC above best"): ibic - ibic.min(),
+            ("frequency", "Share of people"): shares.expected,
+            ("exceedance", "Exceedance"): shares.exceedance,
+        }
+        lead, sure = np.sort(ibic)[1] - ibic.min(), shares.exceedance[ibic.argmin()]
+        finding += (
+            f", and {fits.best} by hierarchical fits (integrated BIC {show(lead)} ahead of the next; the probability "
+            f"that it is the commonest among people is {sure:.2f})"
+        )
+        methods.append(
+            "The models were also fitted hierarchically by empirical Bayes (expectation-maximisation with a Laplace "
+            "approximation and independent normal priors on the logit scale), and compared by integrated BIC and "
+            "protected exceedance probability."
+        )
+    values = {f"{model}_{key}": own[n] for (key, _), own in columns.items() for n, model in enumerate(MODELS)}
+    values |= {"best_model": fits.best_by_bic, "best_hierarchical_model": fits.best if fits.hierarchical else None}
+    frame = pd.DataFrame({"Model": list(MODELS), **{label: own for (_, label), own in columns.items()}})
+    caption = "Models by the BIC of separate fits and, with enough people, by the evidence of hierarchical ones."
+    return Section(values, [f"{finding}."], {"models": ResultTable(frame, caption)}, {}, notes, methods)
+
+
+def simulated_gap(sample: MeasuredPeople, schedules: Schedules, fits: Fits, settings: Settings) -> Section:
+    lags, table = get_lags(settings), sample.table
+    # A learner who does nothing already has the chance level, so only what lies above it is there to explain.
+    floor = table.aug_pos_null.mean()
+    excess = table.aug_pos.mean() - floor
+    values: dict[str, float] = {}
+    rows, curves = [], {}
+    for model, fitted in fits.separate.items():
+        rng = generator("simulated gap", model)
+        plays = [schedules.played_by_model(fitted.parameters, rng) for _ in range(settings.simulations)]
+        simulated = schedules.gap_curves(plays, sample, main_smoother(settings))
+        curves[model], area = simulated.mean(axis=1), aug_pos(simulated, lags).mean(axis=1)
+        own = {
+            "aug_pos_mean": area.mean(),
+            "explained_share": (area.mean() - floor) / excess if excess > 0 else nan,
+            "aug_pos_r": stats.pearson(area, table.aug_pos).r,
+        }
+        values |= {f"{model}_{key}": value for key, value in own.items()}
+        rows.append((model, *own.values()))
+    frame = pd.DataFrame(rows, columns=["Model", "Simulated AUG_pos", "Share explained", "r across people"])
+    caption = "The gap of learners simulated from each model. The share is of people's AUG_pos above chance."
+    best = fits.best_by_bic
+    share = f", {values[f'{best}_explained_share']:.0%} of people's excess over chance" if excess > 0 else ""
+    finding = f"Learners simulated from the {best} model have an AUG_pos of {show(values[f'{best}_aug_pos_mean'])}"
+    drawn = {"models": figures.model_curves(sample, lags, curves)}
+    return Section(values, [f"{finding}{share}."], {"model_gaps": ResultTable(frame, caption)}, drawn)
+
+
+def parameters(fits: Fits, schedules: Schedules | None, settings: Settings) -> Section:
+    """The estimates and, where the schedules are known, how well each kind of fit recovers planted ones."""
+    section, rows, pairs = Section(), [], {}
+    for model, fitted in fits.separate.items():
+        together = fits.hierarchical.get(model)
+        planted, found = _recovered(model, fitted, schedules, settings) if schedules else ({}, {})
+        for name, own in fitted.parameters.items():
+            row = {"Model": model, "Parameter": name, "Median": np.median(own)}
+            row["At a bound"] = int(np.isin(own, BOUNDS[name]).sum())
+            section.values[f"{model}_{name}_median"] = np.median(own)
+            if together:
+                row["Hierarchical median"] = np.median(together.parameters[name])
+                section.values[f"{model}_{name}_hierarchical_median"] = row["Hierarchical median"]
+            for kind, again in found.items():
+                rho = stats.spearman(planted[name], again[name]).r
+                row |= {f"rho, {kind}": rho, f"RMSE, {kind}": np.sqrt(np.mean((again[name] - planted[name]) ** 2))}
+                section.values[f"{model}_{name}_{'' if kind == 'separate' else f'{kind}_'}recovery_rho"] = rho
+            pairs[model, name] = planted.get(name), {kind: again[name] for kind, again in found.items()}
+            rows.append(row)
+    caption = "Fitted parameters."
+    if schedules:
+        caption += " rho and RMSE say how well each kind of fit recovers the separate estimates, planted in learners."
+        section.figures["parameter_recovery"] = figures.parameter_recovery(pairs)
+    section.tables["parameters"] = ResultTable(pd.DataFrame(rows), caption)
+    return section
+
+
+def _recovered(
+    model: str, fitted: Fit, schedules: Schedules, settings: Settings
+) -> tuple[Parameters, dict[str, Parameters]]:
+    """Plant each person's fitted parameters in a learner, let it play their schedule, and fit it again."""
+    repeats, rng = -(-MIN_RECOVERED // len(schedules.best)), generator("recovery", model)
+    plays = [schedules.played_by_model(fitted.parameters, rng) for _ in range(repeats)]
+    choice, reward, restart = np.concatenate([(p.choice, p.reward, p.restart) for p in plays], axis=1)
+    played = Choices(choice.astype(int), reward, restart.astype(bool), schedules.n_options)
+    again = fit(played, model, starts=settings.starts)
+    found: dict[str, Parameters] = {"separate": again.parameters}
+    if len(schedules.best) >= MIN_PEOPLE:
+        found["hierarchical"] = fit_hierarchically(played, model, again).parameters
+    return {name: np.tile(own, repeats) for name, own in fitted.parameters.items()}, found
+
+
+def regressors(people: Sequence[Person], fits: Fits, settings: Settings) -> Section:
+    model = settings.regressors_model or fits.best
+    values, probs = trial_by_trial(fits.choices, fits.estimates(model))
+    answered = fits.choices.choice >= 0
+    values, probs, choice = values[answered], probs[answered], fits.choices.choice[answered]
+    reward, at = fits.choices.reward[answered], (np.arange(len(choice)), choice)
+    frame = pd.concat([person.trials for person in people], ignore_index=True).assign(
+        reward=reward.astype(int),
+        value_chosen=values[at],
+        value_unchosen=(values.sum(axis=1) - values[at]) / (values.shape[1] - 1),
+        prediction_error=reward - values[at],
+        choice_probability=probs[at],
+    )
+    kind = "hierarchical" if fits.hierarchical else "separate"
+    caption = f"A row an answered trial: expected rewards before the choice, by {kind} fits of the {model} model."
+    return Section(
+        {"regressors_model": model},
+        tables={"regressors": ResultTable(frame.round(6), caption, in_report=False)},
+        methods=[f"Trial-by-trial values and prediction errors came from the {kind} fits of the {model} model."],
+    )
+
+
+def parameters_and_gap(sample: MeasuredPeople, fits: Fits) -> Section:
+    asymmetric = fits.separate["asymmetric"].parameters
+    predictors = {
+        "alpha": ("alpha (plain)", fits.separate["plain"].parameters["alpha"]),
+        "perseveration": ("perseveration", fits.separate["perseveration"].parameters["perseveration"]),
+        "alpha_loss": ("alpha_loss", asymmetric["alpha_loss"]),
+        "asymmetry": ("alpha_gain - alpha_loss", asymmetric["alpha_gain"] - asymmetric["alpha_loss"]),
+    }
+    # A confound that is the same for everyone would only cost a degree of freedom.
+    confounds = [sample.table[name] for name in _CONFOUNDS if sample.table[name].nunique() > 1]
+    values: dict[str, float] = {}
+    rows = []
+    for outcome, outcome_label in _OUTCOMES.items():
+        for name, (label, predictor) in predictors.items():
+            raw = correlation(sample.table[outcome], predictor)
+            left = correlation(sample.table[outcome], predictor, *confounds)
+            own = {"rho": raw.r, "p": raw.p, "residual_rho": left.r, "residual_p": left.p}
+            values[f"{outcome}_{name}_n"] = raw.n
+            values |= {f"{outcome}_{name}_{key}": value for key, value in own.items()}
+            rows.append((outcome_label, label, *own.values()))
+    frame = pd.DataFrame(rows, columns=["Outcome", "Parameter", "rho", "p", "Residualised rho", "Residualised p"])
+    caption = "Parameters against the gap, raw and with noise rate, trial count and reversal count held constant."
+    return Section(values, tables={"parameters_and_gap": ResultTable(frame, caption)})

@@ -1,0 +1,244 @@
+"""Run a study, and keep its result in the store."""
+
+from ast import literal_eval
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from truthgap.analyses.study import READ_TABLE, Progress, Request, StudyDeclaration, compute, get_study_code, read_study
+from truthgap.base.config import Config, merged, validate
+from truthgap.base.errors import UserError
+from truthgap.base.hashing import digest, digest_path
+from truthgap.base.io import expanded
+from truthgap.datasets.access import data_access
+from truthgap.results.result import StudyResult
+from truthgap.store.connection import Store, StoredRun
+from truthgap.store.results import as_record, read_result
+from truthgap.store.writing import write_record
+
+# --- The studies' results in the store, with what each was made from.
+
+EXPERIMENT = "truthgap-studies"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that decides a result."""
+
+    study: str
+    version: int
+    settings_hash: str
+    changed_settings: str  # the names of those that differ from the study's own
+    input_hash: str
+
+    @property
+    def is_default(self) -> bool:
+        return not self.changed_settings
+
+
+@dataclass(frozen=True)
+class Archived:
+    origin: Origin
+    run: StoredRun
+
+    def result(self, store: Store) -> StudyResult:
+        return read_result(store, self.run)
+
+
+def archive(
+    store: Store, origin: Origin, settings: Mapping[str, object], result: StudyResult, *, any_input: bool
+) -> None:
+    """Store a result in place of the same analysis of the same input, or of `any_input`."""
+    which = result.source if any_input else origin.input_hash
+    record = as_record(
+        result,
+        f"{origin.study}: {result.source}",
+        digest(origin.study, origin.settings_hash, which),
+        {key: str(value)[:5000] for key, value in settings.items()},
+        {
+            "truthgap.study": origin.study,
+            "truthgap.study_version": str(origin.version),
+            "truthgap.settings": origin.settings_hash,
+            "truthgap.changed_settings": origin.changed_settings,
+            "truthgap.input": origin.input_hash,
+        },
+    )
+    write_record(store, store.experiment(EXPERIMENT), record, "study")
+
+
+def archived(store: Store) -> list[Archived]:
+    """For each study, source and settings the latest result; those with the study's own settings first."""
+    found = store.experiments().get(EXPERIMENT)
+    latest: dict[object, Archived] = {}
+    for run in reversed(store.search([found] if found else [], kind="study")):
+        if run.status == "FINISHED":
+            tag = {key.removeprefix("truthgap."): value for key, value in run.tags.items()}
+            origin = Origin(
+                tag["study"], int(tag["study_version"]), tag["settings"], tag["changed_settings"], tag["input"]
+            )
+            latest.setdefault((origin.study, run.params["source"], _what_was_asked(origin, run)), Archived(origin, run))
+    return sorted(latest.values(), key=lambda each: not each.origin.is_default)
+
+
+def _what_was_asked(origin: Origin, run: StoredRun) -> str:
+    """The same for the same changes of settings, whichever version stored them.
+
+    The stored hash is not: it covers every setting, so each one that a study gains gives it another value.
+    """
+    if origin.is_default:
+        return ""
+    try:
+        declaration = read_study(origin.study)
+        changes = {name: _as_given(run.params[name]) for name in origin.changed_settings.split(", ")}
+        settings = validate(get_study_code(declaration).settings, merged(declaration.settings, changes), origin.study)
+    except (UserError, KeyError):  # a study or a setting that this version lacks
+        return origin.settings_hash
+    return digest(settings.model_dump(mode="json"))
+
+
+def _as_given(param: str) -> object:
+    try:
+        return literal_eval(param)
+    except (ValueError, SyntaxError):  # a string, which is stored without quotes
+        return param
+
+
+# --- Run a study and store its result.
+
+# The flags that are not named as their settings are.
+_PLACES = {"correct_code": ("codes", "correct"), "option": ("codes", "options"), "feature": ("table", "features")}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A study with its settings and its input, ready to be computed or looked up."""
+
+    declaration: StudyDeclaration
+    settings: Config
+    request: Request
+    origin: Origin
+
+    def keep(self, store: Store, result: StudyResult) -> None:
+        # The store's content only ever replaces itself, while a user's files of one name may be different data.
+        any_input = self.declaration.reads_store and self.request.path is None
+        archive(store, self.origin, self.settings.model_dump(mode="json"), result, any_input=any_input)
+
+
+def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[str, Any]) -> Analysis:
+    code, name = get_study_code(declaration), declaration.study
+    settings = validate(code.settings, merged(declaration.settings, changes), f"{name} settings")
+    # Against the shipped study, so that a user's own study file counts as changed settings too.
+    usual = validate(code.settings, read_study(name).settings, name).model_dump(mode="json")
+    chosen = settings.model_dump(mode="json")
+    if request.path:
+        input_hash = digest_path(request.path)
+    else:
+        input_hash = code.fingerprint(request) if declaration.reads_store and not request.simulated else "simulated"
+    changed = ", ".join(key for key in chosen if chosen[key] != usual[key])
+    return Analysis(declaration, settings, request, Origin(name, code.version, digest(chosen), changed, input_hash))
+
+
+def _is_store(name: str | Path) -> bool:
+    path = expanded(name)
+    return "://" in str(name) or path.name == "mlflow.db" or (path / "mlflow.db").is_file()
+
+
+def _analyze_other_store(
+    declaration: StudyDeclaration, request: Request, changes: Mapping[str, Any], store: str | Path | None
+) -> StudyResult:
+    """Read the runs of `request.store`, and keep the result in `store` if the user named one."""
+    analysis = prepare(declaration, request, changes)
+    result = compute(declaration, request, analysis.settings)
+    assert request.store is not None
+    if store is not None:
+        # This store knows nothing of the other's experiments, so it cannot tell when the result is outdated.
+        tables = {name: table for name, table in result.tables.items() if name != READ_TABLE}
+        kept = replace(result, source=f"{result.source} in {Path(request.store.title).name}", tables=tables)
+        analysis.keep(Store(store), kept)
+    return result
+
+
+def _as_settings(flags: Mapping[str, Any], model: type[Config]) -> dict[str, Any]:
+    """A flag sets the setting of its name, or else the one of that name within `columns`, `codes` and so on."""
+    parts = {name: getattr(field.annotation, "model_fields", {}) for name, field in model.model_fields.items()}
+    changes: dict[str, Any] = {}
+    for name, value in flags.items():
+        if value is None:
+            continue
+        owner = next((part for part, fields in parts.items() if name in fields), None)
+        part, key = _PLACES.get(name) or (None if name in parts else owner, name)
+        changes = merged(changes, {part: {key: value}} if part else {key: value})
+    return changes
+
+
+def analyze(
+    study: str | Path,
+    path: str | Path | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    simulated: bool = False,
+    store: str | Path | None = None,
+    data: str | Path | None = None,
+    offline: bool = False,
+    progress: Progress = lambda message: None,
+    **flags: Any,
+) -> StudyResult:
+    """Run a study on `path`, on the public data at hand, or on its simulated example, and store the result.
+
+    Parameters
+    ----------
+    study
+        A shipped name, such as `"reversal"`, or a YAML file of your own with other settings.
+    path
+        A file or folder; for `"networks"`, an experiment's name, or another store, which is only read. Default: the
+        public data at hand, or what the store holds.
+    settings
+        Changes to the study's settings, nested as in its YAML file.
+    simulated
+        Run on the study's simulated example instead.
+    store, data, offline
+        Where to store the result, a read-only mirror of data, and whether to stay offline.
+    progress
+        Is called with a line of text at each stage.
+    **flags
+        Any flag of the study's command, such as `choice="key"`, `session=["day", "run"]`,
+        `drop={"phase": "practice"}`, `group="diagnosis"` or `circular=True`.
+
+    Returns
+    -------
+    StudyResult
+        The values that `--json` prints, with the findings, tables, figures, notes and methods.
+
+    Examples
+    --------
+    >>> result = analyze("reversal", "trials.csv", group="diagnosis", covariate="iq")  # doctest: +SKIP
+    >>> result.values["group.win_stay_p"]  # doctest: +SKIP
+    """
+    declaration = read_study(study)
+    access = data_access(data, offline)
+    if path is not None and simulated:
+        raise UserError("Give either a path or the setting `simulated`, not both.")
+    model = get_study_code(declaration).settings
+    changes = merged(_as_settings(flags, model), settings or {})
+    if path is not None and "experiment" in model.model_fields:
+        if _is_store(path):
+            request = Request(None, access, progress, Store(path, read_only=True))
+            return _analyze_other_store(declaration, request, changes, store)
+        changes, path = changes | {"experiment": str(path)}, None
+    source = expanded(path) if path is not None else None
+    if source is not None and not source.exists():
+        raise UserError(f"{path} does not exist.")
+    if source is None and not simulated and not declaration.reads_store:
+        source = get_study_code(declaration).usual_input(access)
+        if source is None:
+            raise UserError(
+                f"No data for the {declaration.study} study is at hand. Give a path, run `{declaration.needs}`, "
+                "or try it with the setting `simulated`."
+            )
+    opened = Store(store)
+    analysis = prepare(declaration, Request(source, access, progress, opened, simulated), changes)
+    result = compute(declaration, analysis.request, analysis.settings)
+    if not (declaration.reads_store and opened.holds_only_runs_of_others()):  # which this only looks at
+        analysis.keep(opened, result)
+    return result

@@ -1,0 +1,173 @@
+"""Several annotators' votes, and what their consensus says of each annotator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from truthgap.audit.inputs import Inputs, RowNames, side_table
+from truthgap.audit.labels import MAX_PROBABILITIES, Labels
+from truthgap.audit.settings import AuditSettings
+from truthgap.base.errors import UserError, counted, listing
+from truthgap.datasets.dataset import read_labels
+from truthgap.label_quality.annotators import Consensus, Votes
+from truthgap.stats import share_interval
+from truthgap.tables import Table, cells
+
+# --- Several annotators' votes: from a file of their own, or from columns of the table.
+
+LABEL_COLUMN = "(the label column)"
+_HEADINGS = {"annotator": ("worker", "worker_id", "annotator_id", "rater", "coder"), "label": ("vote", "answer")}
+
+
+@dataclass(frozen=True)
+class Annotations:
+    cast: pd.DataFrame  # row, annotator, label
+    words: pd.Series  # the label column, if there is one; otherwise each row's commonest vote
+    columns: list[str]  # those of the table that hold votes
+    item: str | None
+    notes: list[str]
+
+    def numbered(self, labels: Labels) -> tuple[Votes, pd.Index]:
+        """The votes for classes that are judged, and the annotators' names."""
+        places = pd.Index(labels.classes).get_indexer(self.cast["label"].replace(labels.misspelt))
+        cast = self.cast[places >= 0]
+        if len(cast) * len(labels.classes) > MAX_PROBABILITIES:
+            raise UserError(
+                f"There are {len(cast):,} votes and {len(labels.classes)} classes, over the limit of "
+                f"{MAX_PROBABILITIES:,} for their product. Audit a part of the items."
+            )
+        annotators, names = pd.factorize(cast["annotator"])
+        rows = cast["row"].to_numpy(dtype=np.int64)
+        return Votes(rows, annotators, places[places >= 0], len(labels.words), len(labels.classes)), names
+
+
+def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Annotations | None:
+    table, notes = inputs.table, list[str]()
+    if votes is None and not settings.annotators:
+        return None
+    if votes is not None and settings.annotators:
+        raise UserError("Give the votes once: with the setting `votes`, or with the setting `annotators`.")
+    columns = list(dict.fromkeys(table.column(name) for name in settings.annotators))
+    item = table.column(settings.item) if settings.item else None
+    if len(columns) == 1:
+        raise UserError(f"Name at least two columns of votes. One column is a label: the setting `label={columns[0]}`.")
+    if columns:
+        parts = [table.words(name).dropna().rename("label").to_frame().assign(annotator=name) for name in columns]
+        cast = pd.concat(parts).rename_axis("row").reset_index()
+    elif item is None:
+        raise UserError(f"Name the column that ties each vote to a row of {table.name}, with the setting `item`.")
+    else:
+        cast = _from_file(side_table(votes, "votes", settings), table, item, notes)
+    if cast.empty:
+        raise UserError(f"There is no vote on any row of {table.name}. Fill in the annotators' labels.")
+
+    own = read_labels(inputs.label.table, inputs.label.column) if inputs.label else pd.Series([], dtype="str")
+    spelling = {cells.level_key(label): label for label in own.dropna().unique()}
+    voted = read_labels(Table("The votes", cast[["label"]]), "label")
+    cast["label"] = voted.map({label: spelling.get(cells.level_key(label), label) for label in voted.unique()}).array
+    if not inputs.label:
+        tallies = cast.groupby(["row", "label"], sort=False).size().sort_values(ascending=False, kind="stable")
+        winners = tallies.reset_index().drop_duplicates("row").set_index("row")["label"]
+        notes.append("The given label of a row is its commonest vote, or the first of those that tie.")
+        return Annotations(cast, winners.reindex(range(len(table))), columns, item, notes)
+    if not cast["label"].isin(own).any():
+        raise UserError(
+            f"The votes ({listing(cast['label'].unique(), 5)}) and the labels ({listing(spelling.values(), 5)}) "
+            "have no class in common. Spell the classes the same in both."
+        )
+    # Where there are votes the label is most likely one of them, and would count twice.
+    alone = own.dropna().drop(cast["row"].unique(), errors="ignore")
+    lone_votes = pd.DataFrame({"row": alone.index, "annotator": LABEL_COLUMN, "label": alone.array})
+    return Annotations(pd.concat([cast, lone_votes], ignore_index=True), own, columns, item, notes)
+
+
+def _from_file(votes: Table, table: Table, item: str, notes: list[str]) -> pd.DataFrame:
+    def column(name: str, others: tuple[str, ...]) -> pd.Series:
+        return votes.words(next(filter(None, map(votes.find, (name, *others))), None) or votes.column(name))
+
+    items = table.words(item).dropna()
+    if (again := items[items.duplicated()]).size:
+        raise UserError(
+            f'{table.where(again.index[0])}: the item "{again.iloc[0]}" has an earlier row too. '
+            "The table needs one row for each item."
+        )
+    cast = pd.DataFrame(
+        {"item": column(item, ("item",)), **{name: column(name, _HEADINGS[name]) for name in _HEADINGS}}
+    )
+    if (blank := cast["label"].notna() & cast[["item", "annotator"]].isna().any(axis=1)).any():
+        raise UserError(f"{votes.where(int(blank.argmax()))}: this vote lacks its item or annotator. Fill that in.")
+    cast = cast.dropna()
+    for name, known in (("item", items), ("annotator", pd.Series([], dtype="str"))):
+        # A spelling that differs only in case is the same one, unless the table itself tells the two apart.
+        spellings = pd.concat([known, cast[name]]).drop_duplicates()
+        first = spellings.groupby(spellings.map(cells.level_key).array).first()
+        cast[name] = cast[name].where(cast[name].isin(known), cast[name].map(cells.level_key).map(first))
+    cast["row"] = cast["item"].map(pd.Series(items.index, index=items.array))
+    strangers = cast.loc[cast["row"].isna(), "item"]
+    if len(strangers) > len(cast) / 2 and cast["row"].nunique() < len(items) / 2:
+        raise UserError(
+            f"Most votes in {votes.name} are on items that {table.name} lacks, such as {listing(strangers.unique(), 3)}"
+            f'. Its column "{item}" has {listing(items, 3)}. Write the items the same in both.'
+        )
+    notes += [f"{votes.name}: {note}" for note in votes.notes]
+    if len(strangers):
+        notes.append(
+            f"Left out {counted(len(strangers), 'vote')} on items that have no row: {listing(strangers.unique(), 5)}."
+        )
+    cast = cast.dropna()
+    if repeats := int(cast.duplicated(["row", "annotator"]).sum()):
+        notes.append(f"Where an annotator voted on an item again, the last vote counts ({repeats:,} were replaced).")
+    cast = cast.drop_duplicates(["row", "annotator"], keep="last")
+    return cast[["row", "annotator", "label"]].astype({"row": int}).reset_index(drop=True)
+
+
+# --- What the consensus of the votes says of each annotator and item.
+
+# An item is worth another vote if its consensus is less sure than this.
+SURE_ENOUGH = 0.8
+
+
+def quality_and_confusions(
+    votes: Votes, annotators: pd.Index, consensus: Consensus, labels: Labels
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each annotator's quality, worst first, and each one's confusions, commonest first."""
+    agreed = consensus.label_scores.suggested[votes.row]
+    cast = pd.DataFrame({"annotator": annotators[votes.annotator], "right": consensus.right})
+    cast = cast.assign(
+        consensus=labels.as_given(labels.named(agreed)), voted=labels.as_given(labels.named(votes.label))
+    )
+    pairs = cast.groupby(["annotator", "consensus", "voted"], sort=False).size().rename("n_votes").reset_index()
+    pairs["share"] = pairs["n_votes"] / pairs.groupby(["annotator", "consensus"], sort=False)["n_votes"].transform(
+        "sum"
+    )
+    confusions = pairs[pairs["consensus"] != pairs["voted"]]
+    confusions = confusions.sort_values("n_votes", ascending=False, kind="stable", ignore_index=True)
+
+    quality = cast.groupby("annotator", sort=False)["right"].agg(n_votes="size", quality="mean")
+    intervals = [share_interval(round(n * share), n) for n, share in quality.itertuples(index=False)]
+    quality = quality.assign(low=[each.low for each in intervals], high=[each.high for each in intervals])
+    worst = confusions.drop_duplicates("annotator").set_index("annotator")
+    quality["commonest_confusion"] = pd.Series(
+        {name: f"{each['voted']} for {each['consensus']} ({each['n_votes']})" for name, each in worst.iterrows()},
+        dtype="str",
+    )
+    return quality.sort_values("quality", kind="stable").reset_index(), confusions
+
+
+def worth_another_vote(
+    votes: Votes, true: NDArray[np.float64], is_open: pd.Series, labels: Labels, names: RowNames
+) -> pd.DataFrame:
+    """The least sure first."""
+    sureness = np.where(is_open, true.max(axis=1), 1)
+    rows = np.argsort(sureness, kind="stable")[: int((sureness < SURE_ENOUGH).sum())]
+    second, first = np.argsort(true[rows], axis=1, kind="stable")[:, -2:].T
+    facts = {
+        "n_votes": np.bincount(votes.row, minlength=votes.n_rows)[rows],
+        "consensus": labels.as_given(labels.named(first)),
+        "confidence": sureness[rows].round(4),
+        "runner_up": labels.as_given(labels.named(second)),
+    }
+    return names.frame(rows, facts)

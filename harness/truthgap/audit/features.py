@@ -1,0 +1,205 @@
+"""The features of an audit, and the columns that leak the label."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.tree import DecisionTreeClassifier
+
+from truthgap.audit.inputs import check_size
+from truthgap.audit.labels import Labels
+from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.hashing import generator
+from truthgap.label_quality.scores import find_copies
+from truthgap.tables import Table, cells
+from truthgap.tables.encoder import Column, TableEncoder
+from truthgap.tables.scaling import Scaling
+
+# --- The features of an audit, and what was done with each column.
+
+Uses = dict[str, tuple[str, str]]  # by column: its use, and a remark
+IGNORED = "ignored, as asked"
+
+
+@dataclass(frozen=True)
+class AuditFeatures:
+    values: NDArray[np.float32]  # (rows, width), scaled by all rows, which takes no label
+    copies: NDArray[np.int64]  # a number that the copies of a row share
+    duplicates: NDArray[np.int64]  # likewise, but only where chance is unlikely to have made them equal
+    uses: Uses
+    planned: list[Column] = field(default_factory=list)
+    spans: dict[str, slice] = field(default_factory=dict)  # the values that each used column became
+    words: Any = None  # a sparse matrix of all texts
+
+
+def make_features(table: Table, set_aside: Uses, types: dict[str, str], *, needed: bool) -> AuditFeatures:
+    """Unless they are `needed`, there may be none."""
+    encoder = TableEncoder(types=types, ignore=list(set_aside))
+    try:
+        encoded = encoder.fit_features(table)
+    except UserError as error:
+        if needed or "no column to learn from" not in str(error):
+            raise
+        uses = dict.fromkeys(table.columns, ("left out", "has nothing to learn from")) | set_aside
+        alone = np.arange(len(table))
+        return AuditFeatures(np.empty((len(table), 0), dtype=np.float32), alone, alone, uses)
+    check_size(table.name, *encoded.values.shape)
+    uses = {
+        column.name: (column.use, _remark(column, encoded.values[:, encoded.spans.get(column.name, slice(0))]))
+        for column in encoder.columns_
+    }
+    # Different texts can have the same components, if none of their words is known.
+    texts = [pd.factorize(table.words(column))[0] for column in encoded.words]
+    compared = np.column_stack([encoded.values[:, ~encoded.from_text], *texts])
+    copies = find_copies(compared)
+    duplicates = copies if texts else find_copies(compared, few=1)
+    words = sparse.hstack(list(encoded.words.values()), format="csr") if texts else None
+    values = Scaling.fit(encoded.values, encoded.numeric).apply(encoded.values)
+    return AuditFeatures(values, copies, duplicates, uses | set_aside, encoder.columns_, encoded.spans, words)
+
+
+def _remark(column: Column, block: NDArray[np.float64]) -> str:
+    if column.use == "text":
+        return f"its words and letters are used one by one, and as {block.shape[1]} components"
+    if column.use == "nominal":
+        n_without = int((~block.any(axis=1)).sum())
+        parts = [column.remark or f"levels: {listing(column.levels, 4)}"]
+        parts += [f"none of them in {counted(n_without, 'row')}"] if n_without else []
+    else:
+        n_missing = int(np.isnan(block).sum())
+        parts = [column.remark, f"{n_missing:,} missing, filled with the median" if n_missing else ""]
+    return "; ".join(filter(None, parts))
+
+
+# --- Columns that would make an audit, or any model, mislead: those that repeat the label and its mistakes.
+
+# Columns give the label away if they leave no more than this share of the errors of a constant guess.
+GIVEAWAY_ERRORS = 0.02
+GIVEAWAY_SAMPLE = 4000
+MAX_TOGETHER, MAX_LEVELS, MAX_CANDIDATES = 5, 30, 40
+# Many a column holds these, so it says nothing that one has the same values as the label.
+_COMMON_VALUES = {"yes", "no", "true", "false", "y", "n", "t", "f", "low", "medium", "high"}
+_OUTPUTS = {"givenlabel", "suggestedlabel", "predictedlabel"}
+_BESIDE_OUTPUTS = {"row", "filerow", "score", "flagged", "verified", "picked", "confidence"}
+
+
+def earlier_outputs(table: Table, words: pd.Series, taken: Iterable[str]) -> Uses:
+    """What an audit added, if this table is its output, and the labels that it was made from."""
+    keys = {column: cells.name_key(column) for column in table.columns}
+    if not _OUTPUTS & set(keys.values()):
+        return {}
+    free = [column for column in table.columns if column not in set(taken)]
+    probs = {f"p_{label}" for label in words.dropna().unique()}
+    ours = [column for column in free if keys[column] in _OUTPUTS | _BESIDE_OUTPUTS or column in probs]
+    # The label column that was audited comes back among the user's own.
+    given = table.find("given_label")
+    others = [column for column in free if column not in ours]
+    audited = [column for column in others if given and _agreement(table, column, table.words(given)) > 0.6]
+    audited = [column for column in audited if given and _kappa(table, column, table.words(given)) > 0.5]
+    return dict.fromkeys(ours, ("left out", "is the output of an earlier audit")) | dict.fromkeys(
+        audited, ("left out", "holds the labels of an earlier audit")
+    )
+
+
+def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> tuple[list[str], bool]:
+    """Warnings, and whether the label is given away so fully that nothing can be concluded."""
+    firsts = np.unique(features.copies, return_index=True)[1]
+    rows = generator("audit", "giveaways").permutation(firsts[labels.given[firsts] >= 0])[:GIVEAWAY_SAMPLE]
+    given, spans = labels.given[rows], features.spans
+    allowed = GIVEAWAY_ERRORS * (len(rows) - np.bincount(given).max())
+    plain = [column for column in spans if features.uses[column][0] != "text"]
+    remedy = "run again with the setting `ignore` for each"
+    if alone := [column for column in plain if _errors_alone(features.values[rows, spans[column]], given) < allowed]:
+        return [
+            f"A column gives the label away: {_quoted(alone)}. If it was filled in from the label, it repeats the "
+            f"label's mistakes and hides them from this audit; {remedy}."
+        ], True
+
+    blocks = {column: features.values[rows, spans[column]] for column in plain}
+    levels = {column: _levels(block) for column, block in blocks.items()}
+    levels = {column: codes for column, codes in levels.items() if codes.max() < max(MAX_LEVELS, given.max() + 2)}
+    echoes = [column for column in levels if _echoes(table, column, labels)]
+    # Annotators' columns give it away if it is always taken from one of them, whichever.
+    among = np.any([_same(table, column, labels.words)[rows] for column in echoes], axis=0)
+    votes_decide = len(echoes) > 1 and np.sum(~among) < allowed
+    votes = ", or name them with the setting `annotators` if they are people's votes"
+    if together := echoes if votes_decide else _deciding(levels, given, allowed):
+        return [
+            f"Columns give the label away together: {_quoted(together)}. If the label was made from them, its "
+            f"mistakes are hidden from this audit; {remedy}{votes if echoes else ''}."
+        ], True
+    if echoes:
+        return [
+            f"Columns look like other labels of the same rows, and were learnt from: {_quoted(echoes)}. "
+            f"Unless new rows would have them too, {remedy}{votes}."
+        ], False
+    return [], False
+
+
+def _quoted(columns: Iterable[str]) -> str:
+    return listing(f'"{column}"' for column in columns)
+
+
+def _same(table: Table, column: str, words: pd.Series) -> NDArray[np.bool_]:
+    return (table.words(column).str.casefold() == words.str.casefold()).to_numpy(dtype=bool)
+
+
+def _agreement(table: Table, column: str, words: pd.Series) -> float:
+    """Over the rows in which the column is filled."""
+    return float(_same(table, column, words).sum() / max(table.words(column).count(), 1))
+
+
+def _kappa(table: Table, column: str, words: pd.Series) -> float:
+    """Cohen's: the agreement beyond chance."""
+    ours, theirs = (each.str.casefold().value_counts(normalize=True) for each in (words, table.words(column)))
+    chance = float((ours * theirs).sum())
+    return (_agreement(table, column, words) - chance) / max(1 - chance, 1e-9)
+
+
+def _echoes(table: Table, column: str, labels: Labels) -> bool:
+    """Whether a column holds the classes' own names, and often the row's."""
+    if all(label.casefold() in _COMMON_VALUES or label.isdigit() for label in labels.classes):
+        return _kappa(table, column, labels.words) > 0.6 and len(labels.classes) > 2
+    return _kappa(table, column, labels.words) > 0.25
+
+
+def _levels(block: NDArray[np.float32]) -> NDArray[np.int64]:
+    """A number for each different value of a column: one number, or one-hot levels."""
+    return np.unique(block @ np.arange(1, block.shape[1] + 1), return_inverse=True)[1]
+
+
+def _deciding(levels: dict[str, NDArray[np.int64]], given: NDArray[np.int64], allowed: float) -> list[str]:
+    """A few columns whose combinations each have one label, found one at a time; none if there are none."""
+    chosen: list[str] = []
+    cells_so_far = np.zeros(len(given), dtype=np.int64)
+    for _ in range(min(MAX_TOGETHER, len(levels))):
+        finer = {name: pd.factorize(cells_so_far * (codes.max() + 1) + codes)[0] for name, codes in levels.items()}
+        lookups = {name: _lookup(codes, given) for name, codes in finer.items() if name not in chosen}
+        ranked = sorted(lookups, key=lambda name: lookups[name])
+        chosen.append(ranked[0])
+        levels, cells_so_far = {name: levels[name] for name in ranked[:MAX_CANDIDATES]}, finer[ranked[0]]
+        _, n_errors, n_alone = lookups[ranked[0]]
+        if n_errors < allowed and n_alone < len(given) / 5:
+            return chosen
+    return []
+
+
+def _lookup(combination: NDArray[np.int64], given: NDArray[np.int64]) -> tuple[float, int, int]:
+    """Of telling each label by the other rows with its combination: the log loss, the errors, and the rows alone."""
+    pair = pd.factorize(combination * (given.max() + 1) + given)[0]
+    peers, agreeing = np.bincount(combination)[combination] - 1, np.bincount(pair)[pair] - 1
+    loss = -np.log((agreeing + 0.5 * np.bincount(given)[given] / len(given)) / (peers + 0.5)).sum()
+    return float(loss), int(np.sum((2 * agreeing <= peers) & (peers > 0))), int(np.sum(peers == 0))
+
+
+def _errors_alone(values: NDArray[np.float32], given: NDArray[np.int64]) -> int:
+    """A small tree's errors on each half of the rows, having learnt from the other."""
+    leaves, errors = 2 * (given.max() + 1) + values.shape[1], 0
+    for train, test in ((slice(0, None, 2), slice(1, None, 2)), (slice(1, None, 2), slice(0, None, 2))):
+        tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(values[train], given[train])
+        errors += int((tree.predict(values[test]) != given[test]).sum())
+    return errors

@@ -1,0 +1,131 @@
+"""An audit's folder. No answer in it is ever lost, and the input is never written over."""
+
+import json
+from collections.abc import Container
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from truthgap.audit.answer_log import KEPT, AnswerLog
+from truthgap.audit.answers import REVIEW_PAGE, REVIEW_TABLE, REVIEW_WORKBOOK, REVIEWS, SUSPECTS
+from truthgap.audit.data import AuditData
+from truthgap.audit.pages import make_page, make_review_page
+from truthgap.audit.result import AuditFacts
+from truthgap.audit.settings import AuditSettings
+from truthgap.audit.workbook import write_review, write_workbook
+from truthgap.base.errors import UserError, listing
+from truthgap.base.outputs import Content, check_folder, checksum, free_path, write_file, write_folder, written_files
+from truthgap.results.formatting import spreadsheet_safe
+from truthgap.tables.editing import copy_suffix
+
+WORKBOOK, SUMMARY, PAGE = "suspects.xlsx", "summary.json", "audit.html"
+MODEL, CHANGES = "model.npz", "changes.csv"
+# Attributes of the result, each written as NAME.csv unless it is None or empty.
+LISTS = ("changes", "annotators", "annotator_confusions", "more_votes", "misspellings", "duplicates", "outliers")
+_KIND = "audit"
+
+
+def corrected_name(case: AuditData) -> str:
+    table = case.inputs.table
+    return f"corrected{copy_suffix(table) if table.source else '.csv'}"
+
+
+def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> list[str]:
+    """Refuse now what would otherwise fail after the training, and keep the answers before anything else happens."""
+    names = [SUSPECTS, WORKBOOK, SUMMARY, PAGE, *([MODEL] if settings.save_model or settings.recipe else [])]
+    if case.annotations or case.answers.log.answers:
+        names += [corrected_name(case), CHANGES]
+    check_folder(folder, names, kind=_KIND, inputs=[case.inputs.path, *case.other_files, *case.answers.named])
+    if settings.review:
+        _check_reviews(folder, case.answers.named, [case.inputs.path, *case.other_files])
+    return case.answers.log.add_to(folder, case.answers.contents)
+
+
+def save(result: AuditFacts, folder: Path) -> list[str]:
+    suspects = result.suspects.assign(score=[float(f"{score:.6g}") for score in result.suspects["score"]])
+    files: dict[str, Content] = {
+        SUSPECTS: csv_text(suspects),
+        WORKBOOK: partial(write_workbook, result),
+        SUMMARY: json.dumps(result.values, indent=2) + "\n",
+    }
+    for name in LISTS:
+        if (frame := getattr(result, name)) is not None and (len(frame) or name == "changes"):
+            files[f"{name}.csv"] = csv_text(frame)
+    if result.corrected_file is not None:
+        name, content = result.corrected_file
+        files[name] = content()
+    if result.model is not None:
+        files[MODEL] = result.model.to_bytes()
+    reviews: dict[str, Content] = {}
+    if result.review is not None:
+        reviews[REVIEW_TABLE] = csv_text(result.review)
+    if result.review is not None and len(result.review):
+        reviews |= {REVIEW_PAGE: make_review_page(result), REVIEW_WORKBOOK: partial(write_review, result)}
+    files[PAGE] = make_page(result, [*files, *reviews], folder)
+
+    answers, inputs = result.answers, [result.source, *result.other_files]
+    if answers.log.lacks_answers_of(AnswerLog.read(folder)):
+        raise UserError(
+            f"{folder} holds answers that this audit has not counted. Audit again with the setting `out={folder}`."
+        )
+    check_folder(folder, files, kind=_KIND, inputs=inputs)
+    if reviews:
+        _check_reviews(folder, answers.named, inputs)
+    notes = answers.log.add_to(folder, answers.contents)
+    # What took a person's or a model's work stays until a later audit has something to put in its place.
+    earlier = [
+        name for name in written_files(folder, _KIND) if name in (MODEL, CHANGES) or name.startswith("corrected")
+    ]
+    stale = [name for name in earlier if name not in files and (name == MODEL or CHANGES not in files)]
+    notes += write_folder(folder, files, kind=_KIND, inputs=inputs, keep=[*REVIEWS, *stale])
+    if stale:
+        notes.append(f"Still from an earlier audit, since this one made none: {listing(stale)}.")
+    return [*notes, *_replace_reviews(folder, reviews)]
+
+
+def csv_text(frame: pd.DataFrame, verbatim: Container[str] = ()) -> str:
+    """Text that a spreadsheet would run is guarded, but for the `verbatim` columns.
+
+    Whole numbers keep no decimals: a workbook's ids arrive as floats.
+    """
+
+    def whole(cell: object) -> object:
+        return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
+
+    frame = frame.reset_index(drop=True)
+    for name, column in frame.items():
+        if column.dtype == object:
+            frame[name] = pd.Series([whole(cell) for cell in column], dtype=object)
+        elif (
+            column.dtype.kind == "f"
+            and name != "score"
+            and ((column.dropna() % 1 == 0) & (column.abs() < 2**53)).sum() == column.count()
+        ):
+            frame[name] = column.astype("Int64")
+    guarded = spreadsheet_safe(frame).assign(**{name: frame[name] for name in frame if name in verbatim})
+    return guarded.to_csv(index=False, lineterminator="\r\n")
+
+
+def _check_reviews(folder: Path, named: list[Path], inputs: list[Path | None]) -> None:
+    """An earlier review gives way to the next even if it has been filled in. Another file of its name does not."""
+    answered = {path.name for path in named if path.parent.resolve() == folder.resolve()}
+    own = {*written_files(folder, _KIND), *answered} - {path.name for path in inputs if path}
+    check_folder(folder, [name for name in REVIEWS if name not in own], kind=_KIND, inputs=inputs)
+
+
+def _replace_reviews(folder: Path, reviews: dict[str, Content]) -> list[str]:
+    """A review with answers that have not been read goes to `checked/`, where the next audit finds it."""
+    read, late = {file.checksum for file in AnswerLog.read(folder).files}, []
+    for name, unchanged in written_files(folder, _KIND).items():
+        if name in (REVIEW_TABLE, REVIEW_WORKBOOK) and name not in reviews and not unchanged:
+            late += [name] if checksum(folder / name) not in read else []
+    for name, content in reviews.items():
+        aside = free_path(folder / KEPT / name)
+        if write_file(folder / name, content, kind=_KIND, aside=aside):
+            if checksum(aside) in read:
+                aside.unlink()
+            elif name != REVIEW_PAGE:
+                late.append(name)
+    advice = "Its answers are kept, but these results lack them. Run the audit again to count them."
+    return [f"{name} was saved while the audit ran. {advice}" for name in late]

@@ -1,0 +1,252 @@
+"""An audit's two pages: the one that explains it, and the one on which rows are checked."""
+
+import re
+from datetime import datetime, time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from truthgap import metrics
+from truthgap.audit import result as findings
+from truthgap.audit.answers import (
+    ANSWERED_AT,
+    CANNOT_TELL,
+    CLASS_PREFIX,
+    OK,
+    OTHER_WORDS_FOR_UNSURE,
+    RIGHT,
+    ROW_KEY,
+    UNSURE,
+    VERIFIED,
+    as_answer,
+    offered_words,
+)
+from truthgap.audit.inputs import FILE_ROW, ROW
+from truthgap.audit.result import AuditFacts, Curves
+from truthgap.base.io import expanded
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    NULL,
+    TRUTH,
+    Figure,
+    band,
+    house_style,
+    panels,
+    shade_gap,
+    zero_line,
+)
+from truthgap.results.pages import render
+from truthgap.tables.cells import MISSING
+
+# --- The figures of an audit's page.
+
+
+def _percent() -> FuncFormatter:
+    return FuncFormatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
+
+
+def plot_scores(suspects: pd.DataFrame) -> Figure:
+    (ax,) = panels(height=2.6)
+    judged = suspects.dropna(subset="score")
+    parts = [judged.loc[judged["flagged"] == flagged, "score"] for flagged in (False, True)]
+    # 30 bins put an edge on the threshold of a third.
+    ax.hist(parts, np.linspace(0, 1, 31).tolist(), stacked=True, color=[NULL, GAP], label=["not flagged", "flagged"])
+    ax.set_yscale("symlog", linthresh=1, linscale=0.3)
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.set(xlabel="Score: estimated chance that the label is wrong", ylabel="Rows (logarithmic)", xlim=(0, 1))
+    ax.xaxis.set_major_formatter(_percent())
+    ax.legend(loc="upper center", ncols=2)
+    return Figure.of(ax, "How sure the audit is. Rows near either end are clear cases; those between are open.")
+
+
+def plot_memorisation(curves: Curves) -> Figure:
+    accuracy, gap = axes = panels(2)
+    epochs = np.arange(curves.train_acc.shape[1]) + 1
+    band(accuracy, epochs, curves.train_acc, FEEDBACK, "rows it trains on")
+    band(accuracy, epochs, curves.noisy_val_acc, TRUTH, "rows it has not seen")
+    shade_gap(accuracy, epochs, curves.train_acc.mean(axis=0), curves.noisy_val_acc.mean(axis=0))
+    accuracy.axvline(curves.stop_epoch, color=INK, linestyle="--", linewidth=1, label=f"stop: {curves.stop_epoch}")
+    accuracy.set(title="Agreement with your labels", ylabel="Accuracy")
+    accuracy.set_ylim(max(accuracy.get_ylim()[0], 0), min(accuracy.get_ylim()[1], 1.005))
+
+    band(gap, epochs, curves.matched_gap, GAP)
+    zero_line(gap)
+    gap.axhline(metrics.ONSET_THRESHOLD, color=FEEDBACK, linestyle=":", linewidth=1, label="threshold")
+    if not curves.onset.censored:
+        gap.axvline(
+            int(curves.onset.epoch), color=GAP, linestyle="--", linewidth=1, label=f"onset: {curves.onset.epoch}"
+        )
+    gap.set(title="The matched gap", ylabel="Difference in accuracy")
+    for ax in axes:
+        ax.set_xlabel("Epoch (passes through the table)")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_formatter(_percent())
+        ax.legend()
+    return Figure.of(
+        axes, f"Means of {len(curves.train_acc)} networks, each kept from a part of the rows, with 95% intervals."
+    )
+
+
+def plot_ranking(comparison: pd.DataFrame) -> Figure:
+    accuracy, behind = axes = panels(2, sharey=True)
+    places, colors = np.arange(len(comparison)), np.where(comparison["clearly_worse"], FEEDBACK, TRUTH).tolist()
+    for ax, value, low, high in (
+        (accuracy, "noisy_val_acc", "low", "high"),
+        (behind, "behind_best", "behind_low", "behind_high"),
+    ):
+        ax.hlines(places, comparison[low], comparison[high], colors)
+        ax.scatter(comparison[value], places, color=colors, s=20)
+        ax.xaxis.set_major_locator(MaxNLocator(5))
+        ax.xaxis.set_major_formatter(_percent())
+    accuracy.set_yticks(places, comparison["recipe"])
+    accuracy.invert_yaxis()
+    accuracy.set_xlabel("Accuracy on unseen rows")
+    behind.set_xlabel("Behind the best, on the same rows")
+    zero_line(behind, vertical=True)
+    return Figure.of(
+        axes, "Each recipe at its stopping epoch, with 95% intervals. Grey ones are clearly behind the best."
+    )
+
+
+# --- The page that explains an audit to a non-specialist, and the one on which rows are checked.
+
+SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_CHARACTERS = 20, 8, 60
+REVIEWED_COLUMNS, REVIEWED_CHARACTERS = 200, 20_000
+_HEADINGS = {
+    FILE_ROW: "row in the file",
+    "given_label": "your label",
+    "suggested_label": "looks like",
+    "corrected_label": "corrected to",
+    "n_rows": "rows",
+    "n_flagged": "flagged",
+    "n_votes": "votes",
+    "estimated_noise_rate": "% estimated wrong",
+    "estimated_rows": "estimated rows",
+}
+_ABOUT_FILES = {
+    "review.html": "check the next rows by keyboard",
+    "review.xlsx": "or check them in a spreadsheet",
+    "suspects.xlsx": "the rows, worst first, for a spreadsheet",
+    "suspects.csv": "every row, worst first, with all your columns",
+    "corrected": "your table with its corrected labels",
+    "changes.csv": "the labels that were corrected",
+    "annotators.csv": "each annotator's quality",
+    "annotator_confusions.csv": "what each annotator mistakes for what",
+    "more_votes.csv": "the items worth another vote",
+    "misspellings.csv": "labels that look mistyped",
+    "duplicates.csv": "rows that have a copy",
+    "outliers.csv": "rows far from all others",
+    "model.npz": "the trained model",
+    "summary.json": "the figures of this page, for programs",
+}
+
+
+def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
+    with house_style():
+        drawn = {
+            "scores": plot_scores(result.unchecked) if result.has_signal and len(result.unchecked) else None,
+            "memorisation": None if result.curves is None else plot_memorisation(result.curves),
+            "ranking": None if result.comparison is None else plot_ranking(result.comparison),
+        }
+    classes = result.classes.sort_values("estimated_noise_rate", ascending=False, kind="stable")
+    classes = classes.assign(estimated_noise_rate=(classes["estimated_noise_rate"] * 100).round().astype(int))
+    confusions = result.confusions.assign(estimated_rows=result.confusions["estimated_rows"].round().astype(int))
+    return render(
+        "truthgap.audit",
+        "audit.html",
+        result=result,
+        values=result.values,
+        say=findings,
+        drawn=drawn,
+        worst=_worst(result),
+        classes=classes,
+        confusions=confusions,
+        files={
+            file: about for name, about in _ABOUT_FILES.items() for file in files if name in (file, Path(file).stem)
+        },
+        folder=folder,
+        readable=_readable,
+        in_flags=_in_flags,
+    )
+
+
+def make_review_page(result: AuditFacts) -> str:
+    assert result.review is not None
+    review, images = result.review, result.columns.loc[result.columns["use"] == "images", "column"].tolist()
+    ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 : -1]
+    own, folder = own.iloc[:, :REVIEWED_COLUMNS], result.source.parent if result.source else Path.cwd()
+    rows = [
+        {
+            "title": result.names.name(int(facts[ROW])),
+            "id": identity,
+            "saved": {name: _text(facts[name]) for name in ours.columns[:-1]} | {ROW_KEY: key},
+            "given": _text(facts["given_label"]),
+            "suggested": _text(facts["suggested_label"]),
+            "cells": [_brief(cell, REVIEWED_CHARACTERS) for cell in cells.values()],
+            "images": [(folder / expanded(_text(cells[name]))).as_uri() for name in images if cells.get(name)],
+        }
+        for facts, cells, key, identity in zip(
+            ours.to_dict("records"),
+            own.to_dict("records") or [{}] * len(ours),
+            review[ROW_KEY],
+            result.review_identities,
+            strict=True,
+        )
+    ]
+    classes = [_text(label) for label in result.class_names]
+    data = {
+        "id": result.answers.log.review_id,
+        "headings": [*ours.columns[:-1], ROW_KEY, VERIFIED, ANSWERED_AT],
+        "columns": list(own.columns),
+        "classes": classes,
+        "words": {
+            "unsure": offered_words(classes)[1],
+            "classPrefix": CLASS_PREFIX,
+            "reserved": [label for label in classes if as_answer(label) != label],
+            "forRight": [OK, RIGHT],
+            "forUnsure": [UNSURE, CANNOT_TELL, *OTHER_WORDS_FOR_UNSURE, *sorted(MISSING)],
+        },
+        "rows": rows,
+    }
+    return render("truthgap.audit", "review.html", name=result.name, data=data)
+
+
+def _worst(result: AuditFacts) -> pd.DataFrame:
+    """Named as the user knows them, with their cells as they are written."""
+    shown = result.unchecked.head(SHOWN_ROWS)
+    own = shown.iloc[:, 5:].drop(columns=[FILE_ROW, result.names.id_column], errors="ignore").iloc[:, :SHOWN_COLUMNS]
+    verdicts = result.names.frame(shown[ROW], dict(shown.iloc[:, 1:5].items()))
+    return pd.concat([_readable(verdicts), own.reset_index(drop=True).astype(object).map(_brief)], axis=1)
+
+
+def _readable(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.drop(columns=ROW) if FILE_ROW in table else table
+    labels = [name for name in table if name.endswith("_label") or name in ("consensus", "runner_up", "voted")]
+    table = table.assign(**{name: table[name].astype(object).map(_brief) for name in labels})
+    return table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " ")))
+
+
+def _in_flags(sentence: str) -> str:
+    """The page is read far from any terminal, and its readers are sent to the command line."""
+    return re.sub(
+        r"[Tt]he setting `(\w+)(?:=([^`]*))?`",
+        lambda found: " ".join(filter(None, [f"--{found[1].replace('_', '-')}", found[2]])),
+        sentence,
+    )
+
+
+def _text(cell: object) -> str:
+    if pd.isna(cell) is True:
+        return ""
+    if isinstance(cell, float):
+        return f"{cell:.0f}" if cell.is_integer() and abs(cell) < 2**53 else f"{cell:.15g}"
+    return str(cell.date() if isinstance(cell, datetime) and cell.time() == time() else cell)
+
+
+def _brief(cell: object, most: int = SHOWN_CHARACTERS) -> str:
+    text = f"{cell:.6g}" if isinstance(cell, float) and abs(cell) < 1000 else _text(cell)
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,0 +1,176 @@
+"""Run an audit from end to end."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from truthgap.audit.annotations import quality_and_confusions, worth_another_vote
+from truthgap.audit.answers import with_review
+from truthgap.audit.data import AuditData, read_case, with_embeddings
+from truthgap.audit.features import find_leakage
+from truthgap.audit.inputs import ROW, gather
+from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
+from truthgap.audit.output import corrected_name, prepare_folder, save
+from truthgap.audit.result import AuditFacts, findings
+from truthgap.audit.scores import (
+    Assessment,
+    apply_corrections,
+    assess_labels,
+    classes_table,
+    columns_table,
+    confusions_table,
+    noise_rate,
+    review_table,
+    score_rows,
+    suspects_table,
+)
+from truthgap.audit.settings import AuditSettings
+from truthgap.audit.training import FoldedRows
+from truthgap.base.config import validate
+from truthgap.base.errors import counted
+from truthgap.base.io import expanded
+
+# --- What an audit returns.
+
+
+class AuditResult(AuditFacts):
+    """The facts of an audit, which print as its findings and can be saved.
+
+    Attributes
+    ----------
+    values
+        The flat summary that `--json` prints.
+    suspects
+        Every row, worst first, under the index of the input.
+    classes, confusions, columns, comparison
+        The noise by class, by pair, each column's use, and the recipes' ranking.
+    duplicates, outliers, misspellings
+        Rows that are odd in these ways.
+    review
+        The rows to check next, if `review` was given.
+    corrected, changes
+        The table with its checked labels or its consensus, and the labels that changed.
+    annotators, annotator_confusions, more_votes
+        With votes, each annotator's quality, and the least sure items.
+    model
+        The fitted `RobustClassifier`, if `save_model` was given.
+    curves, warnings, notes
+        The networks' accuracies, what to read first, and how the table was read.
+    """
+
+    def save(self, folder: str | Path) -> list[str]:
+        """Write audit.html, suspects.csv and the other files, all or none, and return notes on what was moved."""
+        return save(self, expanded(folder))
+
+    def __repr__(self) -> str:
+        return "\n".join([*findings(self), *(f"Warning: {warning}" for warning in self.warnings), *self.notes])
+
+
+# --- An audit from end to end.
+
+RECIPE = "dense"  # of the networks whose memorising is watched
+
+
+def run_audit(
+    X: Any,
+    y: Any,
+    groups: Any,
+    verified: Any,
+    annotations: Any,
+    probabilities: Any,
+    out: str | Path | None,
+    progress: Callable[[str], None],
+    options: dict[str, Any],
+) -> AuditResult:
+    settings, folder = validate(AuditSettings, options, "audit"), None if out is None else expanded(out)
+    case = read_case(gather(X, y, groups, settings), verified, annotations, probabilities, settings, folder)
+    for note in prepare_folder(folder, case, settings) if folder else []:
+        progress(note)
+    labels, n_columns = case.labels, len(case.features.spans)
+    progress(f"Read {len(labels.given):,} rows: {len(labels.classes)} classes, {counted(n_columns, 'column')} in use.")
+    if settings.embedding:
+        case = with_embeddings(case, str(settings.embedding), progress)
+
+    # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
+    from truthgap.audit.training import DEFAULT_RECIPE, compare_recipes, recipes_to_compare, train_folds, train_model
+    from truthgap.models.recipes import load_recipe
+
+    if settings.recipe:
+        load_recipe(settings.recipe)
+    networks, comparison, model, recipe = None, None, None, settings.recipe or DEFAULT_RECIPE
+    if model_inputs := case.model_inputs:
+        rows = FoldedRows.of(model_inputs, labels.given, len(labels.classes))
+        recipes = recipes_to_compare(settings.models, rows) if settings.compare or settings.models else {}
+        progress(f"Training {len(rows.folds)} networks for {settings.epochs} epochs.")
+        networks = train_folds(rows, load_recipe(RECIPE), settings.epochs)
+        if recipes:
+            comparison = compare_recipes(list(recipes.values()), rows, labels.groups, settings.epochs, progress)
+            best = next(name for name, each in recipes.items() if each.name == comparison["recipe"].iloc[0])
+            recipe = settings.recipe or best
+    with threadpool_limits(1):  # the products are so small that more threads mostly wait for each other
+        assessment = assess_labels(case, networks.probabilities if networks else None, progress)
+    found = score_rows(case, assessment)
+    if settings.save_model or settings.recipe:
+        progress(f"Training the recipe {recipe} on the corrected labels.")
+        model, on_model = train_model(case, found, recipe, settings.epochs)
+        assessment.warnings.extend(on_model)
+
+    facts = _facts(case, assessment, found, settings)
+    result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, model=model)
+    if folder:
+        result.notes.extend(result.save(folder))
+    return result
+
+
+def _facts(case: AuditData, assessment: Assessment, found: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
+    inputs, labels, names, label_scores = case.inputs, case.labels, case.names, assessment.label_scores
+    suspects, renamings = suspects_table(case, found)
+    rate = noise_rate(found, case, assessment)
+    leaks, given_away = find_leakage(inputs.table, case.features, labels)
+    duplicates = find_duplicates(case.features, labels, names)
+    checked = found[found["checked"].notna() & found["given"].notna()]
+    read = [inputs.table, *([inputs.label.table] if inputs.label else [])]
+    facts = {
+        "name": inputs.table.name,
+        "source": inputs.path,
+        "suspects": suspects,
+        "estimated_noise_rate": rate.value,
+        "reliable": label_scores.reliable and (assessment.interval is not None or not given_away),
+        "classes": classes_table(labels, found),
+        "confusions": confusions_table(labels, label_scores),
+        "columns": columns_table(case),
+        "warnings": [
+            *assessment.warnings,
+            *leaks,
+            *labels.warnings,
+            *conflict_warnings(duplicates, names),
+        ],
+        "notes": [*dict.fromkeys(note for table in read for note in table.notes), *case.notes, *renamings],
+        "noise_rate_interval": (rate.low, rate.high) if assessment.interval else None,
+        "has_signal": label_scores.has_signal,
+        "agreement": label_scores.agreement,
+        "checked_rows": checked.index.to_numpy(),
+        "names": names,
+        "class_names": labels.as_given(labels.classes).tolist(),
+        "duplicates": duplicates,
+        "outliers": find_outliers(inputs.table, case.features, labels, names),
+        "misspellings": misspelt_rows(labels, names),
+        "answers": case.answers,
+        "other_files": case.other_files,
+    }
+    if settings.review:
+        facts["review"] = review = review_table(case, found, settings.review)
+        facts["answers"] = with_review(case.answers, case.rows, review[ROW].tolist())
+        facts["review_identities"] = [case.rows.identity(row) for row in review[ROW]]
+    if case.annotations or case.answers.log.answers:
+        facts["corrected"], facts["changes"], content = apply_corrections(case, found)
+        facts["corrected_file"] = corrected_name(case), content
+    if case.annotations and assessment.consensus:
+        cast, voters = case.annotations.numbered(labels)
+        quality, confusions = quality_and_confusions(cast, voters, assessment.consensus, labels)
+        facts |= {"annotators": quality, "annotator_confusions": confusions}
+        facts["more_votes"] = worth_another_vote(cast, label_scores.true, found["checked"].isna(), labels, names)
+    return facts

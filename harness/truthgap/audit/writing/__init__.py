@@ -1,1 +1,0 @@
-"""An audit's findings as sentences, pages, workbooks and a folder."""

@@ -1,0 +1,112 @@
+"""From the witnesses' predictions to scores and flags, saying no more than they know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from truthgap.base.hashing import generator
+from truthgap.datasets.splits import grouped_folds
+from truthgap.label_quality.base_models import Indices, ModelInputs, cross_val_probabilities, one_hot
+from truthgap.label_quality.noise_model import beliefs_from
+from truthgap.stats import mean_over_groups
+
+# Below a half, because checking a right label costs less than keeping a wrong one.
+FLAG_ABOVE = 1 / 3
+# A class with a larger share of doubtful rows may just be one that the features cannot recognise.
+MAX_OF_A_CLASS = 0.85
+# Limits for calling the rate reliable: labels that the models dispute without calling them wrong, and labels that
+# the scores themselves expect to misjudge.
+MAX_UNEXPLAINED, MAX_UNDECIDED = 0.1, 0.1
+# Equal rows are copies if there are this few of them, or if chance would give their values fewer matches than this.
+FEW_COPIES, MAX_CHANCE_MATCHES = 5, 0.01
+MIN_GROUPS = 20  # to test for signal over groups; fewer are sites or batches, whose rows count
+
+
+@dataclass(frozen=True)
+class LabelScores:
+    score: NDArray[np.float64]  # the chance that the given label is wrong; NaN for a row without one
+    flagged: NDArray[np.bool_]
+    suggested: Indices
+    true: NDArray[np.float64]  # (rows, classes): P(true class | row, given label)
+    prior: NDArray[np.float64]  # (rows, classes): P(true class | row)
+    noise_rate: float  # of the errors that the features reveal
+    agreement: float  # the share of labels that the blend predicts
+    has_signal: bool  # if not, nothing is flagged, and the scores only order the rows
+    reliable: bool  # whether the features tell wrong labels from hard rows well enough to trust the rate
+    spared: Indices  # classes that would have been flagged nearly whole, and so are not flagged at all
+
+
+def fit_and_score_labels(
+    features: NDArray[np.floating], given: Indices, n_classes: int, *, seed: int = 0, folds: int = 5
+) -> LabelScores:
+    """Judge the labels `given` (rows,) by scaled `features` (rows, width), on one thread."""
+    groups = find_copies(features)
+    fold_of = grouped_folds(given, groups, folds, generator("audit", "folds", seed))
+    model_inputs = ModelInputs(features.astype(np.float32), groups, fold_of, seed)
+    with threadpool_limits(1):
+        return score_labels(cross_val_probabilities(model_inputs, one_hot(given, n_classes)), given, groups)
+
+
+def find_copies(features: NDArray[np.floating], few: int = FEW_COPIES) -> Indices:
+    """Numbers from 0 that copies share: equal rows, unless there are more than a `few` and chance explains it.
+
+    Where a few levels make up every row, keeping equal rows apart would leave nothing to learn from.
+    """
+    prints = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(features, copy=False), index=False))[0]
+    if prints.max() + 1 == len(prints):
+        return prints.astype(np.int64)
+    expected_matches = np.full(len(prints), float(len(prints)))
+    for column in features.T:
+        values = pd.factorize(column, use_na_sentinel=False)[0]
+        expected_matches *= (np.bincount(values)[values] - 1) / len(values)  # among the other rows
+    by_chance = (expected_matches > MAX_CHANCE_MATCHES) & (np.bincount(prints)[prints] > few)
+    return pd.factorize(np.where(by_chance, -1 - np.arange(len(prints)), prints))[0].astype(np.int64)
+
+
+def score_labels(predictions: Sequence[NDArray[np.floating]], given: Indices, groups: Indices) -> LabelScores:
+    """`predictions` are held-out probabilities, each (rows, classes). A missing label is -1."""
+    beliefs, judged = beliefs_from(np.stack(predictions), given), given >= 0
+    own = one_hot(given, beliefs.true.shape[1])
+    has_signal = _has_signal(np.mean(predictions, axis=0)[judged], given[judged], groups[judged])
+    true = beliefs.true
+    if not has_signal:
+        true = np.where(judged[:, None], own + (true - own) * FLAG_ABOVE / 2, true)
+    score = np.where(judged, (true * (1 - own)).sum(axis=1), np.nan)
+    flagged, suggested, spared = flags(true, given)
+    rate = float(score[judged].mean()) if has_signal else 0.0
+    agreement = float(np.mean(beliefs.given.argmax(axis=1) == given, where=judged))
+    settled = 1 - agreement - rate <= max(MAX_UNEXPLAINED, rate)
+    decided = np.minimum(score, 1 - score)[judged].mean() <= MAX_UNDECIDED
+    reliable = bool(has_signal and settled and decided)
+    return LabelScores(score, flagged, suggested, true, beliefs.prior, rate, agreement, has_signal, reliable, spared)
+
+
+def flags(
+    true: NDArray[np.float64], given: Indices, asked: NDArray[np.bool_] | bool = False
+) -> tuple[NDArray[np.bool_], Indices, Indices]:
+    """Flags, suggested labels and spared classes. A class that a person was `asked` about is not spared."""
+    own = one_hot(given, true.shape[1])
+    others = true * (1 - own)
+    flagged = (others.sum(axis=1) > FLAG_ABOVE) & (given >= 0)
+    spared = np.flatnonzero((flagged @ own > MAX_OF_A_CLASS * own.sum(axis=0)) & ~np.asarray(asked))
+    flagged &= ~np.isin(given, spared)
+    return flagged, np.where(flagged | (given < 0), others.argmax(axis=1), given), spared
+
+
+def _has_signal(predicted: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
+    """Whether the predictions clearly follow the labels, and the surest quarter is right more often than not.
+
+    Each class is taken to keep most of its labels, so surest predictions that miss most show overlap, not noise.
+    """
+    own = one_hot(given, predicted.shape[1])
+    together = ((predicted - predicted.mean(axis=0)) * (own - own.mean(axis=0))).sum(axis=1)
+    enough_groups = len(np.unique(groups)) >= MIN_GROUPS
+    covariance = mean_over_groups(together, groups if enough_groups else np.arange(len(given)))
+    surest = np.argsort(-predicted.max(axis=1), kind="stable")[: 1 + len(given) // 4]
+    # Twice the usual margin: rows predict each other, so by chance alone they agree more than independent ones.
+    follows = covariance.value > max(2 * (covariance.value - covariance.low), 1e-6)
+    return bool(follows and np.mean(predicted[surest].argmax(axis=1) == given[surest]) > 0.5)

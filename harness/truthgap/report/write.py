@@ -1,0 +1,124 @@
+"""Put the report together."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+import truthgap
+from truthgap.analyses.claims import MEANINGS
+from truthgap.analyses.networks.data import selections
+from truthgap.analyses.study import Progress
+from truthgap.base.errors import UserError
+from truthgap.base.io import expanded
+from truthgap.base.outputs import check_file, write_file
+from truthgap.datasets.access import data_access
+from truthgap.report.chapters import (
+    ROOM,
+    Chapter,
+    StudySection,
+    across_systems,
+    experiment_chapters,
+    make_opening,
+    refresh,
+    study_chapters,
+    study_sections,
+    within_room,
+)
+from truthgap.report.claims import (
+    MARKS,
+    as_markdown,
+    claim_table,
+    make_conclusions,
+    make_plot,
+    marks,
+    ours,
+    tally,
+    wording,
+)
+from truthgap.results.figures import house_style
+from truthgap.results.formatting import spreadsheet_safe
+from truthgap.results.pages import render
+from truthgap.store.connection import Store
+
+
+def write_report(
+    out: str | Path = "report.html",
+    *,
+    claims: str | Path | None = None,
+    store: str | Path | None = None,
+    data: str | Path | None = None,
+    offline: bool = False,
+    progress: Progress = lambda message: None,
+) -> pd.DataFrame:
+    """Write the report of a store as one offline page, computing the studies' results that it lacks.
+
+    Parameters
+    ----------
+    out
+        An .html file.
+    claims
+        A .csv or .md file for the claims as well.
+    store, data, offline
+        The store, the mirror of data, and whether to stay off the network.
+    progress
+        Is called with a line for each step.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The published claims, a row each: our value, its interval (`low`, `high`), the `verdict`, and the
+        `main_claim` that it supports, with that one's `main_verdict`.
+
+    Examples
+    --------
+    >>> claims = write_report("report.html", store="mlruns")
+    """
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"The setting `out` must end in .html, not {Path(out).name}.")
+    if claims and Path(claims).suffix.lower() not in (".csv", ".md"):
+        raise UserError(f"The setting `claims` must end in .csv or .md, not {Path(claims).name}.")
+    for path in filter(None, (out, claims)):
+        check_file(path, kind="report")
+    # A store that is named and does not exist is a slip, which would give an empty report.
+    access, opened = data_access(data, offline), Store(store, create=store is None or expanded(store).is_dir())
+    opened.is_read_only |= opened.holds_only_runs_of_others()
+    found = selections(opened)
+    done = refresh(opened, found, access, progress)
+    studies = study_sections(opened, found, done)
+    for problem in done.problems:
+        progress(problem)
+    declared = [each.declaration for each in studies]
+    conclusions = [main for each in studies for main in make_conclusions(each.declaration, each.verdicts)]
+    with house_style():
+        experiments = experiment_chapters(opened, found)
+        chapters = [*experiments, *study_chapters(opened, studies), *_across_systems(studies)]
+        opening = make_opening(chapters, [name for study in declared for name in study.settings.get("pulls", ())])
+    page = render(
+        "truthgap.report",
+        "report.html",
+        opening=opening,
+        conclusions=conclusions,
+        chapters=within_room(chapters, ROOM - sum(len(figure.uri) for figure in opening.figures) if opening else ROOM),
+        n_experiments=len(experiments),
+        studies=declared,
+        problems=done.problems,
+        meanings=MEANINGS | MARKS,
+        port=None if opened.is_server else opened.ui_port,
+        version=truthgap.__version__,
+        today=f"{datetime.now(UTC):%Y-%m-%d}",
+        **{function.__name__: function for function in (marks, ours, make_plot, tally, wording)},
+    )
+    write_file(out, page, kind="report")
+    table = claim_table(conclusions)
+    if claims:
+        is_csv = Path(claims).suffix.lower() == ".csv"
+        text = spreadsheet_safe(table).to_csv(index=False) if is_csv else as_markdown(conclusions)
+        write_file(claims, text, kind="report")
+    return table
+
+
+def _across_systems(studies: Sequence[StudySection]) -> list[Chapter]:
+    systems = across_systems([(each.declaration.study, result) for each in studies for result, _ in each.results])
+    return [Chapter("Networks, choices and EEG side by side", "", systems)] if systems.figures else []

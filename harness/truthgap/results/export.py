@@ -1,0 +1,113 @@
+"""Write a result's page, tables and figures as files for a paper."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from truthgap.base.outputs import Content, Inputs, write_folder
+from truthgap.results.formatting import show, spreadsheet_safe
+from truthgap.results.pages import holds_numbers, render
+from truthgap.results.result import StudyResult
+
+# --- A study's own page: its conclusions, the design as it was read, the results, and a paragraph of methods.
+
+DESIGN = ("design", "example")  # what the names of its tables and figures start with, after any source's
+
+
+def is_design(name: str) -> bool:
+    return name.rpartition(".")[2].startswith(DESIGN)
+
+
+def study_page(result: StudyResult, title: str | None = None) -> str:
+    """Self-contained HTML."""
+    tables = {name: table for name, table in result.tables.items() if table.in_report}
+    figures = {name: figure for name, figure in result.figures.items() if not name.startswith("quality")}
+    return render(
+        "truthgap.results",
+        "study.html",
+        result=result,
+        title=title or result.source,
+        design_tables=[table for name, table in tables.items() if is_design(name)],
+        design_figures=[figure for name, figure in figures.items() if is_design(name)],
+        tables=[table for name, table in tables.items() if not is_design(name)],
+        figures=[figure for name, figure in figures.items() if not is_design(name)],
+        exports={name: table for name, table in result.tables.items() if not table.in_report},
+        label="simulated_" if result.basis == "simulated" else "",
+    )
+
+
+# --- Write a result's tables and figures as files for a paper.
+
+MAX_LATEX_ROWS = 1000
+_LATEX = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    # Signs of our own tables that pdflatex does not know.
+    | {"−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "α": r"$\alpha$", "β": r"$\beta$"}
+    | {"ρ": r"$\rho$", "σ": r"$\sigma$", "μ": r"$\mu$", "χ": r"$\chi$", "Δ": r"$\Delta$"}
+)
+
+
+def export_result(result: StudyResult, folder: str | Path, *, inputs: Inputs = ()) -> list[str]:
+    """Write `values.json`, each table as CSV and (up to 1,000 rows) LaTeX, and each figure as SVG and PDF.
+
+    A study of people also gets its page, `index.html`.
+    Those whose names start with `quality` also make a page of their own. The files take the place of the last
+    result that was exported to the folder, all of them or none. Any other file is left alone.
+
+    Parameters
+    ----------
+    result
+        What `analyze` or `tune` returned.
+    folder
+        Made if it does not exist.
+    inputs
+        Paths that must be neither replaced nor removed, even if an earlier export wrote them.
+
+    Returns
+    -------
+    list of str
+        Notes on earlier files that were kept or moved aside; mostly there are none.
+
+    Examples
+    --------
+    >>> export_result(analyze("reversal", "trials.csv"), "results", inputs=["trials.csv"])  # doctest: +SKIP
+    []
+    """
+    return write_folder(folder, result_files(result), kind="study", inputs=inputs)
+
+
+def result_files(result: StudyResult) -> dict[str, Content]:
+    """The content of each file, by its name."""
+    label = "simulated_" if result.basis == "simulated" else ""
+    files: dict[str, Content] = {f"{label}values.json": json.dumps(result.values, indent=2)}
+    for name, table in result.tables.items():
+        files[f"{label}{name}.csv"] = spreadsheet_safe(table.frame).to_csv(index=False)
+        if len(table.frame) <= MAX_LATEX_ROWS:
+            files[f"{label}{name}.tex"] = latex_table(table.frame)
+    for name, figure in result.figures.items():
+        files |= {f"{label}{name}.svg": figure.svg, f"{label}{name}.pdf": figure.pdf}
+    tables = [table for name, table in result.tables.items() if name.startswith("quality")]
+    figures = [figure for name, figure in result.figures.items() if name.startswith("quality")]
+    if tables or figures:
+        page = render("truthgap.results", "quality.html", result=result, tables=tables, figures=figures)
+        files["quality.html"] = page
+    if result.methods:
+        files["index.html"] = study_page(result)
+    return files
+
+
+def latex_table(frame: pd.DataFrame) -> str:
+    """A `tabular` with the rules of booktabs."""
+    align = "".join("r" if holds_numbers(column) else "l" for _, column in frame.items())
+    shown = frame.astype(object).map(lambda cell: latex_text(show(cell))).rename(columns=lambda c: latex_text(str(c)))
+    return shown.to_latex(index=False, escape=False, column_format=align)
+
+
+def latex_text(text: str) -> str:
+    """Text that stays text, on one line."""
+    # At the start of a row, LaTeX takes [ and * for an argument of the line break before it.
+    return re.sub(r"^([\[*])", r"{\1}", " ".join(text.split()).translate(_LATEX))

@@ -1,0 +1,229 @@
+"""A leaderboard's methods, the tasks that they are compared on, and each method's score on each task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from math import nan
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import Field
+
+from truthgap.base.config import OneOrMore, builtin_names
+from truthgap.base.errors import UserError
+from truthgap.base.io import file_name
+from truthgap.datasets.access import DataAccess
+from truthgap.datasets.dataset import Dataset
+from truthgap.datasets.noise import Noise
+from truthgap.datasets.sources import resolve
+from truthgap.models.recipes import Recipe
+from truthgap.results.comparison import BASELINE, condition_name
+from truthgap.store.reading import Curves, read_curves
+from truthgap.store.selection import STUDY_TAG
+from truthgap.sweeps.config import SweepConfig
+from truthgap.sweeps.plan import MAX_RUNS, Observer, Run, describe_failures, get_noises, load_datasets, make_recipe
+from truthgap.sweeps.runner import Runner
+from truthgap.sweeps.search.space import declared_ranges, make_space, spread_over
+
+# --- A leaderboard's config, and its rows: each a recipe with the settings that it may choose among.
+
+ALL_SHIPPED = "all"
+TOLD = "(told)"
+
+
+class LeaderboardConfig(SweepConfig):
+    models: Annotated[list[Any], OneOrMore, Field(min_length=1)] = [ALL_SHIPPED]
+    add: Annotated[list[Any], OneOrMore] = []  # more of `models`, without repeating the list
+    budget: int = Field(3, ge=1, le=1000)  # settings a recipe
+    real_error_seeds: int | None = Field(None, ge=1, le=1000)  # such datasets are few, so they may get more
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    settings: tuple[Recipe, ...]  # the recipe as it is written comes first, and so wins ties
+
+    @property
+    def is_told(self) -> bool:
+        return self.settings[0].settings.get("knows_noise") == "told"
+
+    def setting_name(self, index: int) -> str:
+        return self.settings[index].variant.removeprefix(self.settings[0].variant).strip() or "default"
+
+
+def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
+    """Dense is always the first."""
+    methods: dict[str, Method] = {}
+    for listed in [BASELINE, *config.models, *config.add]:
+        for entry in builtin_names("models") if listed == ALL_SHIPPED else [listed]:
+            method = _make_method(entry, base, config.budget)
+            if _identity(methods.setdefault(method.name, method)) != _identity(method):
+                raise UserError(
+                    f'Two different recipes are both called "{method.name}". Give yours another `name` in its file.'
+                )
+    if len(methods) < 2:
+        raise UserError(f"A leaderboard needs a recipe besides {BASELINE}. Name one with the setting `models`.")
+    return list(methods.values())
+
+
+def _make_method(entry: Any, base: Path, budget: int) -> Method:
+    """Only the entry itself can have a recipe told the noise; what its file says is overruled."""
+    fixed = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
+    knows = fixed.pop("knows_noise", None)
+    recipe = make_recipe(fixed, base)
+    name = recipe.variant
+    if knows or recipe.needs_noise:
+        recipe = recipe.changed({"knows_noise": knows or "estimated"}, base)
+    # A setting that the entry changes in a recipe stays as the entry has it.
+    changed = {label.partition("=")[0] for label in name.removeprefix(recipe.name).split()}
+    ranges = {
+        key: span
+        for key, span in declared_ranges(recipe).items()
+        if not changed & {key, key.rpartition(".")[2]} and key.rpartition(".")[2] != "knows_noise"
+    }
+    default = {key: recipe.value_of(key) for key in ranges}
+    others = (point for point in spread_over(make_space(ranges, recipe)) if point != default)
+    settings = (recipe, *(recipe.changed(point, base) for point in islice(others, budget - 1)))
+    return Method(f"{name} {TOLD}" if knows == "told" else name, settings)
+
+
+def _identity(method: Method) -> list[tuple[object, str]]:
+    return [(recipe.settings, recipe.version) for recipe in method.settings]
+
+
+# --- What the recipes compete on. A contest is one dataset, noise and seed; a condition is a noise over datasets.
+
+REAL_ERRORS_SUITE = "real_errors"
+
+
+@dataclass(frozen=True)
+class Condition:
+    key: str  # in the names of files and values
+    title: str
+
+
+REAL_ERRORS = Condition("real_errors", "real errors")
+CLEAN = Condition("clean", "clean labels")
+
+
+@dataclass(frozen=True)
+class Task:
+    condition: Condition
+    dataset: Dataset
+    noise: Noise
+    seed: int
+
+    def runs(self, method: Method, config: LeaderboardConfig) -> list[Run]:
+        """One for each of the entrant's settings."""
+        data, tags = self.dataset, ((STUDY_TAG, config.name),)
+        return [
+            Run(data.name, data.content_hash, recipe, self.noise, self.seed, config.epochs, tags)
+            for recipe in method.settings
+        ]
+
+
+def load_field(
+    config: LeaderboardConfig, base: Path, access: DataAccess, observer: Observer
+) -> tuple[list[Dataset], dict[str, str], list[str]]:
+    """The datasets; why others failed; and notes on what is missing.
+
+    The shipped suite of real errors names data that a user may never have, so its absence is no failure.
+    """
+    # Unlike a sweep's, these datasets need not all have labels of their own.
+    types = tuple(kind for kind in config.noise.types if kind != "natural")
+    lenient = config.model_copy(update={"noise": config.noise.model_copy(update={"types": types})})
+    datasets, failures = load_datasets(lenient, base, access, observer)
+    notes = [f"Left out, since they could not be loaded: {describe_failures(failures)}"] if failures else []
+    optional = {source.title for source in resolve([s for s in config.datasets if s == REAL_ERRORS_SUITE], base)}
+    return datasets, {title: cause for title, cause in failures.items() if title not in optional}, notes
+
+
+def plan_tasks(config: LeaderboardConfig, datasets: Sequence[Dataset], methods: Sequence[Method]) -> list[Task]:
+    """With natural noise among the types, a dataset that has errors of its own competes on those alone."""
+    tasks = []
+    fixed = {kind.name for kind in config.noise.own if kind.matrix}  # their rate may differ between datasets
+    for dataset in datasets:
+        noises, seeds = get_noises(config.noise, dataset), list(dict.fromkeys(config.seeds))
+        if natural := [noise for noise in noises if noise.type == "natural"]:
+            noises, seeds = natural, list(range(config.real_error_seeds or 0)) or seeds
+        by_condition = {_condition(noise, fixed): _plainest(noise, dataset) for noise in noises}
+        tasks += [Task(key, dataset, noise, seed) for key, noise in by_condition.items() for seed in seeds]
+    if not tasks:
+        raise UserError(
+            "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label. "
+            "Name one, or another noise with the setting `noise.types`."
+        )
+    if (count := len(tasks) * sum(len(method.settings) for method in methods)) > MAX_RUNS:
+        raise UserError(f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it by noise.")
+    return tasks
+
+
+def _condition(noise: Noise, fixed: set[str]) -> Condition:
+    if noise.type == "natural":
+        return REAL_ERRORS
+    if noise.type in fixed:
+        return Condition(file_name(f"{noise.type}_noise"), f"{noise.type} noise")
+    if noise.rate == 0:
+        return CLEAN
+    return Condition(file_name(f"{noise.type}_{noise.rate * 100:g}"), condition_name(noise.type, noise.rate))
+
+
+def _plainest(noise: Noise, dataset: Dataset) -> Noise:
+    """Noises that draw the same labels share their runs: any at rate 0, and pair and symmetric for two classes."""
+    if noise.type == "natural":
+        return noise
+    if noise.rate == 0 or (noise.type == "pair" and len(dataset.classes) == 2):
+        return replace(noise, type="symmetric", matrix=None)
+    return noise
+
+
+# --- Each recipe's result in each contest: its setting and epoch with the best noisy validation accuracy.
+
+DIVERGED = "diverged"
+# Of a recipe that failed in every setting. It ranks last there, so failing on a hard dataset cannot pay.
+_FAILED = {"setting": None, "epoch": nan, "noisy_val_acc": nan, "aug_norm": nan, "matched_aug_norm": nan} | {
+    "test_acc": 0.0,
+    "test_acc_last": 0.0,
+}
+
+
+def choose(runner: Runner, config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> pd.DataFrame:
+    """A row for each contest and entrant."""
+    rows = []
+    for _, of_dataset in groupby(tasks, lambda task: task.dataset.name):  # one's curves at a time
+        entries = [(task, each, task.runs(each, config)) for task in of_dataset for each in methods]
+        stored = runner.results([run for _, _, runs in entries for run in runs])
+        curves = read_curves(runner.store, [run for run in stored if run.status == "FINISHED"], stored)
+        for task, method, runs in entries:
+            where = {"condition": task.condition.key, "dataset": task.dataset.name, "seed": task.seed}
+            rows.append({**where, "recipe": method.name, **_chosen(runner, method, runs, curves)})
+    return pd.DataFrame(rows)
+
+
+def _chosen(runner: Runner, method: Method, runs: Sequence[Run], curves: Mapping[str, Curves]) -> dict[str, Any]:
+    results, causes, seconds = list[dict[str, Any]](), [], 0.0
+    for index, run in enumerate(runs):
+        stored = runner.stored(run)
+        if stored is None or stored.status != "FINISHED":
+            causes.append(DIVERGED if stored else runner.errors[run.hash])
+            seconds += stored.metrics.get("cpu_seconds", 0) if stored else 0
+            continue
+        metrics, own = stored.metrics, curves[stored.run_id]
+        epoch = int(metrics["best_epoch"])
+        seconds += metrics.get("cpu_seconds", nan)  # a run from before it was recorded has none
+        results.append(
+            {
+                "setting": method.setting_name(index),
+                "epoch": epoch,
+                # Rounded, or the subtraction's error would break ties.
+                "noisy_val_acc": round(float((own["train_acc"] - own["matched_gap"])[epoch - 1]), 6),
+                "aug_norm": metrics["aug_norm"],
+                "matched_aug_norm": metrics["matched_aug_norm"],
+                "test_acc": metrics["test_acc_best"],
+                "test_acc_last": metrics["test_acc"],
+            }
+        )
+    best = max(results, key=lambda result: result["noisy_val_acc"], default=_FAILED)
+    cause = "; ".join(dict.fromkeys(causes)) or None
+    return {**best, "cpu_seconds": seconds, "n_runs": len(runs), "n_failed": len(causes), "cause": cause}

@@ -1,0 +1,178 @@
+"""Run a leaderboard, from its config to its stored result and its page."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from truthgap.base.hashing import digest
+from truthgap.base.io import expanded, file_name
+from truthgap.base.outputs import Content, check_folder, write_folder
+from truthgap.base.parallel import Scheduler
+from truthgap.datasets.access import data_access
+from truthgap.results.export import latex_table, latex_text, result_files
+from truthgap.results.formatting import markdown_list, markdown_table, markdown_text
+from truthgap.results.pages import render
+from truthgap.results.result import StudyResult, Value
+from truthgap.store.connection import Store, StoredRun
+from truthgap.sweeps.config import read_config
+from truthgap.sweeps.hardware import Hardware
+from truthgap.sweeps.leaderboard.plan import Condition, LeaderboardConfig, choose, load_field, make_methods, plan_tasks
+from truthgap.sweeps.leaderboard.standings import get_conditions, make_outcome
+from truthgap.sweeps.plan import Observer, check_plan, data_notes
+from truthgap.sweeps.runner import Runner, open_runner
+from truthgap.sweeps.summaries import write_summary
+
+# --- An experiment keeps one leaderboard, its largest, so that a quick trial never hides an hour's work.
+
+_KIND = "leaderboard"
+
+
+def leaderboard_among(runs: Iterable[StoredRun]) -> StoredRun | None:
+    """Of an experiment's runs, oldest first, the one from which `read_result` reads its leaderboard."""
+    finished = [run for run in runs if (run.kind, run.status, run.params.get("kind")) == ("summary", "FINISHED", _KIND)]
+    return finished[-1] if finished else None
+
+
+def keep_unless_smaller(runner: Runner, result: StudyResult, total_epochs: int) -> bool:
+    """Whether the result was stored."""
+    earlier = leaderboard_among(runner.store.search([runner.experiment_id], kind="summary"))
+    if earlier and int(earlier.params["total_epochs"]) > total_epochs:
+        return False
+    write_summary(runner, result, digest(_KIND), {"kind": _KIND, "total_epochs": total_epochs})
+    return True
+
+
+# --- A leaderboard as files: a page, and its tables in Markdown, LaTeX and CSV.
+
+PAGE = "index.html"
+_LATEX_HEAD = r"""\documentclass{article}
+\usepackage[landscape,margin=15mm]{geometry}
+\usepackage{booktabs,graphicx}
+\newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
+\begin{document}
+"""
+
+
+def leaderboard_files(result: StudyResult, conditions: Sequence[Condition]) -> dict[str, Content]:
+    shown = {name: table for name, table in result.tables.items() if table.in_report}
+    markdown = {name: f"{markdown_text(each.caption)}\n\n{markdown_table(each.frame)}" for name, each in shown.items()}
+    findings, notes = markdown_list(result.findings), markdown_list(result.notes)
+    floats = [
+        f"\\begin{{table}}[p]\n\\centering\\small\n\\caption{{{latex_text(each.caption)}}}\n"
+        f"\\fitted{{%\n{latex_table(each.frame).strip()}}}\n\\end{{table}}\n"
+        for name, each in shown.items()
+        if name != "failures"  # a cause can be longer than a page is wide
+    ]
+    files = {name: content for name, content in result_files(result).items() if name != "scores.tex"}
+    return files | {
+        **{f"{name}.md": text for name, text in markdown.items()},
+        "leaderboard.md": "\n".join([f"# {markdown_text(result.source)}\n", findings, *markdown.values(), notes]),
+        "leaderboard.tex": "".join([_LATEX_HEAD, *floats, "\\end{document}\n"]),
+        PAGE: render("truthgap.sweeps.leaderboard", "leaderboard.html", result=result, conditions=conditions),
+    }
+
+
+# --- A leaderboard, from its config to its page.
+
+_CAVEAT = (
+    "A leaderboard. These runs are every setting that was tried, and choosing among them by test accuracy would spoil "
+    "the test rows. The SUMMARY run holds the ranking, with setting and epoch chosen on noisy validation labels."
+)
+
+
+@dataclass(frozen=True)
+class LeaderboardResult:
+    values: dict[str, Value]  # what `--json` prints
+    failures: dict[str, str]  # what could not be loaded or trained, and why
+    notes: list[str]  # on the data
+    study: StudyResult | None = None  # findings, tables and figures; None after a dry run
+    page: Path | None = None
+    standings: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row for each condition and recipe
+    scores: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row for each dataset and seed of those
+
+
+def leaderboard(
+    config: str | Path | Mapping[str, Any] = "leaderboard",
+    *,
+    out: str | Path | None = None,
+    store: str | Path | None = None,
+    data: str | Path | None = None,
+    offline: bool = False,
+    workers: int | None = None,
+    device: str = "cpu",
+    scheduler: "Scheduler | None" = None,
+    memory_mb: int | None = None,
+    engine: str | None = None,
+    dry_run: bool = False,
+    observer: Observer | None = None,
+    **changes: Any,
+) -> LeaderboardResult:
+    """Rank recipes on equal terms, training only the runs that the store lacks.
+
+    Every recipe gets the same number of settings from its own search space. Setting and epoch are chosen on noisy
+    validation labels, and no recipe is told the noise unless its row says so.
+
+    Parameters
+    ----------
+    config
+        A shipped name, a YAML file or a mapping.
+    out
+        The folder for the page, tables and figures. By default `leaderboards/NAME` in the store.
+    store, data, offline, workers, device, scheduler, memory_mb, engine, observer
+        As for `sweep`.
+    dry_run
+        Only check the config and load the data. `values` then holds the counts.
+    **changes
+        Changes to the config, such as `add=["mine.yaml"]`, `budget=10` or `datasets=["core5"]`.
+
+    Returns
+    -------
+    LeaderboardResult
+        The `standings` and `scores` as data frames, `values`, `study` (findings, tables and figures), `page`,
+        `failures`, and `notes` on the data.
+
+    Examples
+    --------
+    >>> result = leaderboard(add=["mine.yaml"])
+    >>> result.values["symmetric_40.mine.rank"]
+    """
+    observer = observer or Observer()
+    chosen, base = read_config(LeaderboardConfig, config, changes)
+    methods = make_methods(chosen, base)
+    hardware = Hardware(workers, device, scheduler, memory_mb, engine)
+    if out:
+        check_folder(out, [PAGE], kind=_KIND)
+    datasets, failures, missing = load_field(chosen, base, data_access(data, offline), observer)
+    check_plan(chosen, datasets, [method.settings[0] for method in methods])
+    tasks = plan_tasks(chosen, datasets, methods)
+    runs = {run.hash: run for task in tasks for method in methods for run in task.runs(method, chosen)}
+    notes = [*data_notes(datasets), *missing]
+    if dry_run:
+        counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(methods), "n_datasets": len(datasets)}
+        return LeaderboardResult(counts, failures, notes)
+
+    with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
+        runner.store.describe(runner.experiment_id, _CAVEAT)
+        if stored := len(runner.results(list(runs.values()))):
+            observer.note(f"{stored:,} of the {len(runs):,} runs are in the store already.")
+        runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True)
+        scores = choose(runner, chosen, tasks, methods)
+        study = make_outcome(scores, chosen, tasks, methods, notes)
+        is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs)
+    if not is_kept:
+        observer.note(
+            f'The report and the page of "{chosen.name}" keep its larger leaderboard. To have this one in the report '
+            "too, give it the setting `name`."
+        )
+    usual = runner.store.home / "leaderboards" / f"{file_name(chosen.name)}{'' if is_kept else '-smaller'}"
+    folder = expanded(out) if out else usual
+    for note in write_folder(folder, leaderboard_files(study, get_conditions(tasks)), kind=_KIND):
+        observer.note(note)
+    values = {"n_runs": len(runs), "n_trained": runner.n_trained, **study.values}
+    standings = study.tables["standings"].frame
+    return LeaderboardResult(
+        values, failures | runner.failures, [*notes, *runner.notes], study, folder / PAGE, standings, scores
+    )

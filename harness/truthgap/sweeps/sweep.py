@@ -1,0 +1,174 @@
+"""A sweep: every recipe on every dataset, noise and seed of a config."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from truthgap.base.hashing import digest
+from truthgap.base.parallel import Scheduler
+from truthgap.datasets.access import data_access
+from truthgap.datasets.dataset import Dataset
+from truthgap.models.recipes import Recipe
+from truthgap.results.comparison import caveats, compare
+from truthgap.store.connection import Store
+from truthgap.store.reading import run_table
+from truthgap.store.selection import (
+    HASH_LENGTH,
+    USUAL_MAX_ROWS,
+    Plan,
+    PlannedDataset,
+    Selection,
+    record_plan,
+    select,
+    select_runs,
+)
+from truthgap.sweeps.config import SweepConfig, read_config
+from truthgap.sweeps.hardware import Hardware
+from truthgap.sweeps.plan import (
+    PROTOCOL,
+    Observer,
+    Run,
+    check_plan,
+    data_notes,
+    get_identity,
+    get_noises,
+    load_datasets,
+    make_recipes,
+    plan_runs,
+)
+from truthgap.sweeps.runner import open_runner
+from truthgap.sweeps.summaries import write_description, write_summaries
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    experiment: str
+    runs: pd.DataFrame  # a row for each of the config's runs that is now stored, as `export` writes them
+    n_planned: int
+    n_trained: int  # in this call; the others were in the store
+    failures: dict[str, str]  # dataset -> why it failed
+    notes: list[str] = field(default_factory=list)  # on the comparison, the experiment's other runs, and the data
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """A row for each recipe and noise: medians over datasets of the mean over seeds."""
+        return compare(self.runs) if len(self.runs) else pd.DataFrame()
+
+
+def sweep(
+    config: str | Path | Mapping[str, Any],
+    *,
+    store: str | Path | None = None,
+    data: str | Path | None = None,
+    offline: bool = False,
+    workers: int | None = None,
+    device: str = "cpu",
+    scheduler: "Scheduler | None" = None,
+    memory_mb: int | None = None,
+    engine: str | None = None,
+    dry_run: bool = False,
+    observer: Observer | None = None,
+    **changes: Any,
+) -> SweepResult:
+    """Train and store the config's runs that the store lacks.
+
+    Parameters
+    ----------
+    config
+        A shipped name, a YAML file or a mapping.
+    store, data, offline
+        The store, the mirror of data, and whether to stay off the network.
+    workers, device, scheduler, memory_mb
+        Where to train: so many processes, `cpu` or `cuda`, a Dask client, cluster or scheduler's address, and one
+        stack's memory.
+    engine
+        `compiled` or `torch`. By default TRUTHGAP_ENGINE, else `compiled`; a GPU always uses torch.
+    dry_run
+        Only check the config and load the data.
+    observer
+        Is told of progress.
+    **changes
+        Changes to the config, such as `seeds=10`.
+
+    Returns
+    -------
+    SweepResult
+        The config's `runs`, their `comparison`, `notes` on it and on the data, `n_trained` and `failures`.
+
+    Examples
+    --------
+    >>> sweep("bundled", models=["dense", "co_teaching"], epochs=20).comparison
+    """
+    observer = observer or Observer()
+    chosen, base = read_config(SweepConfig, config, changes)
+    recipes = make_recipes(chosen, base)
+    hardware = Hardware(workers, device, scheduler, memory_mb, engine)
+    origins: dict[str, str] = {}
+    datasets, failures = load_datasets(chosen, base, data_access(data, offline), observer, origins)
+    check_plan(chosen, datasets, recipes)
+    runs = plan_runs(chosen, datasets, recipes, chosen.seeds)
+    if dry_run:
+        return SweepResult(chosen.name, run_table([]), len(runs), 0, failures, data_notes(datasets))
+    plan = _make_plan(chosen, datasets, origins, recipes, runs)
+    with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
+        record_plan(runner.store, runner.experiment_id, plan)
+        runner.complete(runs, save_models=chosen.save_models)
+        own = select(runner.results(runs), [(0, plan)])
+        whole = select_runs(runner.store, runner.experiment_id)
+        write_summaries(runner.store, runner.experiment_id, whole)
+        # A config's description is of the runs in its file.
+        is_as_written = changes.keys() <= {"name", "save_models", "description"} and _ids(whole) == _ids(own)
+        write_description(runner.store, runner.experiment_id, whole, chosen.description if is_as_written else "")
+    place = {run.hash: number for number, run in enumerate(runs)}
+    table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
+    notes = [*caveats(table), *_place_in(whole, own)] if len(table) and whole.parts else []
+    notes += [*data_notes(datasets), *runner.notes]
+    return SweepResult(chosen.name, table, len(runs), runner.n_trained, failures | runner.failures, notes)
+
+
+def _make_plan(
+    config: SweepConfig,
+    datasets: Sequence[Dataset],
+    origins: Mapping[str, str],
+    recipes: Sequence[Recipe],
+    runs: Sequence[Run],
+) -> Plan:
+    most_rows = max(len(dataset.true) for dataset in datasets)
+    is_as_usual = most_rows != config.max_rows and most_rows <= USUAL_MAX_ROWS  # a limit that cuts nothing
+    return Plan(
+        epochs=config.epochs,
+        max_rows=USUAL_MAX_ROWS if is_as_usual else config.max_rows,
+        datasets=tuple(
+            PlannedDataset(
+                name=dataset.name,
+                data_hash=dataset.content_hash,
+                origin=origins.get(dataset.content_hash, dataset.name),
+                noises=tuple(
+                    digest(noise.matrix) if noise.matrix else "" for noise in get_noises(config.noise, dataset)
+                ),
+            )
+            for dataset in datasets
+        ),
+        recipes=tuple((recipe.variant, digest(PROTOCOL, get_identity(recipe))) for recipe in recipes),
+        n_seeds=len(set(config.seeds)),
+        hashes="".join(run.hash[:HASH_LENGTH] for run in runs),
+    )
+
+
+def _ids(selection: Selection) -> set[str]:
+    return {run.run_id for run in selection.runs}
+
+
+def _place_in(whole: Selection, own: Selection) -> list[str]:
+    """What the report will show, if that is more than this sweep's runs, or others."""
+    ours, leading = _ids(own), whole.parts[0]
+    if not ours <= _ids(whole):
+        return [f"These runs are kept apart from the experiment's {leading.title}, which lead its report."]
+    if len(leading.runs) == len(ours):
+        return whole.notes
+    more = f"The report and the SUMMARY runs take in earlier sweeps of this experiment too: {leading.title} in all."
+    ours_too = caveats(run_table(own.runs))
+    return [more, *(f"There: {note}" for note in caveats(run_table(whole.runs)) if note not in ours_too), *whole.notes]

@@ -1,0 +1,298 @@
+"""Train one stack of runs, and return their records. This is a worker's job: it needs no store and no internet."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from truthgap import metrics
+from truthgap.base.errors import describe_error
+from truthgap.base.hashing import digest, generator
+from truthgap.datasets.dataset import Dataset
+from truthgap.datasets.noise import Noise, draw_labels, label_probabilities, mean_transition
+from truthgap.datasets.splits import split_rows
+from truthgap.models.compiled.cache import kernels
+from truthgap.models.fitted import Fitted
+from truthgap.models.gap_callback import GapCallback
+from truthgap.models.learner import Learner, Member, Rows, State
+from truthgap.models.learners import build_learner, chosen_engine, get_engine_path
+from truthgap.models.model_file import ModelFile, model_bytes
+from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
+from truthgap.models.training import UNSCORED, BestEpoch, Scorer, Watched, accuracy, fit, one_quiet_core
+from truthgap.models.user_code import isolated_random_state
+from truthgap.results.record import HOLDS_ROWS_TAG, Record
+from truthgap.sweeps.hardware import versions
+from truthgap.sweeps.plan import Run
+from truthgap.tables.scaling import Scaling
+
+# --- A dataset as one seed and one noise see it. Nothing here depends on the recipe, so comparisons are paired.
+
+
+@dataclass(frozen=True)
+class SplitRows:
+    rows: NDArray[np.int64]
+    features: NDArray[np.float32]
+    true: NDArray[np.int64]
+
+
+class SeedView:
+    """The split, scaled by its training rows."""
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self.dataset = dataset
+        self.names = (dataset.seed_name, seed)
+        split = split_rows(dataset.true, generator(*self.names, "split"))
+        self.scaling = Scaling.fit(dataset.features[split.train], dataset.numeric)
+        self.train, self.val, self.test = (
+            SplitRows(rows, self.scaling.apply(dataset.features[rows]), dataset.true[rows])
+            for rows in (split.train, split.val, split.test)
+        )
+
+
+class NoisyView:
+    """Given labels for the training rows, and for the validation rows noised the same way."""
+
+    def __init__(self, split: SeedView, noise: Noise) -> None:
+        self.split = split
+        train, val, dataset = split.train, split.val, split.dataset
+        self._n_classes = len(dataset.classes)
+        if noise.type == "natural":
+            assert dataset.given is not None
+            self.given, self.val_given = dataset.given[train.rows], dataset.given[val.rows]
+            of_train = np.eye(self._n_classes)[self.given]
+        else:
+            features, true = np.concatenate([train.features, val.features]), np.concatenate([train.true, val.true])
+            probs = label_probabilities(noise, features, true, self._n_classes, generator(*split.names, "projection"))
+            of_train, of_val = np.split(probs, [len(train.true)])
+            self.given = draw_labels(of_train, train.true, generator(*split.names, "noise"))
+            self.val_given = draw_labels(of_val, val.true, generator(*split.names, "validation noise"))
+        rate = 1 - of_train[np.arange(len(train.true)), train.true].mean()
+        self.told = NoiseKnowledge(round(float(rate), 12), mean_transition(of_train, train.true))
+
+    @property
+    def realised_rate(self) -> float:
+        return float((self.given != self.split.train.true).mean())
+
+    @cached_property
+    def estimated(self) -> NoiseKnowledge:
+        return estimate_noise(self.split.train.features, self.given, self._n_classes)
+
+
+# --- The two files that the setting `save_models` keeps for a run.
+
+MODEL_FILE = "model.npz"
+PREDICTIONS_FILE = "predictions.parquet"
+
+
+def run_files(
+    learner: Learner, views: Sequence[NoisyView], best: Mapping[int, State], device: str
+) -> list[dict[str, bytes]]:
+    """For each member."""
+    parts = [(view.split.train, view.split.val, view.split.test) for view in views]
+    probs = [learner.probabilities(Rows([own[n].features for own in parts], device)) for n in range(3)]
+    files = []
+    for member, view in enumerate(views):
+        dataset, recipe = view.split.dataset, learner.members[member].recipe
+        classes = np.array(dataset.classes, dtype=object)
+        fitted = Fitted.of(recipe, len(classes), view.split.scaling, last=learner.state_of(member), best=best[member])
+        model = model_bytes(ModelFile(fitted, classes, {"feature_names": dataset.feature_names}))
+        member_probs = np.concatenate([part[member] for part in probs]).T
+        table = pd.DataFrame(
+            {
+                "row": dataset.rows[np.concatenate([part.rows for part in parts[member]])],
+                "split": np.repeat(["train", "val", "test"], [len(part.rows) for part in parts[member]]),
+                "true_label": classes[np.concatenate([part.true for part in parts[member]])],
+                "given_label": [*classes[view.given], *classes[view.val_given], *[None] * len(view.split.test.rows)],
+                "predicted_label": classes[member_probs.argmax(axis=0)],
+                **{f"p_{name}": column for name, column in zip(classes, member_probs, strict=True)},
+            }
+        )
+        files.append({MODEL_FILE: model, PREDICTIONS_FILE: table.sort_values("row").to_parquet(index=False)})
+    return files
+
+
+# --- A worker's job: train one stack of runs and return their records. It needs neither the store nor the internet.
+
+_MAX_KEPT_VALUES = 5_000_000
+
+
+class _Estimate(NamedTuple):
+    noise: NoiseKnowledge
+    seconds: float
+
+
+# By the rows and labels. A forest costs more than the runs that it serves, and several stacks may ask for the same.
+_estimates: dict[str, _Estimate] = {}
+
+
+@dataclass(frozen=True)
+class Trained:
+    learner: Learner
+    scorer: Scorer
+    gaps: GapCallback
+    best: BestEpoch  # by noisy validation
+    oracle: BestEpoch  # by true validation labels
+
+    def predictions(self, features: NDArray[np.float32]) -> list[NDArray[np.floating]]:
+        with one_quiet_core():
+            return self.learner.probabilities(Rows([features] * len(self.learner.members)))
+
+
+def train_runs(
+    dataset: Dataset, runs: Sequence[Run], device: str = "cpu", save_models: bool = False, engine: str | None = None
+) -> list[Record]:
+    """Train the runs as one stack for each path of the engine or, if the device's memory overflows, as two halves."""
+    engine, device = chosen_engine(engine), "cpu" if runs[0].recipe.is_estimator else device
+    paths = [get_engine_path(run.recipe, engine) for run in runs]
+    if len(set(paths)) == 1:
+        try:
+            return _records(dataset, runs, device, save_models, engine)
+        except torch.OutOfMemoryError:
+            if len(runs) == 1:
+                raise
+        torch.cuda.empty_cache()
+        parts = [runs[: len(runs) // 2], runs[len(runs) // 2 :]]
+    else:
+        parts = [[run for run, own in zip(runs, paths, strict=True) if own == path] for path in dict.fromkeys(paths)]
+    records = {each.hash: each for part in parts for each in train_runs(dataset, part, device, save_models, engine)}
+    return [records[run.hash] for run in runs]
+
+
+def train_or_explain(dataset: Dataset, runs: Sequence[Run], *how: Any) -> list[Record | str]:
+    """Like `train_runs`, with the cause in place of each run that fails. Its stack-mates train again without it."""
+    try:
+        with isolated_random_state():
+            return list(train_runs(dataset, runs, *how))
+    except Exception as error:
+        if len(runs) == 1:
+            return [describe_error(error)]
+    variants = dict.fromkeys(run.recipe.variant for run in runs)
+    by_variant = [[run for run in runs if run.recipe.variant == variant] for variant in variants]
+    outcomes: dict[str, Record | str] = {}
+    for part in by_variant if len(by_variant) > 1 else [[run] for run in runs]:
+        outcomes |= dict(zip((run.hash for run in part), train_or_explain(dataset, part, *how), strict=True))
+    return [outcomes[run.hash] for run in runs]
+
+
+def make_views(dataset: Dataset, runs: Sequence[Run]) -> list[NoisyView]:
+    """One for each run. Runs of one seed share their split, and of one noise too their labels."""
+    splits = {seed: SeedView(dataset, seed) for seed in {run.seed for run in runs}}
+    noisy = {(seed, noise): NoisyView(splits[seed], noise) for seed, noise in {(r.seed, r.noise) for r in runs}}
+    return [noisy[run.seed, run.noise] for run in runs]
+
+
+def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: str | None = None) -> Trained:
+    dataset, given = views[0].split.dataset, [view.given for view in views]
+    members = [Member(r.recipe, v.split.names, _knowledge(r, v)) for r, v in zip(runs, views, strict=True)]
+    learner = build_learner(members, dataset.features.shape[1], len(dataset.classes), engine)
+    rows = Rows([view.split.train.features for view in views], device)
+    val = Rows([view.split.val.features for view in views], device)
+    scorer = Scorer(
+        learner,
+        train_acc=Watched(rows, given),
+        memorised=Watched(rows, [np.where(v.given != v.split.train.true, v.given, UNSCORED) for v in views]),
+        val_acc=Watched(val, [view.split.val.true for view in views]),
+        noisy_val_acc=Watched(val, [view.val_given for view in views]),
+    )
+    trained = Trained(learner, scorer, GapCallback(), BestEpoch(scorer, "noisy_val_acc"), BestEpoch(scorer, "val_acc"))
+    fit(learner, rows, given, runs[0].epochs, [scorer, trained.best, trained.oracle, trained.gaps])
+    return trained
+
+
+def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bool, engine: str) -> list[Record]:
+    if get_engine_path(runs[0].recipe, engine) != "torch":
+        kernels()  # before the clock starts
+    started = time.process_time()
+    views = make_views(dataset, runs)
+    asking = {id(view): view for run, view in zip(runs, views, strict=True) if _noise_source(run) == "estimated"}
+    estimating = time.process_time()
+    # An estimate costs a run its time also when this process had made it before.
+    started += -sum(_estimate(view).seconds for view in asking.values()) + time.process_time() - estimating
+    trained = train(runs, views, device, engine)
+    learner, scorer, gaps = trained.learner, trained.scorer, trained.gaps
+    with one_quiet_core():
+        files = run_files(learner, views, trained.best.states, device) if save_models else [{}] * len(runs)
+        test = Watched(Rows([v.split.test.features for v in views], device), [v.split.test.true for v in views])
+        results: dict[str, NDArray[np.number]] = {"test_acc": accuracy(learner, test)}
+        for name, kept in (("best", trained.best), ("oracle", trained.oracle)):
+            kept.restore()
+            results |= {f"test_acc_{name}": accuracy(learner, test), f"{name}_epoch": kept.epochs}
+
+    curves = {name: scorer.curve(name) for name in ("train_acc", "val_acc", "memorised")}
+    curves |= {"gap": gaps.gap, "matched_gap": metrics.gap(curves["train_acc"], scorer.curve("noisy_val_acc"))}
+    results |= {"aug_norm": gaps.aug_norm, "matched_aug_norm": metrics.aug_norm(curves["matched_gap"])}
+    results |= {"t_star": gaps.t_star, "t_star_censored": gaps.t_star_censored} if learner.has_epochs else {}
+    results["noisy_val_acc"] = scorer.latest("noisy_val_acc")
+
+    facts = {**versions(), "device": device, "engine": getattr(learner, "engine", "scikit-learn")}
+    records, size, seconds = [], learner.size(), (time.process_time() - started) / len(runs)
+    for index, (run, view) in enumerate(zip(runs, views, strict=True)):
+        noise = {"realised_noise_rate": view.realised_rate}
+        if (known := learner.members[index].noise) and known is not view.told:
+            noise["estimated_noise_rate"] = known.rate
+        tags = {f"truthgap.{key}": value for key, value in {**facts, "data": run.data_hash}.items()}
+        if save_models and run.recipe.is_estimator and learner.state_of(index)["holds_rows"]:
+            tags[HOLDS_ROWS_TAG] = "true"
+        record = Record(
+            run.name, run.hash, _params(run, dataset) | size, noise, tags=tags, diverged=True, cpu_seconds=seconds
+        )
+        if not scorer.diverged[index]:
+            record = replace(
+                record,
+                metrics=noise | {name: float(values[index]) for name, values in results.items()},
+                curves={name: values[index].tolist() for name, values in curves.items()},
+                files=files[index],
+                diverged=False,
+            )
+        records.append(record)
+    return records
+
+
+def _noise_source(run: Run) -> str | None:
+    return run.recipe.settings.get("knows_noise")
+
+
+def _knowledge(run: Run, view: NoisyView) -> NoiseKnowledge | None:
+    source = _noise_source(run)
+    return view.told if source == "told" else _estimate(view).noise if source == "estimated" else None
+
+
+def _estimate(view: NoisyView) -> _Estimate:
+    key = digest(view.split.train.features, view.given, len(view.told.transition))
+    if (found := _estimates.get(key)) is None:
+        if len(_estimates) * view.told.transition.size > _MAX_KEPT_VALUES:
+            _estimates.clear()
+        started = time.process_time()
+        found = _estimates[key] = _Estimate(view.estimated, time.process_time() - started)
+    return found
+
+
+def _params(run: Run, dataset: Dataset) -> dict[str, object]:
+    return {
+        **run.recipe.settings,
+        # Each on its own too, so that MLflow can sort and plot by it.
+        **{
+            f"{part.mapping_key}.{name}": value
+            for part in run.recipe.parts.values()
+            for name, value in run.recipe.settings.get(part.mapping_key, {}).items()
+        },
+        "dataset": run.dataset,
+        "model": run.recipe.name,
+        "variant": run.recipe.variant,
+        "recipe_version": run.recipe.version,
+        "noise_type": run.noise.type,
+        "noise_rate": run.noise.rate,
+        "seed": run.seed,
+        "epochs": run.epochs,
+        "data_source": dataset.source,
+        "data_hash": run.data_hash,
+        "n_rows": len(dataset.true),
+        "n_features": dataset.features.shape[1],
+        "n_classes": len(dataset.classes),
+    }

@@ -5,6 +5,9 @@ paper: >-
   Foucault and Meyniel (2024), "Two determinants of dynamic adaptive learning for magnitudes and probabilities",
   Open Mind 8, 615-638, doi:10.1162/opmi_a_00139
 needs: truthgap data fetch ada-learn
+command:
+  help: "Learning rates around change points, in people and in the normative observer."
+  path: "A table with a row an observation, or a folder of them. Default: the published data."
 credit: Foucault and Meyniel (2024), doi:10.1162/opmi_a_00139 (CC BY 4.0).
 main_claims:
   adaptive:

@@ -3,6 +3,9 @@ title: A treatment against its control
 order: 4
 paper: Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"
 needs: truthgap data fetch ds004532
+command:
+  help: "The gap under a drug against placebo within people, with a specification curve."
+  path: "A BIDS folder, a table of trials or a folder of them. Default: ds004532, if at hand."
 credit: Cavanagh and Frank, OpenNeuro ds004532, doi:10.18112/openneuro.ds004532.v1.2.0 (CC0).
 main_claims:
   cabergoline:

@@ -3,6 +3,9 @@ title: EEG after feedback
 order: 5
 paper: Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"
 needs: truthgap analyze eeg "$(truthgap data fetch ds004295 --yes)"
+command:
+  help: "From EEG recordings to the neural gap between feedback and expectation, beside its null."
+  path: "A BIDS dataset, recordings or epochs, or tables of features."
 credit: Stolz, Pickering and Mueller, OpenNeuro ds004295, doi:10.18112/openneuro.ds004295.v1.0.0 (CC0).
 main_claims:
   amplified:

@@ -3,6 +3,9 @@ title: Networks
 order: 1
 paper: Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"
 needs: make paper
+command:
+  help: "The gap in the stored runs of networks, truthgap's own or those of other code."
+  path: "An experiment, or a store. Default: the paper's designs, else the latest."
 reads_store: true
 settings:
   # The experiments that it pulls. Of each it takes the runs that the config of that name plans, if all are there.

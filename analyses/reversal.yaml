@@ -3,6 +3,11 @@ title: Reversal learning
 order: 3
 paper: Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"
 needs: truthgap data fetch eckstein2022
+command:
+  help: "The gap in people's choices around reversals, with its nulls and fitted learning models."
+  path: "A table of trials, or a folder of them. Default: the public data at hand."
+  printed: [design, gap, behaviour, models, group_comparison, condition_comparison, interaction_comparison,
+            covariate_comparison]
 credit: >-
   Eckstein and colleagues (2022), doi:10.1016/j.dcn.2022.101106. FitzGerald, Haemmerer, Friston, Li and Dolan (2017),
   OpenNeuro ds000222. Reiter and colleagues (2017).

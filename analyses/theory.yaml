@@ -3,6 +3,9 @@ title: The two-timescale theory
 order: 2
 paper: Schonfeld and Wisnia, "Learning under noisy supervision is governed by a feedback–truth gap"
 needs: truthgap analyze theory
+command:
+  help: "The two-timescale learner: its closed forms, simulations, and fits to measured gaps."
+  path: "A table with a gap curve to fit. Default: the stored curves."
 reads_store: true
 main_claims:
   inevitable:

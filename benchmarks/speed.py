@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from whole_sweep import against, checked_out
 
 from truthgap.base.hashing import digest, generator
+from truthgap.base.progress import ProgressMeter
 from truthgap.cli.printing import print_frame, say
 from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import Noise
@@ -32,7 +33,7 @@ from truthgap.store.connection import Store
 from truthgap.store.writing import write_stack
 from truthgap.sweeps.config import SweepConfig, read_config
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.plan import Observer, Run
+from truthgap.sweeps.plan import Run
 from truthgap.sweeps.runner import open_runner
 from truthgap.sweeps.train import NoisyView, SeedView
 
@@ -59,7 +60,7 @@ def swept(store, dataset, recipe, n_runs, engine="compiled", epochs=EPOCHS):
     start = time.process_time()
     runs = [Run(dataset.name, dataset.content_hash, recipe, NOISE, next(_fresh_seeds), epochs) for _ in range(n_runs)]
     hardware = Hardware(workers=1, engine=engine)
-    with open_runner(store, f"from seed {runs[0].seed}", [dataset], hardware, Observer()) as runner:
+    with open_runner(store, f"from seed {runs[0].seed}", [dataset], hardware, ProgressMeter()) as runner:
         runner.complete(runs)
         assert runner.n_trained == n_runs, runner.failures
     return (time.process_time() - start) / n_runs

@@ -69,7 +69,8 @@ def test_only_the_store_knows_mlflow():
 
 def test_import_and_help_load_no_heavy_library():
     script = (
-        "import sys, truthgap\nfrom truthgap.cli import app\napp(['--help'], standalone_mode=False)\n"
+        "import sys, truthgap\nfrom truthgap.cli import make_app\n"
+        "make_app(['--help'])(['--help'], standalone_mode=False)\n"
         "print([name for name in ('torch', 'mlflow', 'mne', 'pandas') if name in sys.modules])"
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
@@ -86,3 +87,13 @@ def test_every_public_name_loads_and_is_documented():
     shown |= {name for names in re.findall(r"from truthgap import ([\w, ]+)", code) for name in names.split(", ")}
     assert [name for name in truthgap.__all__ if not callable(getattr(truthgap, name))] == []
     assert sorted(set(truthgap.__all__) - shown) == []
+
+
+def test_every_error_and_note_has_a_code():
+    lacking = [
+        f"{path.name}:{node.lineno}"
+        for path in Path(truthgap.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("UserError", "Note") and len(node.args) < 2
+    ]
+    assert lacking == []

@@ -96,6 +96,6 @@ def test_the_first_sweep_says_when_it_falls_back_on_bundled_data_and_no_other_do
 
 
 def test_redirected_output_survives_a_windows_code_page():
-    script = "from truthgap import cli; cli.app.command('say')(lambda: print('ρ')); cli.main()"
+    script = "from truthgap import cli; cli.COMMANDS['say'] = lambda: print('ρ'), (); cli.main()"
     environment = {**os.environ, "PYTHONIOENCODING": "cp1252"}
     assert run(sys.executable, "-c", script, "say", env=environment, encoding="utf-8") == "ρ\n"

@@ -7,16 +7,34 @@ import pytest
 from truthgap.analyses.run import archived
 from truthgap.base.config import builtin_names
 
+# For each study, figures that follow from what its simulated example plants, with the range that they must lie in.
+PLANTED = {
+    "reversal": {"n_subjects": (40, 40), "reward_rate_correct": (0.77, 0.83), "plain_alpha_median": (0.35, 0.65)},
+    "drug": {
+        "n_subjects": (30, 30),
+        "pair.AB.noise_rate": (0.17, 0.23),
+        "condition.accuracy_difference": (-0.2, -0.02),
+    },
+    "changepoint": {"magnitude.learning_rate": (0.1, 0.7), "magnitude.rise_p": (0, 0.01)},
+    "eeg": {"reward.feedback_auroc": (0.6, 1), "reward.neural_aug_pos_p": (0, 0.01)},
+    "networks": {"early_stopping_gain": (0, 0.5)},
+    "theory": {"peak_r2": (0.95, 1), "peak_at_equal_rates.slow_sees_feedback": (0, 0)},
+}
+
 
 @pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("study", builtin_names("analyses"))
-def test_a_study_runs_on_its_simulated_example_and_is_stored(study, store, truthgap_cli):
+def test_a_study_finds_what_its_simulated_example_plants_and_is_stored(study, store, truthgap_cli):
     status, out, _ = truthgap_cli("analyze", study, "--simulated", "--json")
     values = json.loads(out)
     assert status == 0
     assert [key for key, value in values.items() if isinstance(value, dict | list)] == []
+    assert sum(value is None for value in values.values()) <= len(values) / 10
+    assert {key: values[key] for key, (low, high) in PLANTED[study].items() if not low <= values[key] <= high} == {}
+
     (result,) = (each.result(store) for each in archived(store))
     assert result.values == values
     assert result.findings
     assert result.figures
+    assert [note for note in result.notes if not note.code] == []
     assert result.basis == ("paper" if study == "theory" else "simulated")  # the theory's claims are of simulations

@@ -10,12 +10,12 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 import truthgap
-from truthgap.cli import app
+from truthgap.cli import make_app
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     pages = {
-        "commands.md": ["# Commands", *commands(typer.main.get_command(app), "truthgap")],
+        "commands.md": ["# Commands", *commands(typer.main.get_command(make_app()), "truthgap")],
         "python.md": ["# Python", "These names of `truthgap` are its public interface.", *python_names()],
     }
     for name, blocks in pages.items():
@@ -29,13 +29,12 @@ def commands(command: Any, name: str) -> Iterator[str]:
             if not child.hidden:
                 yield from commands(child, f"{name} {word}")
         return
-    rows = ["| argument | meaning | default |", "| --- | --- | --- |"]
+    rows = ["| argument | meaning |", "| --- | --- |"]
     for parameter in command.params:
         if not getattr(parameter, "hidden", False):
             spelling = parameter.opts[0] if parameter.param_type_name == "option" else parameter.name.upper()
-            default = "" if parameter.default in (None, False, "", ()) else f"`{parameter.default}`"
             meaning = (parameter.help or "").replace("|", "\\|").replace("\n", " ").replace("\\[", "[")
-            rows.append(f"| <code style='white-space: nowrap'>{spelling}</code> | {meaning} | {default} |")
+            rows.append(f"| <code style='white-space: nowrap'>{spelling}</code> | {meaning} |")
     yield from (f"## {name}", command.help or "", "\n".join(rows) if rows[2:] else "")
 
 

@@ -6,6 +6,7 @@ from .analyses.run import analyze as analyze
 from .audit import audit as audit
 from .audit.predict import predict as predict
 from .audit.run import AuditResult as AuditResult
+from .base.errors import Note as Note
 from .base.errors import UserError as UserError
 from .datasets.download import fetch as fetch
 from .metrics import aug_norm as aug_norm

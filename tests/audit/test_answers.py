@@ -15,6 +15,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from refusals import refused
 
 import truthgap
 from truthgap.audit import output as saving
@@ -176,7 +177,7 @@ def test_an_answer_without_its_row_stops_the_audit_and_is_named(tmp_path):
     review.assign(verified="ok").to_csv(tmp_path / "answers.csv", index=False)
     table = pd.read_csv(tmp_path / "t.csv")
     table.drop(int(review["row"][2])).to_csv(tmp_path / "t.csv", index=False)
-    with pytest.raises(truthgap.UserError, match=r"1 answer: answers\.csv, line 4"):
+    with refused("unplaced_answers", answers=["answers.csv, line 4"]):
         audit(tmp_path, verified=tmp_path / "answers.csv")
     assert len(audit(tmp_path, verified=tmp_path / "answers.csv", skip_unplaced=True).checked_rows) == 5
     table.to_csv(tmp_path / "t.csv", index=False)
@@ -280,3 +281,79 @@ def test_one_action_on_the_page_answers_one_row_as_it_says(tmp_path, browser):
     assert checked(result) == dict(
         zip(review["girth"].astype(float)[[0, 1, 2, 5]], ["2", "1", "pin", "0"], strict=True)
     )
+
+
+def answered(folder, table, answers):
+    """Review all rows of the table, and give these `answers`, by row."""
+    table.to_csv(folder / "t.csv", index=False)
+    review = audit(folder, review=len(table)).review
+    review.assign(verified=review["row"].map(answers)).to_csv(folder / "answers.csv", index=False)
+    return audit(folder, verified=folder / "answers.csv")
+
+
+def test_ids_that_count_the_rows_behind_a_prefix_may_be_dealt_anew(tmp_path):
+    def numbered(table):
+        return table.assign(id=[f"S{row + 1:03}" for row in range(len(table))])
+
+    table = numbered(table_of(["ash"] * 4 + ["birch"]).assign(wet="no", high="no"))
+    answered(tmp_path, table, {0: "birch"})
+    numbered(table[::-1]).to_csv(tmp_path / "t.csv", index=False)
+    assert checked(audit(tmp_path)) == {0.5: "birch"}
+    numbered(table[1:]).to_csv(tmp_path / "t.csv", index=False)
+    with refused("unplaced_answers"):
+        audit(tmp_path)
+
+
+def test_the_twin_of_a_deleted_row_does_not_get_its_answer(tmp_path):
+    table = pd.concat([table_of(["ash", "birch"], 20)] * 2).assign(id=range(1, 41))
+    answered(tmp_path, table, {0: "birch"})
+    table[1:].to_csv(tmp_path / "t.csv", index=False)
+    with refused("unplaced_answers"):
+        audit(tmp_path)
+
+
+def test_different_answers_on_two_copies_do_not_meet_on_the_one_that_is_left(tmp_path):
+    table = pd.concat([table_of(["ash", "birch", "cedar"], 21)] * 2)
+    answered(tmp_path, table, {0: "birch", 21: "cedar"})
+    table[1:].to_csv(tmp_path / "t.csv", index=False)
+    with refused("unplaced_answers"):
+        audit(tmp_path)
+
+
+@pytest.mark.parametrize("deleted", [[], ["row"]])
+def test_a_review_that_was_sorted_without_its_keys_is_refused_with_a_remedy_that_works(tmp_path, deleted):
+    table_of(["ash", "birch"]).drop(columns="soil").to_csv(tmp_path / "t.csv", index=False)
+    review = audit(tmp_path, review=6).review.drop(columns=deleted)
+    review = review[::-1].assign(row_key=review["row_key"].to_numpy(), verified=["birch", *[""] * 5])
+    review.to_csv(tmp_path / "answers.csv", index=False)
+    with refused("misplaced_key"):
+        audit(tmp_path, verified=tmp_path / "answers.csv")
+    review.drop(columns="row_key").to_csv(tmp_path / "answers.csv", index=False)
+    assert checked(audit(tmp_path, verified=tmp_path / "answers.csv")) == {float(review["girth"].iloc[0]): "birch"}
+
+
+@pytest.mark.parametrize("remark", ["okay", "(ok)", "Same", "unsur", "idk", "birch?"])
+def test_a_remark_does_not_become_a_class(tmp_path, remark):
+    reviewed(tmp_path).assign(verified=[remark, *["ok"] * 5]).to_csv(tmp_path / "answers.csv", index=False)
+    with refused("not_a_class"):
+        audit(tmp_path, verified=tmp_path / "answers.csv")
+
+
+def test_an_edit_of_the_download_is_later_than_the_answer_on_the_page(tmp_path, browser):
+    asked = reviewed(tmp_path)["girth"].astype(float)
+    page = opened(browser, tmp_path)
+    page.keyboard.type("1")
+    path = download(page, tmp_path / "first.csv")
+    pd.read_csv(path, dtype=str).replace({"verified": {"ash": "cedar"}}).to_csv(path, index=False)
+    audit(tmp_path, verified=path)
+    page.keyboard.type("2")
+    result = audit(tmp_path, verified=download(page, tmp_path / "second.csv"))
+    assert checked(result) == {asked[0]: "cedar", asked[1]: "birch"}
+
+
+def test_a_class_can_be_typed_on_the_page_without_a_click(tmp_path, browser):
+    asked = reviewed(tmp_path, [str(number) for number in range(12)])["girth"].astype(float)
+    page = opened(browser, tmp_path)
+    page.keyboard.type("11\n1\n")
+    result = audit(tmp_path, verified=download(page, tmp_path / "answers.csv"))
+    assert checked(result) == {asked[0]: "11", asked[1]: "1"}

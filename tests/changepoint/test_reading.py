@@ -12,7 +12,8 @@ from truthgap.base.errors import UserError
 def read(tmp_path):
     def save_and_read(frame, settings=None, **csv):
         frame.to_csv(tmp_path / "mine.csv", index=False, **csv)
-        return read_sessions(tmp_path / "mine.csv", Settings().changed(settings or {}))
+        played, trials = read_sessions(tmp_path / "mine.csv", Settings().changed(settings or {}))
+        return played, trials.notes
 
     return save_and_read
 

@@ -127,3 +127,14 @@ def test_an_audit_corrects_the_file_and_predicts_its_labels_as_they_are(tmp_path
     assert (tmp_path / "out" / "corrected.txt").read_text() == file("-ve")
     truthgap.predict(tmp_path / "out", tmp_path / "t.txt", out=tmp_path / "p.csv")
     assert pd.read_csv(tmp_path / "p.csv")["predicted_label"].tolist() == ["-ve", "+ve"] * 20
+
+
+def test_a_class_too_large_for_its_parquet_type_stays_a_number(tmp_path):
+    pd.DataFrame({"x": [0.5, 1.5], "label": pd.array([1, 2], "int8")}).to_parquet(tmp_path / "t.parquet")
+    copy = edited_copy(read_table(tmp_path / "t.parquet"), "label", {0: 300})
+    assert pd.read_parquet(io.BytesIO(copy))["label"].tolist() == [300, 2]
+
+
+def test_one_number_that_adds_up_by_chance_costs_no_full_row(tmp_path):
+    (tmp_path / "t.csv").write_text("firm,staff,sector\nAce,10,oil\nBee,20,food\nTotal,30,oil\nCox,7,food\n")
+    assert read_table(tmp_path / "t.csv").words("firm").tolist() == ["Ace", "Bee", "Total", "Cox"]

@@ -15,7 +15,7 @@ from truthgap.analyses.drug.data import Crossover, DrugSession, read_source, sim
 from truthgap.analyses.drug.measures import Specification, difference, observed, under_null
 from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.study import Request, read_study
-from truthgap.analyses.trials.nulls import accuracy_null
+from truthgap.analyses.trials.measures import accuracy_null
 from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
 

@@ -28,7 +28,7 @@ def read(path, cache, progress=lambda message: None, **changes):
 
 
 def make_features(path, cache, **changes):
-    return read(path, cache, **changes).trials[["theta", "beta", "p300"]].to_numpy()
+    return read(path, cache, **changes).frame[["theta", "beta", "p300"]].to_numpy()
 
 
 def neural_values(sample, **changes):

@@ -35,7 +35,7 @@ def test_a_faulty_electrode_is_named_and_the_features_are_those_without_it(tmp_p
     sample = read(save(raw.apply_function(change, picks="T8"), tmp_path / "b.set"), tmp_path)
     assert health_of(sample).bad_channels == {"T8": fault}
     assert set(health_of(sample).too_large) <= {"T8"}
-    assert sample.trials[["theta", "beta", "p300"]].to_numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert sample.frame[["theta", "beta", "p300"]].to_numpy() == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_blinks_cost_their_epochs_and_blame_no_electrode(tmp_path):
@@ -43,7 +43,7 @@ def test_blinks_cost_their_epochs_and_blame_no_electrode(tmp_path):
     blinks = sum(300e-6 * np.exp(-(((raw.times - onset - 0.2) / 0.08) ** 2)) for onset in raw.annotations.onset[:6])
     sample = read(save(raw.apply_function(lambda v: v + blinks, picks=["Fp1", "Fp2"]), tmp_path / "a.set"), tmp_path)
     assert health_of(sample).bad_channels == {}
-    assert list(sample.trials["rejected"] != "") == [True] * 6 + [False] * 6
+    assert list(sample.frame["rejected"] != "") == [True] * 6 + [False] * 6
 
 
 def test_each_task_has_its_own_bad_and_noisiest_channels(tmp_path):
@@ -65,7 +65,7 @@ def test_a_feature_that_cannot_be_had_is_left_out_and_the_rest_are_decoded(tmp_p
     in_bids(tmp_path / "bids", "slow", recording(n_trials=20, rate=50, p300=30))
     in_bids(tmp_path / "bids", "sparse", whole.copy().drop_channels(["FCz", "FC1"]))
     sample = read(tmp_path / "bids", tmp_path)
-    measured = sample.trials.groupby("subject")[["theta", "beta", "p300"]].count()
+    measured = sample.frame.groupby("subject")[["theta", "beta", "p300"]].count()
     assert measured.T.to_dict("list") == {"dead": [0, 20, 20], "slow": [20, 0, 20], "sparse": [0, 20, 20]}
     for note in ("theta is left out: it needs FCz (dead)", "beta is left out: a sampling", "without FC1 (not in the"):
         assert note in " ".join(sample.notes)
@@ -92,7 +92,7 @@ def test_a_wrong_gain_gets_a_question_and_its_answer_leaves_sound_recordings_alo
     summary = tables["quality_summary"].frame
     assert ["`rescale=0.1`" in reason for reason in summary["Needs a look"]] == [True, False]
     sample = read(tmp_path / "bids", tmp_path, rescale=0.1)
-    large, sound = sample.trials["p300"].to_numpy().reshape(2, -1)
+    large, sound = sample.frame["p300"].to_numpy().reshape(2, -1)
     assert large == pytest.approx(sound, abs=1e-3)
     assert "sub-sound_task-t: Its values were not multiplied" in sample.notes[-1]
 
@@ -106,7 +106,7 @@ def test_channels_tsv_gives_the_unit_that_an_edf_lacks_and_names_bad_and_absent_
     listed["status"] = np.where(listed["name"] == "T7", "bad", "good")
     listed.to_csv(tmp_path / "bids/task-t_channels.tsv", sep="\t", index=False)
     sample = read(tmp_path / "bids", tmp_path)
-    assert sample.trials["p300"].to_numpy() == pytest.approx(expected[:, 2], abs=0.01)
+    assert sample.frame["p300"].to_numpy() == pytest.approx(expected[:, 2], abs=0.01)
     assert health_of(sample).bad_channels == {"T7": "marked bad", "C4": "not in the file"}
     assert "that of channels.tsv was taken" in sample.notes[0]
 

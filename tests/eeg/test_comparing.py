@@ -56,9 +56,9 @@ def test_recordings_and_trials_are_chosen_by_participants_and_by_events(tmp_path
         pd.read_csv(events, sep="\t").assign(block=blocks).to_csv(events, sep="\t", index=False)
     (root / "participants.tsv").write_text("participant_id\thand\nsub-1\tR\nsub-2\tR\nsub-3\tL\n")
     sample = read(root, tmp_path, keep="hand=R", drop="block=practice")
-    assert dict(sample.trials["subject"].value_counts()) == {"1": 8, "2": 12}
+    assert dict(sample.frame["subject"].value_counts()) == {"1": 8, "2": 12}
     assert [n for _, _, n in sample.signals["1"][0].conditions] == [4, 4]  # the ERPs leave them out too
-    assert len(read(root, tmp_path).trials) == 36
+    assert len(read(root, tmp_path).frame) == 36
     for mistyped, message in (("block=practise", "main, practice"), ("blok=practice", 'no column "blok"')):
         with pytest.raises(UserError, match=message):
             read(root, tmp_path, drop=mistyped)

@@ -79,7 +79,7 @@ def test_tasks_that_share_codes_are_pooled_only_when_asked(two_tasks, tmp_path):
     def counts(**changes):
         sample = read(two_tasks, tmp_path, **changes)
         assert sample.exclusions == []
-        return dict(sample.trials["task"].value_counts())
+        return dict(sample.frame["task"].value_counts())
 
     with pytest.raises(UserError, match="2 tasks: gamble, oddball"):
         read(two_tasks, tmp_path)
@@ -97,8 +97,8 @@ def test_sessions_are_pooled_only_when_asked_even_without_events_files(tmp_path)
     with pytest.raises(UserError, match="Subject 1 has 2: post, pre"):
         read(tmp_path / "bids", tmp_path)
     sample = read(tmp_path / "bids", tmp_path, pool="session")
-    assert (len(sample.trials), sample.notes) == (24, ["A person's sessions are joined, in the order of their names."])
-    assert len(read(tmp_path / "bids/sub-1/ses-pre", tmp_path).trials) == 12
+    assert (len(sample.frame), sample.notes) == (24, ["A person's sessions are joined, in the order of their names."])
+    assert len(read(tmp_path / "bids/sub-1/ses-pre", tmp_path).frame) == 12
 
 
 @pytest.mark.parametrize("pattern", ["{person}_{session}_raw.fif", "{session}/{person}.set"])
@@ -108,8 +108,8 @@ def test_loose_files_of_one_person_are_neither_two_people_nor_pooled(tmp_path, p
         save(raw, root / pattern.format(person=person, session=session))
     with pytest.raises(UserError, match=r"Subject p1 has 2: post, pre.*one_file_a_person"):
         read(root, tmp_path)
-    assert dict(read(root, tmp_path, pool="session").trials["subject"].value_counts()) == {"p1": 24, "p2": 12}
-    assert read(root, tmp_path, one_file_a_person=True).trials["subject"].nunique() == 3
+    assert dict(read(root, tmp_path, pool="session").frame["subject"].value_counts()) == {"p1": 24, "p2": 12}
+    assert read(root, tmp_path, one_file_a_person=True).frame["subject"].nunique() == 3
     assert (
         "different sessions (post, pre)"
         in read(root, tmp_path, drop="file=*p1_pre*" if "_" in pattern else "file=pre/p1").notes[0]

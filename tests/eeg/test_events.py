@@ -6,7 +6,7 @@ from eeg.making import settings
 from truthgap import UserError
 from truthgap.analyses.eeg.events import Events, read_events, trials_in
 from truthgap.analyses.eeg.extraction import numbered
-from truthgap.analyses.eeg.measures import stay_and_shift
+from truthgap.analyses.eeg.measures import win_stay_and_lose_shift
 from truthgap.analyses.eeg.settings import read_mapping
 
 PAPER = read_mapping("ds004295")
@@ -37,7 +37,7 @@ def test_events_are_taken_in_order_of_time_from_the_column_that_has_the_codes(tm
 
 def test_staying_is_counted_within_runs():
     trials = pd.DataFrame({"run": list("aaaabb"), "choice": [0, 0, 1, 1, 0, 0], "feedback": [1, 0, 0, 1, 1, 0]})
-    assert stay_and_shift(numbered(trials.assign(subject="1", task="t", whole_task="t"), ["t"])) == (1.0, 0.5)
+    assert win_stay_and_lose_shift(numbered(trials.assign(subject="1", task="t", whole_task="t"), ["t"])) == (1.0, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def read(tmp_path):
     ],
 )
 def test_other_spellings_give_the_same_trials(read, frame, csv, table):
-    found, expected = (sample.trials.drop(columns="row") for sample in (read(frame, csv, **table), read(CLEAN)))
+    found, expected = (sample.frame.drop(columns="row") for sample in (read(frame, csv, **table), read(CLEAN)))
     pd.testing.assert_frame_equal(found, expected, check_like=True)
 
 
@@ -60,17 +60,17 @@ def test_what_is_unclear_is_refused_with_its_remedy(read, frame, table, message)
 
 def test_an_unanswered_trial_is_left_out_but_not_a_person_without_choices(read):
     sample = read(CLEAN.assign(choice=CLEAN["choice"].mask((CLEAN.index == 1) | (CLEAN["subject"] == "p2"))))
-    assert dict(sample.trials["subject"].value_counts()) == {"p1": 11, "p2": 12}
+    assert dict(sample.frame["subject"].value_counts()) == {"p1": 11, "p2": 12}
 
 
 def test_a_dash_among_binary_expectations_does_not_make_them_ratings(read):
     sample = read(CLEAN.assign(expectation=["-", *CLEAN["expectation"][1:]]))
-    assert list(sample.trials["expectation"][1:]) == list(CLEAN["expectation"][1:])
+    assert list(sample.frame["expectation"][1:]) == list(CLEAN["expectation"][1:])
 
 
 def test_rows_with_gaps_are_accounted_for(read):
     sample = read(CLEAN.assign(feedback=CLEAN["feedback"].mask(CLEAN.index == 1), p300=CLEAN["p300"].shift()))
-    assert list(sample.trials["rejected"][:2]) == ["a feature is missing", ""]
+    assert list(sample.frame["rejected"][:2]) == ["a feature is missing", ""]
     assert "Left out rows without a feedback (first at features.csv, line 3): 1 of 24." in sample.notes
 
 
@@ -79,13 +79,13 @@ def test_a_folder_of_peoples_tables_is_one_table(read, tmp_path):
     for subject, rows in CLEAN.groupby("subject"):
         rows.drop(columns="subject").to_csv(tmp_path / "each" / f"{subject}.csv", index=False)
     columns = ["subject", "trial", "feedback", "expectation", "choice", "theta"]
-    found = read_feature_table(tmp_path / "each", settings()).trials
-    pd.testing.assert_frame_equal(found[columns], read(CLEAN).trials[columns])
+    found = read_feature_table(tmp_path / "each", settings()).frame
+    pd.testing.assert_frame_equal(found[columns], read(CLEAN).frame[columns])
 
 
 def test_a_tables_sessions_are_pooled_only_when_asked(tmp_path):
     def trials(**changes):
-        return read_feature_table(tmp_path / "features.csv", settings(**changes)).trials
+        return read_feature_table(tmp_path / "features.csv", settings(**changes)).frame
 
     pd.concat([CLEAN.assign(visit=2), CLEAN.assign(visit=1)]).to_csv(tmp_path / "features.csv", index=False)
     with pytest.raises(UserError, match=r"Subject p1 has 2: 1, 2.*`keep=visit=1`"):

@@ -14,7 +14,7 @@ RATED = {"tasks": {"reward": WIN_LOSS["tasks"]["reward"] | {"expected": ["sure"]
 
 
 def rejected(sample):
-    return dict(sample.trials["rejected"][sample.trials["rejected"] != ""])
+    return dict(sample.frame["rejected"][sample.frame["rejected"] != ""])
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_the_gap_of_a_discontinuous_edf_is_a_cut_and_moves_no_marker(tmp_path):
     file.write_bytes(content)
     sample = read(file, tmp_path)
     assert rejected(sample) == {7: CUT}
-    assert sample.trials["p300"][9:].to_numpy() == pytest.approx(expected[9:, 2], abs=1e-3)
+    assert sample.frame["p300"][9:].to_numpy() == pytest.approx(expected[9:, 2], abs=1e-3)
 
 
 @pytest.mark.parametrize("resting", [0, 0xFF00, 0x1CFF00])
@@ -71,12 +71,12 @@ def test_biosemis_status_bits_and_resting_lines_are_masked(tmp_path, resting):
     trigger = mne.io.RawArray(status, mne.create_info(["Status"], 128, "stim"), verbose="error")
     raw.set_annotations(None).add_channels([trigger], force_update_info=True)
     file = save(raw, tmp_path / "a.fif")
-    assert list(read(file, tmp_path, mapping=NUMBERED).trials["feedback"]) == [0, 1] * 6
+    assert list(read(file, tmp_path, mapping=NUMBERED).frame["feedback"]) == [0, 1] * 6
 
     # The same in the numbers that a converter copies to events.tsv.
     rows = {"onset": 3 + 2 * np.arange(12), "value": np.tile([12, 11], 6) | resting}
     pd.DataFrame(rows).to_csv(tmp_path / "a_events.tsv", sep="\t", index=False)
-    assert list(read(file, tmp_path, mapping=NUMBERED).trials["feedback"]) == [0, 1] * 6
+    assert list(read(file, tmp_path, mapping=NUMBERED).frame["feedback"]) == [0, 1] * 6
 
 
 def epochs_of(raw, tmin=-0.5, tmax=1.0, names=None):
@@ -93,12 +93,12 @@ def test_ready_epochs_are_taken_as_they_are_unless_more_is_asked(tmp_path, name)
     file = save(epochs, tmp_path / name)
     sample = read(file, tmp_path)
     assert (rejected(sample), sample.features) == ({}, ("theta", "beta", "p300"))
-    assert list(sample.trials["feedback"]) == [0, 1] * 6
+    assert list(sample.frame["feedback"]) == [0, 1] * 6
 
     def p300():
         return epochs.copy().crop(0.25, 0.45).get_data("Pz", units="uV").mean(axis=(1, 2))
 
-    assert sample.trials["p300"].to_numpy() == pytest.approx(p300(), abs=1e-3)
+    assert sample.frame["p300"].to_numpy() == pytest.approx(p300(), abs=1e-3)
     epochs.set_eeg_reference(verbose="error").apply_baseline((-26 / 128, 0), verbose="error")
     assert make_features(file, tmp_path, redo=["reference", "baseline"])[:, 2] == pytest.approx(p300(), abs=1e-3)
     assert rejected(read(file, tmp_path, signal={"reject_microvolts": 150})) == {1: "over 150 µV"}
@@ -122,8 +122,8 @@ def test_ready_epochs_are_known_by_number_or_tag_and_keep_the_ratings_before_the
     raw.annotations.append(raw.annotations.onset - 0.9, 0, ratings)
     epochs = epochs_of(raw, names={"feedback/win": 11, "feedback/loss": 12}).drop([1], verbose="error")
     file = save(epochs.resample(100, verbose="error"), tmp_path / "a-epo.fif")
-    assert list(read(file, tmp_path, mapping=NUMBERED).trials["feedback"]) == [0, *[0, 1] * 5]
-    assert list(read(file, tmp_path, mapping=RATED).trials["expectation"]) == [1, 0, *[1, 1, 0] * 3]
+    assert list(read(file, tmp_path, mapping=NUMBERED).frame["feedback"]) == [0, *[0, 1] * 5]
+    assert list(read(file, tmp_path, mapping=RATED).frame["expectation"]) == [1, 0, *[1, 1, 0] * 3]
 
 
 def test_fieldtrips_trials_are_read(tmp_path):

@@ -68,8 +68,8 @@ def test_eeglab_tutorial_has_the_amplitudes_of_its_readme(shared_data, tmp_path)
         sample = read(
             file, tmp_path, mapping=mapping(["square"], theta=["Fz"], p300=[site]), signal={"p300_window": window}
         )
-        test = stats.one_sample(sample.trials["p300"])
-        assert (test.n, len(sample.trials)) == (77, 80)
+        test = stats.one_sample(sample.frame["p300"])
+        assert (test.n, len(sample.frame)) == (77, 80)
         assert (round(test.mean, 2), round(test.t, 1)) == (mean, t)
     (signals,) = sample.signals["eeglab_data"]
     erp = signals.erps[0, signals.channels.index("pz")]
@@ -107,7 +107,7 @@ def test_eeglabs_own_epochs_go_by_the_event_at_their_zero(shared_data, tmp_path)
     file = shared_data / "eeg-samples" / "formats" / "test_epochs.set"
     # The first holds S255 at 0 and S 8 after it, the second S 8 at 0, the third S255 at 0, the last S255 before 0.
     sample = read(file, tmp_path, mapping=mapping(["S255"], ["S 8"]))
-    assert list(sample.trials["feedback"]) == [1, 0, 1]
+    assert list(sample.frame["feedback"]) == [1, 0, 1]
     assert "p300 is left out: it needs epochs from 0.25 to 0.45 s" in sample.notes[-1]
 
 

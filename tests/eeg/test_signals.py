@@ -65,8 +65,8 @@ def test_a_dataset_written_by_mne_bids_is_read_with_its_bad_channels_and_runs(tm
         path = mne_bids.BIDSPath("01", "a", "bandit", run=run, datatype="eeg", root=tmp_path / "bids")
         mne_bids.write_raw_bids(raw, path, allow_preload=True, format="BrainVision", verbose="error")
     sample = read(tmp_path / "bids", tmp_path)
-    assert sample.trials[FEATURES].to_numpy() == pytest.approx(np.vstack([expected, expected]), abs=1e-3)
-    assert list(sample.trials["trial"]) == list(range(1, 25))
+    assert sample.frame[FEATURES].to_numpy() == pytest.approx(np.vstack([expected, expected]), abs=1e-3)
+    assert list(sample.frame["trial"]) == list(range(1, 25))
     assert sample.basis == "own"
     assert make_features(path.update(suffix="eeg", extension=".vhdr").fpath, tmp_path) == pytest.approx(
         expected, abs=1e-3
@@ -93,7 +93,7 @@ def test_rejection_looks_at_the_epoch_and_not_its_padding(tmp_path):
     events = file.with_name("sub-1_task-t_events.tsv")
     events.write_text(events.read_text().replace("17.2\t0", "17.2\t30"))
     sample = read(tmp_path / "bids", tmp_path)
-    rejected = sample.trials.set_index("trial")["rejected"]
+    rejected = sample.frame.set_index("trial")["rejected"]
     marked = "in a stretch marked bad or cut"
     assert dict(rejected[rejected != ""]) == {2: "over 150 µV", 6: marked, 8: marked, 13: "outside the recording"}
     assert sample.signals["1"][0].health["reward"].too_large == {"Oz": 1}
@@ -113,7 +113,7 @@ def test_a_reference_electrode_is_restored_whether_it_is_absent_or_flat(tmp_path
 def test_missing_samples_cost_only_the_trials_near_them(tmp_path):
     raw = recording(n_trials=60)
     raw[3, 640:650] = np.nan
-    rejected = read(save(raw, tmp_path / "a.set"), tmp_path).trials["rejected"]
+    rejected = read(save(raw, tmp_path / "a.set"), tmp_path).frame["rejected"]
     assert dict(rejected[rejected != ""]) == {1: "samples are missing"}
 
 
@@ -135,7 +135,7 @@ def test_each_fault_is_named_and_the_other_people_go_on(tmp_path):
     }
     assert {subject: reason[: len(expected[subject])] for subject, reason in reasons.items()} == expected
     assert list(sample.signals) == ["good"]
-    assert sample.trials["subject"].nunique() == 4
+    assert sample.frame["subject"].nunique() == 4
 
 
 def test_one_recording_in_two_formats_is_not_counted_twice(tmp_path):

@@ -8,6 +8,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 from toys import blobs, config
 
 import truthgap
@@ -109,3 +110,17 @@ def test_a_diverged_classifier_is_no_model(learning_rate, early_stopping):
     model = RobustClassifier(settings={"learning_rate": learning_rate}, early_stopping=early_stopping, epochs=5)
     with pytest.raises(truthgap.UserError, match="diverged"):
         model.fit(X, np.random.default_rng(0).permutation(Y))
+
+
+@pytest.mark.parametrize(("learnt", "new"), [("{} kg", "5000 g"), ("{}%", "0.05"), ("{}", "5 lb")])
+def test_a_number_in_another_unit_is_refused(tmp_path, learnt, new):
+    sizes = pd.DataFrame({"size": [learnt.format(size) for size in (5, 15) * 20]})
+    RobustClassifier("dense", epochs=2).fit(sizes, ["light", "heavy"] * 20).save(tmp_path / "model.npz")
+    with refused("written_differently", column="size"):
+        RobustClassifier.load(tmp_path / "model.npz").predict(pd.DataFrame({"size": [new]}))
+
+
+def test_a_model_keeps_no_level_of_one_or_two_rows():
+    people = pd.DataFrame({"name": [f"P{row // 2}x" for row in range(60)], "remark": ["Roe is ill", *["none"] * 59]})
+    model = RobustClassifier("dense", epochs=2).fit(people, ["a", "b"] * 30)
+    assert [column.levels for column in model.encoder_.columns_] == [(), ("none",)]

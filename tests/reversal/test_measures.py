@@ -16,7 +16,7 @@ from truthgap.analyses.reversal.measures import (
     t_recovery,
 )
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trials.nulls import accuracy_null, chance_null
+from truthgap.analyses.trials.measures import accuracy_null, chance_null
 
 QUICK = Settings(permutations=19, sensitivity_windows=())
 BEST = np.arange(80) // 20 % 2

@@ -1,6 +1,9 @@
 """A user's code harms only its own runs, other users of the machine get nothing, and nothing is passed over."""
 
+import pickle
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ from toys import blobs, config
 
 import truthgap
 from truthgap.base.parallel import Pool
+from truthgap.models.recipes import load_recipe
 from truthgap.sweeps.hardware import versions
 
 CODE = """
@@ -143,3 +147,21 @@ def test_notes_on_the_data_are_returned_stored_and_reported(store, tmp_path, no_
     search = {"name": "search", "search": {"learning_rate": [0.001, 0.01]}, "trials": 1, "fresh_seeds": 2}
     assert note in truthgap.tune(settings | search).notes
     assert note in truthgap.leaderboard(settings | {"name": "board", "budget": 1, "models": ["gce"]}).notes
+
+
+def test_a_recipe_with_a_users_class_reaches_another_process(tmp_path):
+    (tmp_path / "own.py").write_text(CODE)
+    recipe = load_recipe("dense", {"rule": f"{tmp_path / 'own.py'}:Plain"})
+    assert recipe.rule_class.__name__ == "Plain"
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).rule_class.__name__)"
+    worker = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(recipe), capture_output=True, check=True)
+    assert worker.stdout.strip() == b"Plain"
+
+
+def test_the_first_sweep_of_a_process_leaves_the_callers_random_state(store):
+    script = (
+        "import random, truthgap; random.seed(0)\n"
+        "truthgap.sweep({'name': 'a', 'datasets': ['sklearn:iris'], 'models': ['dense'], 'seeds': 1, 'epochs': 1})\n"
+        "print(random.random() == random.Random(0).random())"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"

@@ -15,8 +15,8 @@ from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import Noise
 from truthgap.store.results import read_result
 from truthgap.sweeps import train as job
-from truthgap.sweeps.config import read_config
-from truthgap.sweeps.leaderboard.plan import REAL_ERRORS, LeaderboardConfig, Task, make_methods, plan_tasks
+from truthgap.sweeps.config import LeaderboardConfig, read_config
+from truthgap.sweeps.leaderboard.plan import REAL_ERRORS, Task, make_methods, plan_tasks
 from truthgap.sweeps.leaderboard.run import leaderboard, leaderboard_among, leaderboard_files
 from truthgap.sweeps.leaderboard.standings import gap_and_accuracy, get_conditions, make_outcome
 from truthgap.sweeps.train import NoisyView, SeedView

@@ -13,8 +13,9 @@ import truthgap
 from truthgap.models.recipes import load_recipe
 from truthgap.stats import Interval
 from truthgap.sweeps import train as job
+from truthgap.sweeps.config import SearchConfig
 from truthgap.sweeps.search.outcome import verdict_on
-from truthgap.sweeps.search.space import SearchConfig, make_space
+from truthgap.sweeps.search.space import make_space
 from truthgap.sweeps.search.trials import best_trial, open_journal, open_study, run_trials
 from truthgap.sweeps.train import SeedView
 

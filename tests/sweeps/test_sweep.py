@@ -10,10 +10,9 @@ from toys import blobs, config, dataset_of, run_of
 import truthgap
 from truthgap.base.config import BUILTIN, builtin_names, read_yaml
 from truthgap.store.reading import read_history
-from truthgap.sweeps.config import SweepConfig, read_config
+from truthgap.sweeps.config import SearchConfig, SweepConfig, read_config
 from truthgap.sweeps.pack import pack
 from truthgap.sweeps.plan import make_recipes
-from truthgap.sweeps.search.space import SearchConfig
 
 LEADING = "dataset,model,noise_type,noise_rate,seed,aug_norm,t_star,t_star_censored,val_acc,test_acc"
 OWN_MODULE = """

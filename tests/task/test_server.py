@@ -94,7 +94,7 @@ def test_a_starting_server_names_lost_sessions_and_other_settings(server, folder
 def test_the_analysis_says_when_it_pools_sessions_of_different_intervals(server, serve, folder):
     for each in (server, server, serve(observations=4, interval=1)):
         post(each, begin(each), responses())
-    _, notes = read_sessions(folder, Settings())
+    notes = read_sessions(folder, Settings())[1].notes
     assert "are pooled: interval 1500 ms (2 of 3), interval 1000 ms (1 of 3)" in " ".join(notes)
 
 
@@ -208,7 +208,8 @@ def test_a_port_in_use_is_one_message(server, truthgap_cli, folder):
 def test_a_version_1_recording_is_read_and_added_to(serve, folder):
     folder.mkdir()
     shutil.copy(VERSION_1, folder / "observations.csv")
-    tasks, notes = read_sessions(folder, Settings())
+    tasks, trials = read_sessions(folder, Settings())
+    notes = trials.notes
     assert [sessions.outcome.shape for sessions in tasks] == [(1, 8), (1, 8)]
     for sessions in tasks:
         assert np.allclose(apparent_learning_rate(sessions.estimate, sessions.outcome), 0.1, atol=0.01)

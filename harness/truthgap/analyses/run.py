@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from truthgap.analyses.study import READ_TABLE, Progress, Request, StudyDeclaration, compute, get_study_code, read_study
+from truthgap.analyses.study import READ_TABLE, Request, StudyDeclaration, compute, get_study_code, read_study
 from truthgap.base.config import Config, merged, validate
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import expanded
+from truthgap.base.outputs import check_folder
+from truthgap.base.progress import Progress, silent
+from truthgap.base.settings import from_keywords
 from truthgap.datasets.access import data_access
+from truthgap.results.export import export_result
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.results import as_record, read_result
@@ -106,9 +110,6 @@ def _as_given(param: str) -> object:
 
 # --- Run a study and store its result.
 
-# The flags that are not named as their settings are.
-_PLACES = {"correct_code": ("codes", "correct"), "option": ("codes", "options"), "feature": ("table", "features")}
-
 
 @dataclass(frozen=True)
 class Analysis:
@@ -141,7 +142,12 @@ def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[st
 
 def _is_store(name: str | Path) -> bool:
     path = expanded(name)
-    return "://" in str(name) or path.name == "mlflow.db" or (path / "mlflow.db").is_file()
+    return (
+        "://" in str(name)
+        or path.name == "mlflow.db"
+        or (path / "mlflow.db").is_file()
+        or any(path.glob("*/meta.yaml"))
+    )
 
 
 def _analyze_other_store(
@@ -159,29 +165,17 @@ def _analyze_other_store(
     return result
 
 
-def _as_settings(flags: Mapping[str, Any], model: type[Config]) -> dict[str, Any]:
-    """A flag sets the setting of its name, or else the one of that name within `columns`, `codes` and so on."""
-    parts = {name: getattr(field.annotation, "model_fields", {}) for name, field in model.model_fields.items()}
-    changes: dict[str, Any] = {}
-    for name, value in flags.items():
-        if value is None:
-            continue
-        owner = next((part for part, fields in parts.items() if name in fields), None)
-        part, key = _PLACES.get(name) or (None if name in parts else owner, name)
-        changes = merged(changes, {part: {key: value}} if part else {key: value})
-    return changes
-
-
 def analyze(
     study: str | Path,
     path: str | Path | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     simulated: bool = False,
+    out: str | Path | None = None,
     store: str | Path | None = None,
     data: str | Path | None = None,
     offline: bool = False,
-    progress: Progress = lambda message: None,
+    progress: Progress = silent,
     **flags: Any,
 ) -> StudyResult:
     """Run a study on `path`, on the public data at hand, or on its simulated example, and store the result.
@@ -197,6 +191,8 @@ def analyze(
         Changes to the study's settings, nested as in its YAML file.
     simulated
         Run on the study's simulated example instead.
+    out
+        A folder to write the result to, as `export_result` does.
     store, data, offline
         Where to store the result, a read-only mirror of data, and whether to stay offline.
     progress
@@ -216,28 +212,47 @@ def analyze(
     >>> result.values["group.win_stay_p"]  # doctest: +SKIP
     """
     declaration = read_study(study)
-    access = data_access(data, offline)
+    changes = from_keywords(get_study_code(declaration).settings, flags, settings)
     if path is not None and simulated:
-        raise UserError("Give either a path or the setting `simulated`, not both.")
-    model = get_study_code(declaration).settings
-    changes = merged(_as_settings(flags, model), settings or {})
-    if path is not None and "experiment" in model.model_fields:
-        if _is_store(path):
-            request = Request(None, access, progress, Store(path, read_only=True))
-            return _analyze_other_store(declaration, request, changes, store)
-        changes, path = changes | {"experiment": str(path)}, None
-    source = expanded(path) if path is not None else None
-    if source is not None and not source.exists():
-        raise UserError(f"{path} does not exist.")
-    if source is None and not simulated and not declaration.reads_store:
-        source = get_study_code(declaration).usual_input(access)
-        if source is None:
-            raise UserError(
-                f"No data for the {declaration.study} study is at hand. Give a path, run `{declaration.needs}`, "
-                "or try it with the setting `simulated`."
-            )
+        raise UserError(f"Give either a path or {setting('simulated')}, not both.", "conflicting_settings")
+    if out:
+        check_folder(out, kind="study")
+    request = Request(None, data_access(data, offline), progress, simulated=simulated)
+    if path is not None and declaration.reads_experiments and _is_store(path):
+        result = _analyze_other_store(declaration, replace(request, store=Store(path, read_only=True)), changes, store)
+    elif path is not None and declaration.reads_experiments:
+        result = _analyze_and_keep(declaration, request, changes | {"experiment": str(path)}, store)
+    else:
+        request = replace(request, path=_find_input(declaration, path, request))
+        result = _analyze_and_keep(declaration, request, changes, store)
+    for note in export_result(result, out, inputs=[request.path]) if out else []:
+        progress(note)
+    return result
+
+
+def _find_input(declaration: StudyDeclaration, path: str | Path | None, request: Request) -> Path | None:
+    """The user's path, or else the public data at hand. None where the study needs no file."""
+    if path is not None:
+        if not expanded(path).exists():
+            raise UserError(f"{path} does not exist.", "missing_file", path=path)
+        return expanded(path)
+    if request.simulated or declaration.reads_store:
+        return None
+    at_hand = get_study_code(declaration).usual_input(request.access)
+    if at_hand is None:
+        raise UserError(
+            f"No data for the {declaration.study} study is at hand. Give a path, run `{declaration.needs}`, "
+            f"or try it with {setting('simulated')}.",
+            "no_data",
+        )
+    return at_hand
+
+
+def _analyze_and_keep(
+    declaration: StudyDeclaration, request: Request, changes: Mapping[str, Any], store: str | Path | None
+) -> StudyResult:
     opened = Store(store)
-    analysis = prepare(declaration, Request(source, access, progress, opened, simulated), changes)
+    analysis = prepare(declaration, replace(request, store=opened), changes)
     result = compute(declaration, analysis.request, analysis.settings)
     if not (declaration.reads_store and opened.holds_only_runs_of_others()):  # which this only looks at
         analysis.keep(opened, result)

@@ -4,7 +4,6 @@ The package has the same files for the same roles: `study.py`, `settings.py`, `r
 `figures.py`. The declaration is all that registers it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from truthgap.analyses.claims import Claim, MainClaim
 from truthgap.base.config import Config, builtin_names, find, read_yaml, validate
 from truthgap.base.errors import UserError, suggestion
+from truthgap.base.progress import Progress, silent
 from truthgap.datasets.access import DataAccess
 from truthgap.results.figures import house_style
 from truthgap.results.result import StudyResult
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from truthgap.store.connection import Store
 
 READ_TABLE = "experiments_read"  # of a study that reads the store: what it read, to tell when it is outdated
-Progress = Callable[[str], None]
 
 
 class StudyDeclaration(Config):
@@ -33,10 +32,16 @@ class StudyDeclaration(Config):
     needs: str  # the command that gets its data
     order: int = 0  # in the report
     reads_store: bool = False  # its input, without a path, is what the store holds
+    command: dict[str, Any] = {}  # for `truthgap analyze`: its `help`, that of its `path`, and the tables `printed`
     settings: dict[str, Any] = {}
     credit: str = ""  # of its public data
     main_claims: dict[str, MainClaim] = {}
     claims: tuple[Claim, ...] = ()
+
+    @property
+    def reads_experiments(self) -> bool:
+        """Whether its path names an experiment or a store, and no file."""
+        return "experiment" in get_study_code(self).settings.model_fields
 
 
 @dataclass(frozen=True)
@@ -45,14 +50,16 @@ class Request:
 
     path: Path | None
     access: DataAccess
-    progress: Progress = lambda message: None
+    progress: Progress = silent
     store: "Store | None" = None
     simulated: bool = False  # which goes without saying for a study that has no path and reads no store
 
 
 @dataclass(frozen=True)
 class StudyCode:
-    package: str
+    """The functions and classes that a study's modules provide."""
+
+    study: str
 
     @property
     def settings(self) -> type[Config]:
@@ -83,8 +90,8 @@ class StudyCode:
 
     def _module(self, role: str) -> Any:
         """A study is a package with these modules, or one module with all that they hold."""
-        study = import_module(self.package)
-        return import_module(f"{self.package}.{role}") if hasattr(study, "__path__") else study
+        study = import_module(f"truthgap.analyses.{self.study}")
+        return import_module(f"{study.__name__}.{role}") if hasattr(study, "__path__") else study
 
 
 def builtin_studies() -> list[StudyDeclaration]:
@@ -98,8 +105,10 @@ def read_study(name: str | Path) -> StudyDeclaration:
 
 def get_study_code(declaration: StudyDeclaration) -> StudyCode:
     if declaration.study not in (known := builtin_names("analyses")):
-        raise UserError(f'There is no study "{declaration.study}". {suggestion(declaration.study, known)}')
-    return StudyCode(f"truthgap.analyses.{declaration.study}")
+        raise UserError(
+            f'There is no study "{declaration.study}". {suggestion(declaration.study, known)}', "unknown_name"
+        )
+    return StudyCode(declaration.study)
 
 
 def compute(declaration: StudyDeclaration, request: Request, settings: Config) -> StudyResult:

@@ -14,7 +14,7 @@ from scipy.optimize import least_squares
 from truthgap.analyses.run import Archived, archived
 from truthgap.analyses.study import Request
 from truthgap.analyses.systems import SYSTEMS, closest_to_paper
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.base.hashing import digest, generator
 from truthgap.results.figures import FEEDBACK, GAP, INK, SERIES, TRUTH, Figure, literal, panels, zero_line
 from truthgap.results.formatting import show
@@ -79,7 +79,7 @@ def fit_rates(time: ArrayLike, gap: ArrayLike, change: float = 1.0) -> RateFit:
     known = np.isfinite(t) & np.isfinite(observed) & (t >= 0)
     t, observed = t[known], observed[known]
     if len(np.unique(t)) < 5:
-        raise UserError("Fitting two rates needs the gap at five or more times from 0 on.")
+        raise UserError("Fitting two rates needs the gap at five or more times from 0 on.", "bad_argument")
     span = t.max()
 
     def misfit(logs: Floats) -> Floats:
@@ -139,7 +139,7 @@ def _measured(request: Request) -> list[Archived]:
     return [each for each in archived(request.store) if each.origin.study in studies] if request.store else []
 
 
-def stored_curves(request: Request) -> tuple[Curves, list[str]]:
+def stored_curves(request: Request) -> tuple[Curves, list[Note]]:
     """Of each system that has a stored result on real data, and notes."""
     if request.store is None:
         return {}, []
@@ -148,17 +148,23 @@ def stored_curves(request: Request) -> tuple[Curves, list[str]]:
         try:
             results.append((each.origin.study, each.result(request.store)))
         except DamagedResult as error:
-            notes.append(f"{error} Its curve is left out: run the {each.origin.study} study again.")
+            notes.append(
+                Note(f"{error} Its curve is left out: run the {each.origin.study} study again.", "damaged_result")
+            )
     found = {system: closest_to_paper(system, results) for system in SYSTEMS}
     return {s.key: (s.title, result.tables[s.curve].frame) for s, result in found.items() if result}, notes
 
 
-def own_curve(path: Path, settings: Settings) -> tuple[Curves, list[str]]:
+def own_curve(path: Path, settings: Settings) -> tuple[Curves, list[Note]]:
     table = read_table(path, settings)
     gap = table.numbers(table.column(settings.gap_column))
     column = next(filter(None, map(table.find, _TIME_COLUMNS)), None)
     if column is None:
-        table.note(f"No column is called {', '.join(_TIME_COLUMNS)}, so the rows count as steps from 0.")
+        table.note(
+            Note(
+                f"No column is called {', '.join(_TIME_COLUMNS)}, so the rows count as steps from 0.", "no_time_column"
+            )
+        )
     time = table.numbers(column) if column else np.arange(len(table))
     curve = pd.DataFrame({"x": time, "mean": gap}).dropna().groupby("x", as_index=False).mean()
     return {"fit": (path.stem, curve)}, table.notes

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from truthgap.audit.inputs import Inputs, RowNames, side_table
 from truthgap.audit.labels import MAX_PROBABILITIES, Labels
 from truthgap.audit.settings import AuditSettings
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, UserError, counted, listing, setting
 from truthgap.datasets.dataset import read_labels
 from truthgap.label_quality.annotators import Consensus, Votes
 from truthgap.stats import share_interval
@@ -28,7 +28,7 @@ class Annotations:
     words: pd.Series  # the label column, if there is one; otherwise each row's commonest vote
     columns: list[str]  # those of the table that hold votes
     item: str | None
-    notes: list[str]
+    notes: list[Note]
 
     def numbered(self, labels: Labels) -> tuple[Votes, pd.Index]:
         """The votes for classes that are judged, and the annotators' names."""
@@ -37,7 +37,8 @@ class Annotations:
         if len(cast) * len(labels.classes) > MAX_PROBABILITIES:
             raise UserError(
                 f"There are {len(cast):,} votes and {len(labels.classes)} classes, over the limit of "
-                f"{MAX_PROBABILITIES:,} for their product. Audit a part of the items."
+                f"{MAX_PROBABILITIES:,} for their product. Audit a part of the items.",
+                "over_limit",
             )
         annotators, names = pd.factorize(cast["annotator"])
         rows = cast["row"].to_numpy(dtype=np.int64)
@@ -45,24 +46,30 @@ class Annotations:
 
 
 def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Annotations | None:
-    table, notes = inputs.table, list[str]()
+    table, notes = inputs.table, list[Note]()
     if votes is None and not settings.annotators:
         return None
     if votes is not None and settings.annotators:
-        raise UserError("Give the votes once: with the setting `votes`, or with the setting `annotators`.")
+        raise UserError(
+            f"Give the votes once: with {setting('votes')}, or with {setting('annotators')}.", "conflicting_settings"
+        )
     columns = list(dict.fromkeys(table.column(name) for name in settings.annotators))
     item = table.column(settings.item) if settings.item else None
     if len(columns) == 1:
-        raise UserError(f"Name at least two columns of votes. One column is a label: the setting `label={columns[0]}`.")
+        raise UserError(
+            f"Name at least two columns of votes. One column is a label: {setting('label', columns[0])}.", "bad_setting"
+        )
     if columns:
         parts = [table.words(name).dropna().rename("label").to_frame().assign(annotator=name) for name in columns]
         cast = pd.concat(parts).rename_axis("row").reset_index()
     elif item is None:
-        raise UserError(f"Name the column that ties each vote to a row of {table.name}, with the setting `item`.")
+        raise UserError(
+            f"Name the column that ties each vote to a row of {table.name}, with {setting('item')}.", "missing_setting"
+        )
     else:
         cast = _from_file(side_table(votes, "votes", settings), table, item, notes)
     if cast.empty:
-        raise UserError(f"There is no vote on any row of {table.name}. Fill in the annotators' labels.")
+        raise UserError(f"There is no vote on any row of {table.name}. Fill in the annotators' labels.", "no_votes")
 
     own = read_labels(inputs.label.table, inputs.label.column) if inputs.label else pd.Series([], dtype="str")
     spelling = {cells.level_key(label): label for label in own.dropna().unique()}
@@ -71,12 +78,15 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
     if not inputs.label:
         tallies = cast.groupby(["row", "label"], sort=False).size().sort_values(ascending=False, kind="stable")
         winners = tallies.reset_index().drop_duplicates("row").set_index("row")["label"]
-        notes.append("The given label of a row is its commonest vote, or the first of those that tie.")
+        notes.append(
+            Note("The given label of a row is its commonest vote, or the first of those that tie.", "majority_vote")
+        )
         return Annotations(cast, winners.reindex(range(len(table))), columns, item, notes)
     if not cast["label"].isin(own).any():
         raise UserError(
             f"The votes ({listing(cast['label'].unique(), 5)}) and the labels ({listing(spelling.values(), 5)}) "
-            "have no class in common. Spell the classes the same in both."
+            "have no class in common. Spell the classes the same in both.",
+            "unmatched_votes",
         )
     # Where there are votes the label is most likely one of them, and would count twice.
     alone = own.dropna().drop(cast["row"].unique(), errors="ignore")
@@ -84,7 +94,7 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
     return Annotations(pd.concat([cast, lone_votes], ignore_index=True), own, columns, item, notes)
 
 
-def _from_file(votes: Table, table: Table, item: str, notes: list[str]) -> pd.DataFrame:
+def _from_file(votes: Table, table: Table, item: str, notes: list[Note]) -> pd.DataFrame:
     def column(name: str, others: tuple[str, ...]) -> pd.Series:
         return votes.words(next(filter(None, map(votes.find, (name, *others))), None) or votes.column(name))
 
@@ -92,13 +102,16 @@ def _from_file(votes: Table, table: Table, item: str, notes: list[str]) -> pd.Da
     if (again := items[items.duplicated()]).size:
         raise UserError(
             f'{table.where(again.index[0])}: the item "{again.iloc[0]}" has an earlier row too. '
-            "The table needs one row for each item."
+            "The table needs one row for each item.",
+            "repeated_row",
         )
     cast = pd.DataFrame(
         {"item": column(item, ("item",)), **{name: column(name, _HEADINGS[name]) for name in _HEADINGS}}
     )
     if (blank := cast["label"].notna() & cast[["item", "annotator"]].isna().any(axis=1)).any():
-        raise UserError(f"{votes.where(int(blank.argmax()))}: this vote lacks its item or annotator. Fill that in.")
+        raise UserError(
+            f"{votes.where(int(blank.argmax()))}: this vote lacks its item or annotator. Fill that in.", "empty_cell"
+        )
     cast = cast.dropna()
     for name, known in (("item", items), ("annotator", pd.Series([], dtype="str"))):
         # A spelling that differs only in case is the same one, unless the table itself tells the two apart.
@@ -110,16 +123,27 @@ def _from_file(votes: Table, table: Table, item: str, notes: list[str]) -> pd.Da
     if len(strangers) > len(cast) / 2 and cast["row"].nunique() < len(items) / 2:
         raise UserError(
             f"Most votes in {votes.name} are on items that {table.name} lacks, such as {listing(strangers.unique(), 3)}"
-            f'. Its column "{item}" has {listing(items, 3)}. Write the items the same in both.'
+            f'. Its column "{item}" has {listing(items, 3)}. Write the items the same in both.',
+            "unmatched_votes",
         )
-    notes += [f"{votes.name}: {note}" for note in votes.notes]
+    notes += [note.reworded(f"{votes.name}: {note}") for note in votes.notes]
     if len(strangers):
         notes.append(
-            f"Left out {counted(len(strangers), 'vote')} on items that have no row: {listing(strangers.unique(), 5)}."
+            Note(
+                f"Left out {counted(len(strangers), 'vote')} on items that have no row: "
+                f"{listing(strangers.unique(), 5)}.",
+                "unmatched_votes",
+            )
         )
     cast = cast.dropna()
     if repeats := int(cast.duplicated(["row", "annotator"]).sum()):
-        notes.append(f"Where an annotator voted on an item again, the last vote counts ({repeats:,} were replaced).")
+        notes.append(
+            Note(
+                f"Where an annotator voted on an item again, the last vote counts ({repeats:,} were replaced).",
+                "repeated_votes",
+                n=repeats,
+            )
+        )
     cast = cast.drop_duplicates(["row", "annotator"], keep="last")
     return cast[["row", "annotator", "label"]].astype({"row": int}).reset_index(drop=True)
 

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from truthgap.audit.row_identity import SeenRow
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.base.io import write_atomically
 from truthgap.base.outputs import one_writer
 
@@ -51,10 +51,12 @@ class AnswerLog:
             if content["version"] <= VERSION:
                 return TypeAdapter(cls).validate_python(content["log"])
         except (ValueError, KeyError, TypeError):
-            raise UserError(f"{path} is damaged. Move it away, and the files beside it are read again.") from None
-        raise UserError(f"{path} was written by a newer truthgap. Upgrade to read it.")
+            raise UserError(
+                f"{path} is damaged. Move it away, and the files beside it are read again.", "damaged_file", path=path
+            ) from None
+        raise UserError(f"{path} was written by a newer truthgap. Upgrade to read it.", "newer_format", path=path)
 
-    def add_to(self, folder: Path, contents: dict[AnswerFile, bytes]) -> list[str]:
+    def add_to(self, folder: Path, contents: dict[AnswerFile, bytes]) -> list[Note]:
         """Join it with the folder's log, copy the files that the folder lacks, and return a note on each."""
         if not (self.answers or self.asked or self.files):
             return []
@@ -65,7 +67,11 @@ class AnswerLog:
                 name = next((each.name for each in files if each.checksum == file.checksum), None)
                 if name is None:
                     name, is_new = _copy(file, content, folder / KEPT)
-                    notes += [f"Your answers in {file.name} are kept as {folder / KEPT / name}."] if is_new else []
+                    notes += (
+                        [Note(f"Your answers in {file.name} are kept as {folder / KEPT / name}.", "answers_kept")]
+                        if is_new
+                        else []
+                    )
                 if (kept := replace(file, name=name)) not in files:
                     files.append(kept)
             answers = {_identity(answer): answer for answer in (*stored.answers, *self.answers)}

@@ -16,7 +16,7 @@ from truthgap.audit.answer_log import KEPT, Answer, AnswerFile, AnswerLog
 from truthgap.audit.inputs import FILE_ROW, ROW, Inputs, TableColumn, free_name, resolve_column, side_table
 from truthgap.audit.labels import meant_by
 from truthgap.audit.row_identity import MAX_KEPT_CELLS, RowFinder, SeenRow, is_same, loosely
-from truthgap.base.errors import UserError, counted, listing, suggestion
+from truthgap.base.errors import Note, UserError, counted, listing, setting, suggestion
 from truthgap.base.hashing import digest
 from truthgap.base.io import expanded, natural_order
 from truthgap.base.outputs import checksum, written_files
@@ -31,7 +31,24 @@ OK, UNSURE = "ok", "unsure"
 RIGHT, CANNOT_TELL, CLASS_PREFIX = "(right)", "(unsure)", "label: "
 OTHER_WORDS_FOR_UNSURE = ("-", "–", "skip", "?", "??", "n/a", "not sure", "don't know")
 # These may speak of the label or of the flag, or say that a label is wrong without saying what is right.
-_NO_CLASS = {"yes", "no", "y", "n", "x", "true", "false", "right", "wrong", "correct", "incorrect", "✓", "✔", "✗"}
+_NO_CLASS = {
+    *("yes", "no", "y", "n", "x", "true", "false", "ja", "nein", "oui", "non", "✓", "✔", "✗", "+"),
+    *(OK, "o.k", "okay", "right", "correct", "same", "fine", "good", "keep", "agree", "confirmed", "valid", "richtig"),
+    *("unchanged", "no change", "as is", "checked", "done", "wrong", "incorrect", "bad", "delete", "remove", "falsch"),
+    *(
+        UNSURE,
+        "idk",
+        "dunno",
+        "unknown",
+        "unclear",
+        "uncertain",
+        "maybe",
+        "no idea",
+        "can't tell",
+        "cannot tell",
+        "tbd",
+    ),
+}
 
 
 def offered_words(classes: Sequence[object]) -> tuple[str, str]:
@@ -70,18 +87,24 @@ def read_column(table: Table, column: str, given: pd.Series, known: list[str], *
         elif label:
             doubtful = [row for row in rows if key == UNSURE or (key == OK and given[row] != label)]
             if doubtful and (is_review or not _spells_out_classes(typed, given, label)):
-                raise UserError(_ambiguity(f'{table.where(doubtful[0])}, column "{column}"', label))
+                raise UserError(
+                    _ambiguity(f'{table.where(doubtful[0])}, column "{column}"', label),
+                    "ambiguous_answer",
+                    column=column,
+                )
             found[rows] = label
         elif text.casefold().startswith(CLASS_PREFIX.strip()):
             named = text[len(CLASS_PREFIX.strip()) :].strip()
             found[rows] = class_named(named) or new.setdefault(cells.level_key(named), _as_data(named, where))
         else:
-            _validate_not_mistyped(text, known, where)
             found[rows] = new.setdefault(key, _as_data(text, where))
+            _validate_not_mistyped(text, known, where)
     if (n_new := found.isin(list(new.values())).sum()) > max(2, len(found) / 2):
         raise UserError(
             f'{table.name}, column "{column}": {n_new} of {len(found)} checked labels are none of the classes, '
-            f"such as {listing(new.values(), 3)}. Write them as the labels are written: {listing(known)}."
+            f"such as {listing(new.values(), 3)}. Write them as the labels are written: {listing(known)}.",
+            "not_a_class",
+            column=column,
         )
     return found
 
@@ -105,24 +128,32 @@ def _ambiguity(where: str, label: str) -> str:
 
 def _validate_not_mistyped(text: str, known: list[str], where: str) -> None:
     is_a_flag = cells.is_number(text) and not any(map(cells.is_number, known))  # as 0 and 1 for unchecked and checked
-    if text.casefold() in _NO_CLASS or meant_by(text, known) or is_a_flag:
+    bare = text.casefold().strip("()[].!? ")
+    is_a_remark = not bare or bare in _NO_CLASS or text.endswith("?") or meant_by(bare, (UNSURE, "correct", "wrong"))
+    if is_a_remark or meant_by(text, known) or is_a_flag:
         raise UserError(
             f'{where}: "{text}" is not a class. Write the right label, or "{offered_words(known)[0]}" if the given one '
             f'is right, and leave unchecked rows empty. For a new class, write "{CLASS_PREFIX}{text}". '
-            f"{suggestion(text, known, 'Classes')}"
+            f"{suggestion(text, known, 'Classes')}",
+            "not_a_class",
         )
 
 
 def _as_data(text: str, where: str) -> str:
     """A new class goes into the corrected copy as it is, so it must be harmless there."""
     if not text or runs_as_formula(text.removeprefix("'")) or (text.startswith("#") and text.endswith(("?", "!"))):
-        raise UserError(f'{where}: "{text}" is not a class, and a spreadsheet takes it for a formula. Write a label.')
+        raise UserError(
+            f'{where}: "{text}" is not a class, and a spreadsheet takes it for a formula. Write a label.',
+            "formula",
+            text=text,
+        )
     return text
 
 
 # --- A person's checks: read from reviews or from a column, and each placed on the row that has its content.
 
 VERIFIED, ROW_KEY, ANSWERED_AT = "verified", "row_key", "answered_at"
+ON_THE_PAGE = "answer_on_page"  # in the page's download, so that an edit of `verified` shows
 SUSPECTS = "suspects.csv"
 REVIEW_PAGE, REVIEW_WORKBOOK, REVIEW_TABLE = REVIEWS = ("review.html", "review.xlsx", "review.csv")
 _OF_A_REVIEW = (ROW, FILE_ROW, "given_label", "suggested_label", VERIFIED, "picked", ROW_KEY)
@@ -137,7 +168,7 @@ class Answers:
     log: AnswerLog  # with all that is new
     contents: dict[AnswerFile, bytes] = field(default_factory=dict)  # of the files that were read now
     named: list[Path] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def get_sources(verified: Any, inputs: Inputs, log: AnswerLog) -> list[TableColumn | Path]:
@@ -156,7 +187,9 @@ def get_sources(verified: Any, inputs: Inputs, log: AnswerLog) -> list[TableColu
             sources.append(resolve_column(each, VERIFIED, inputs))
     named, label = own_columns(sources, inputs), inputs.own_column(inputs.label)
     if label in named:
-        raise UserError(f'"{label}" is the label itself. Put the checked labels in a column of their own.')
+        raise UserError(
+            f'"{label}" is the label itself. Put the checked labels in a column of their own.', "label_as_answers"
+        )
     earlier = dict.fromkeys(answer.column for answer in log.answers if answer.column in inputs.table.columns)
     return [*(TableColumn(inputs.table, column) for column in earlier if column not in (*named, label)), *sources]
 
@@ -181,7 +214,9 @@ def read_answers(
     columns, named = own_columns(sources, inputs), [source for source in sources if isinstance(source, Path)]
     known = list(dict.fromkeys([*known, *(answer.label for answer in log.answers if answer.label)]))
     if log.answers and log.label_column != label_column and log.label_column in inputs.table.columns:
-        raise UserError(f'{out} holds answers on the column "{log.label_column}". Name another folder to write to.')
+        raise UserError(
+            f'{out} holds answers on the column "{log.label_column}". Name another folder to write to.', "other_label"
+        )
 
     placed = [(answer, rows.find(answer.row, answer.label)) for answer in log.answers]
     contents: dict[AnswerFile, bytes] = {}
@@ -195,9 +230,11 @@ def read_answers(
     latest, unplaced = _latest(placed, rows, columns)
     if unplaced and not skip_unplaced:
         raise UserError(
-            f"{inputs.table.name} has no row that surely is the one of {counted(len(unplaced), 'answer')}: "
-            f"{listing(unplaced, 8)}. Were those rows removed, edited or relabelled since? Restore them, or go on "
-            "without their answers with the setting `skip_unplaced`. Another table needs a folder of its own."
+            f"Could not place {counted(len(unplaced), 'answer')}: {listing(unplaced, 8)}. In {inputs.table.name}, "
+            "the rows that were reviewed are gone, or have other cells or another label now. Restore them, or go on "
+            f"without those answers with {setting('skip_unplaced')}. Another table needs a folder of its own.",
+            "unplaced_answers",
+            answers=unplaced,
         )
     words = pd.Series({row: answer.label or np.nan for row, answer in latest.items()}, dtype="str").reindex(given.index)
     unsure = [row for row, answer in latest.items() if answer.label == ""]
@@ -207,15 +244,46 @@ def read_answers(
         for answer, row in placed
         if answer.file in named_files and row in latest and latest[row].label != answer.label
     ]
+    revised = [
+        latest[row].where
+        for answer, row in placed[: len(log.answers)]
+        if row in latest
+        and latest[row].file in {file.checksum for file in contents}
+        and latest[row].label != answer.label
+    ]
     notes = [
-        (f"Also counted the answers of earlier rounds, from {out}/{KEPT}.", log.answers),
-        (f"Left out {counted(len(unplaced), 'answer')} on rows that are not in this table.", unplaced),
-        (f"Other answers, given later, count in place of these: {listing(dict.fromkeys(overruled), 5)}.", overruled),
-        (f"Answered as unsure, so neither counted nor asked again: {counted(len(unsure), 'row')}.", unsure),
-        ("No row has been checked yet: the checked labels are all empty.", sources and not latest),
+        (
+            Note(
+                f"These answers replace different, earlier ones: {listing(dict.fromkeys(revised), 5)}.",
+                "revised_answers",
+            ),
+            revised,
+        ),
+        (Note(f"Also counted the answers of earlier rounds, from {out}/{KEPT}.", "earlier_answers"), log.answers),
+        (
+            Note(
+                f"Left out {counted(len(unplaced), 'answer')} on rows that are not in this table.", "unplaced_answers"
+            ),
+            unplaced,
+        ),
+        (
+            Note(
+                f"Other answers, given later, count in place of these: {listing(dict.fromkeys(overruled), 5)}.",
+                "overruled_answers",
+            ),
+            overruled,
+        ),
+        (
+            Note(
+                f"Answered as unsure, so neither counted nor asked again: {counted(len(unsure), 'row')}.",
+                "unsure_answers",
+            ),
+            unsure,
+        ),
+        (Note("No row has been checked yet: the checked labels are all empty.", "no_answers"), sources and not latest),
     ]
     if new := sorted(set(words.dropna()) - set(given.dropna())):
-        notes.append((f"Checked labels that are new classes: {listing(new)}.", new))
+        notes.append((Note(f"Checked labels that are new classes: {listing(new)}.", "new_classes", names=new), new))
     is_same_table = log.answers or any(rows.find(seen) is not None for seen in list(log.asked.values())[-20:])
     log = replace(log, label_column=label_column, answers=[answer for answer, _ in placed])
     log = replace(log, review_id=log.review_id if is_same_table else "")
@@ -248,9 +316,17 @@ def _latest(placed: Placed, rows: RowFinder, live_columns: list[str]) -> tuple[d
         has_label = rows.label(row) is not None and answer.column not in live_columns
         if answer.label and has_label and not any(is_same(rows.label(row), label) for label in seen):
             unplaced.append(answer.where)
+        elif rivals := _on_other_copies(answer, answers):
+            unplaced += [each.where for each in (*rivals, answer)]
         elif answer.label is not None:
             latest[row] = answer
     return latest, list(dict.fromkeys(unplaced))
+
+
+def _on_other_copies(answer: Answer, answers: list[Answer]) -> list[Answer]:
+    """Different answers of the same file on this row's copies, of which too few are left to tell them apart."""
+    of_file = [each for each in answers if each.file and each.file == answer.file and each.label]
+    return [each for each in of_file if each.row.place != answer.row.place and each.label != answer.label]
 
 
 def _unread_files(
@@ -303,13 +379,21 @@ def _from_file(
     if not (column := table.find(VERIFIED)):
         raise UserError(
             f'{file.name} has no column "{VERIFIED}", so it is not a review. Give review.xlsx or review.csv with that '
-            f"column filled in, or the file that review.html saves. It has: {listing(table.columns)}."
+            f"column filled in, or the file that review.html saves. It has: {listing(table.columns)}.",
+            "not_a_review",
         )
     assert table.source is not None
     if broken := broken_formulas(table.source, table.source.places[table.columns.index(column)]):
-        raise UserError(f'{file.name}, line {broken[0]}, column "{column}" holds a formula. Type the label as text.')
+        raise UserError(
+            f'{file.name}, line {broken[0]}, column "{column}" holds a formula. Type the label as text.',
+            "formula",
+            column=column,
+        )
     stamps = _texts(table, ANSWERED_AT)
     answered = np.flatnonzero((table.shown(column) != "") | (stamps != ""))
+    if table.find(ON_THE_PAGE):
+        is_edited = table.shown(column).map(loosely) != _texts(table, ON_THE_PAGE).map(loosely)
+        stamps = stamps.mask(is_edited, pd.Timestamp(file.saved, unit="s", tz="UTC").isoformat())
     table, stamps = (
         table.take(answered),
         pd.to_datetime(stamps[answered].array, errors="coerce", utc=True, format="ISO8601"),
@@ -341,12 +425,10 @@ def _from_file(
 
 def _seen_rows(review: Table, suspects: Path | None, rows: RowFinder, log: AnswerLog) -> list[SeenRow]:
     """What a file of answers, the log and the earlier list of suspects tell of each row that was reviewed."""
-    seen = [
-        log.asked.get(key) or SeenRow(key, texts, label or None)
-        for key, texts, label in zip(
-            _texts(review, ROW_KEY), _own_cells(review, rows, _OF_A_REVIEW), _texts(review, "given_label"), strict=True
-        )
-    ]
+    columns = _texts(review, ROW_KEY), _own_cells(review, rows, _OF_A_REVIEW), _texts(review, "given_label")
+    written = [SeenRow(key, texts, label or None) for key, texts, label in zip(*columns, strict=True)]
+    seen = [log.asked.get(each.key, each) for each in written]
+    _validate_keys(review, written, seen)
     if all(each.key or len(each.cells) >= min(len(rows.columns), MAX_KEPT_CELLS) for each in seen):
         return seen
     if suspects and review.find(ROW):
@@ -362,9 +444,26 @@ def _seen_rows(review: Table, suspects: Path | None, rows: RowFinder, log: Answe
     if not any(each.key or each.cells for each in seen):
         raise UserError(
             f"{review.name} does not say which rows its answers are on: a row's number changes when a table is sorted. "
-            f'Keep the review\'s column "{ROW_KEY}", or your column of ids.'
+            f'Keep the review\'s column "{ROW_KEY}", or your column of ids.',
+            "unidentified_rows",
         )
     return seen
+
+
+def _validate_keys(review: Table, written: list[SeenRow], asked: list[SeenRow]) -> None:
+    """Refuse a review that was sorted without its last column, so that keys stand beside other rows' answers."""
+    for index, (own, then, number) in enumerate(zip(written, asked, _texts(review, ROW), strict=True)):
+        if number and then.place:
+            is_moved = not is_same(number, str(then.place[1]))
+        else:
+            shared = own.cells.keys() & then.cells.keys()
+            is_moved = sum(not is_same(own.cells[name], then.cells[name]) for name in shared) > len(shared) / 2
+        if is_moved:
+            raise UserError(
+                f'{review.where(index)}: its "{ROW_KEY}" is that of another row. Was the review sorted without that '
+                "column? Delete the column, and the answers are placed by the rows' cells.",
+                "misplaced_key",
+            )
 
 
 def _own_cells(table: Table, rows: RowFinder, ours: tuple[str, ...]) -> list[dict[str, str]]:
@@ -385,7 +484,10 @@ def _validate_consistent(placed: Placed) -> None:
     first: dict[object, Answer] = {}
     for answer, row in placed:
         if row is not None and (other := first.setdefault((row, answer.time), answer)).label != answer.label:
-            raise UserError(f"{other.where} and {answer.where} are two different answers on one row. Keep one.")
+            raise UserError(
+                f"{other.where} and {answer.where} are two different answers on one row. Keep one.",
+                "conflicting_answers",
+            )
 
 
 def _from_column(

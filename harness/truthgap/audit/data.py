@@ -1,7 +1,6 @@
 """Read all that an audit is given, and refuse what is wrong with it, before anything trains."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -19,8 +18,9 @@ from truthgap.audit.inputs import Inputs, RowNames, TableColumn, check_size, sid
 from truthgap.audit.labels import Labels, make_labels
 from truthgap.audit.row_identity import RowFinder
 from truthgap.audit.settings import AuditSettings
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import expanded
+from truthgap.base.progress import Progress
 from truthgap.datasets import embeddings
 from truthgap.datasets.access import data_access
 from truthgap.datasets.dataset import read_labels
@@ -37,32 +37,41 @@ ROUNDING = 0.02  # by which a row's probabilities may miss a sum of 1
 
 def read_probabilities(
     given: Any, inputs: Inputs, labels: Labels, id_column: str | None
-) -> tuple[NDArray[np.float64], list[str]]:
+) -> tuple[NDArray[np.float64], list[Note]]:
     """Shape (rows, judged classes), and notes on how they were matched."""
     every_class, notes = in_code_order(labels.words.dropna().unique()), []
     if isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".npy":
         try:
             given = np.load(expanded(given), allow_pickle=False)
         except (ValueError, EOFError):
-            raise UserError(f"{given} is not a plain array of numbers. Save it with numpy.save, or as CSV.") from None
+            raise UserError(
+                f"{given} is not a plain array of numbers. Save it with numpy.save, or as CSV.", "unreadable_file"
+            ) from None
     if not isinstance(given, str | PathLike | pd.DataFrame):
         given = np.asarray(given)
         if given.ndim != 2 or given.shape[1] != len(every_class):
             raise UserError(
                 f"The probabilities must be rows by {len(every_class)} classes ({listing(every_class)}), "
-                f"not of shape {given.shape}."
+                f"not of shape {given.shape}.",
+                "bad_argument",
             )
         # As scikit-learn orders its classes: numbers by value, and words with capitals first.
         numbers = pd.to_numeric(pd.Series(every_class), errors="coerce")
         order = [every_class[at] for at in numbers.argsort()] if numbers.notna().all() else sorted(every_class)
         given = pd.DataFrame(given, columns=order)
-        notes.append(f"The probabilities have no names, so their columns were taken to be: {listing(order)}.")
+        notes.append(
+            Note(
+                f"The probabilities have no names, so their columns were taken to be: {listing(order)}.",
+                "unnamed_probabilities",
+            )
+        )
     table = side_table(given, "probabilities", inputs.table.options)
     columns = _class_columns(table, every_class, labels.classes)
     if len(table) != len(inputs.table):
         raise UserError(
             f"{table.name} has {len(table):,} rows, and {inputs.table.name} {len(inputs.table):,}. "
-            "Give probabilities for every row, in the same order."
+            "Give probabilities for every row, in the same order.",
+            "unmatched_rows",
         )
     values = pd.DataFrame({label: table.numbers(column) for label, column in columns.items()})
     totals = values.sum(axis=1, skipna=False)
@@ -70,7 +79,8 @@ def read_probabilities(
     if (odd := ~((totals - 1).abs() <= ROUNDING + 0.002 * len(columns)) | (values < 0).any(axis=1)).any():
         raise UserError(
             f"{table.where(int(odd.argmax()))}: these are not probabilities that sum to 1 over the classes: "
-            f"{listing(values[odd].iloc[0], 6)}. Fill in every class, and pass logits through a softmax first."
+            f"{listing(values[odd].iloc[0], 6)}. Fill in every class, and pass logits through a softmax first.",
+            "bad_probabilities",
         )
     probs = as_probs(values[labels.classes].to_numpy() / values.sum(axis=1).to_numpy()[:, None], least=1e-9)
     return probs[_order(table, inputs.table, id_column)], [*table.notes, *notes]
@@ -85,7 +95,8 @@ def _class_columns(table: Table, every_class: list[str], needed: list[str]) -> d
     if absent := [f'"{label}"' for label in needed if label not in columns]:
         raise UserError(
             f"{table.name} has no column for the classes {listing(absent, 6)}. Head each column with its class, "
-            f'as "{needed[0]}" or "p_{needed[0]}". It has: {listing(table.columns)}.'
+            f'as "{needed[0]}" or "p_{needed[0]}". It has: {listing(table.columns)}.',
+            "missing_column",
         )
     return columns
 
@@ -102,7 +113,9 @@ def _order(table: Table, main: Table, id_column: str | None) -> NDArray[np.int64
     if not keys.is_unique or not wanted.isin(keys).all():
         raise UserError(
             f'{table.name}, column "{column}" does not name each row of {main.name} once '
-            f"({listing(wanted, 3)}). Correct it, or remove it to match the rows by their order."
+            f"({listing(wanted, 3)}). Correct it, or remove it to match the rows by their order.",
+            "unmatched_rows",
+            column=column,
         )
     return keys.get_indexer(wanted)
 
@@ -115,7 +128,8 @@ def embed(inputs: Inputs, features: AuditFeatures, model: str) -> tuple[NDArray[
         if not columns:
             raise UserError(
                 f'"{model}" embeds text, and {table.name} has no column of text. '
-                "Name one with the setting `types=COLUMN=text`."
+                f"Name one with {setting('types', 'COLUMN=text')}.",
+                "missing_column",
             )
         texts = table.words(columns[0]).fillna("")
         for column in columns[1:]:
@@ -138,13 +152,18 @@ def _image_files(inputs: Inputs, features: AuditFeatures, model: str) -> tuple[s
     worded = (column for column in offered if table.kind(column) == "word")
     column = next((name for name in worded if table.words(name).dropna().str.fullmatch(_IMAGE).mean() > 0.5), None)
     if column is None:
-        raise UserError(f'"{model}" embeds images, and {table.name} has no column of image files, such as cat.png.')
+        raise UserError(
+            f'"{model}" embeds images, and {table.name} has no column of image files, such as cat.png.',
+            "missing_column",
+        )
     places, names = pd.factorize(table.cells[column].where(table.words(column).notna()))
     paths = [folder / expanded(str(name).strip()) for name in names]
     if absent := [path for path in paths if not path.is_file()]:
         raise UserError(
             f'{table.name}, column "{column}" names images that do not exist: {listing(absent, 3)}. '
-            "Paths count from the table's folder."
+            "Paths count from the table's folder.",
+            "missing_file",
+            column=column,
         )
     return column, places, paths
 
@@ -163,7 +182,7 @@ class AuditData:
     annotations: Annotations | None
     probabilities: NDArray[np.float64] | None
     other_files: list[Path]  # of votes and probabilities
-    notes: list[str]
+    notes: list[Note]
     embeddings: NDArray[np.float32] | None = None
 
     @property
@@ -179,9 +198,9 @@ class AuditData:
         )
 
 
-def read_case(
-    inputs: Inputs, verified: Any, votes: Any, probabilities: Any, settings: AuditSettings, out: Path | None
-) -> AuditData:
+def read_case(inputs: Inputs, settings: AuditSettings, out: Path | None) -> AuditData:
+    """Read the labels, features, votes, answers and probabilities that go with the table."""
+    verified, votes, probabilities = settings.verified, settings.votes, settings.probabilities
     table, annotations = inputs.table, read_annotations(votes, inputs, settings)
     if annotations:
         words = annotations.words
@@ -189,8 +208,9 @@ def read_case(
         words = read_labels(inputs.label.table, inputs.label.column)
     else:
         raise UserError(
-            "Name the column of labels with the setting `label`, or give votes with the setting `votes` or the "
-            "setting `annotators`."
+            f"Name the column of labels with {setting('label')}, or give votes with {setting('votes')} or "
+            f"{setting('annotators')}.",
+            "missing_setting",
         )
     log = AnswerLog.read(out)
     sources = answers.get_sources(verified, inputs, log)
@@ -199,7 +219,10 @@ def read_case(
     needed = not (annotations or probabilities is not None or settings.embedding)
     features = make_features(table, set_aside | outputs, settings.types, needed=needed)
     if not features.spans and (settings.save_model or settings.recipe or settings.compare or settings.models):
-        raise UserError(f"{table.name} has no column that a recipe could learn from. Ask for no model or comparison.")
+        raise UserError(
+            f"{table.name} has no column that a recipe could learn from. Ask for no model or comparison.",
+            "nothing_to_learn",
+        )
     labels = make_labels(inputs, words, features.copies, settings, annotations.cast["label"] if annotations else None)
 
     unused = [name for name, (use, _) in features.uses.items() if use == "left out" and name not in outputs]
@@ -211,17 +234,22 @@ def read_case(
     of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
     rows = RowFinder(table, words if inputs.label else None, of_labels, names.id_column)
     checked = answers.read_answers(sources, inputs, rows, words, known, log, out, skip_unplaced=settings.skip_unplaced)
-    probs, notes = None, list[str]()
+    probs, notes = None, list[Note]()
     if probabilities is not None:
         probs, notes = read_probabilities(probabilities, inputs, labels, names.id_column)
     files = [expanded(each).absolute() for each in (votes, probabilities) if isinstance(each, str | PathLike)]
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]
     if outputs:
-        notes.append(f"This table holds an earlier audit's columns, which were left out: {', '.join(outputs)}.")
+        notes.append(
+            Note(
+                f"This table holds an earlier audit's columns, which were left out: {', '.join(outputs)}.",
+                "earlier_audit_columns",
+            )
+        )
     return AuditData(inputs, labels, features, names, rows, checked, annotations, probs, files, notes)
 
 
-def with_embeddings(case: AuditData, model: str, progress: Callable[[str], None]) -> AuditData:
+def with_embeddings(case: AuditData, model: str, progress: Progress) -> AuditData:
     progress(f"Embedding with {model}, unless that is cached.")
     embeddings, uses = embed(case.inputs, case.features, model)
     return replace(case, embeddings=embeddings, features=replace(case.features, uses=case.features.uses | uses))

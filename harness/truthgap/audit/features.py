@@ -12,11 +12,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 from truthgap.audit.inputs import check_size
 from truthgap.audit.labels import Labels
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, counted, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.label_quality.scores import find_copies
 from truthgap.tables import Table, cells
-from truthgap.tables.encoder import Column, TableEncoder
+from truthgap.tables.encoder import Column, NothingToLearn, TableEncoder
 from truthgap.tables.scaling import Scaling
 
 # --- The features of an audit, and what was done with each column.
@@ -41,8 +41,8 @@ def make_features(table: Table, set_aside: Uses, types: dict[str, str], *, neede
     encoder = TableEncoder(types=types, ignore=list(set_aside))
     try:
         encoded = encoder.fit_features(table)
-    except UserError as error:
-        if needed or "no column to learn from" not in str(error):
+    except NothingToLearn:
+        if needed:
             raise
         uses = dict.fromkeys(table.columns, ("left out", "has nothing to learn from")) | set_aside
         alone = np.arange(len(table))
@@ -105,18 +105,22 @@ def earlier_outputs(table: Table, words: pd.Series, taken: Iterable[str]) -> Use
     )
 
 
-def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> tuple[list[str], bool]:
+def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> tuple[list[Note], bool]:
     """Warnings, and whether the label is given away so fully that nothing can be concluded."""
     firsts = np.unique(features.copies, return_index=True)[1]
     rows = generator("audit", "giveaways").permutation(firsts[labels.given[firsts] >= 0])[:GIVEAWAY_SAMPLE]
     given, spans = labels.given[rows], features.spans
     allowed = GIVEAWAY_ERRORS * (len(rows) - np.bincount(given).max())
     plain = [column for column in spans if features.uses[column][0] != "text"]
-    remedy = "run again with the setting `ignore` for each"
+    remedy = f"run again with {setting('ignore')} for each"
     if alone := [column for column in plain if _errors_alone(features.values[rows, spans[column]], given) < allowed]:
         return [
-            f"A column gives the label away: {_quoted(alone)}. If it was filled in from the label, it repeats the "
-            f"label's mistakes and hides them from this audit; {remedy}."
+            Note(
+                f"A column gives the label away: {_quoted(alone)}. If it was filled in from the label, it repeats the "
+                f"label's mistakes and hides them from this audit; {remedy}.",
+                "leakage",
+                columns=alone,
+            )
         ], True
 
     blocks = {column: features.values[rows, spans[column]] for column in plain}
@@ -126,16 +130,24 @@ def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> tuple
     # Annotators' columns give it away if it is always taken from one of them, whichever.
     among = np.any([_same(table, column, labels.words)[rows] for column in echoes], axis=0)
     votes_decide = len(echoes) > 1 and np.sum(~among) < allowed
-    votes = ", or name them with the setting `annotators` if they are people's votes"
+    votes = f", or name them with {setting('annotators')} if they are people's votes"
     if together := echoes if votes_decide else _deciding(levels, given, allowed):
         return [
-            f"Columns give the label away together: {_quoted(together)}. If the label was made from them, its "
-            f"mistakes are hidden from this audit; {remedy}{votes if echoes else ''}."
+            Note(
+                f"Columns give the label away together: {_quoted(together)}. If the label was made from them, its "
+                f"mistakes are hidden from this audit; {remedy}{votes if echoes else ''}.",
+                "leakage",
+                columns=together,
+            )
         ], True
     if echoes:
         return [
-            f"Columns look like other labels of the same rows, and were learnt from: {_quoted(echoes)}. "
-            f"Unless new rows would have them too, {remedy}{votes}."
+            Note(
+                f"Columns look like other labels of the same rows, and were learnt from: {_quoted(echoes)}. "
+                f"Unless new rows would have them too, {remedy}{votes}.",
+                "other_labels",
+                columns=echoes,
+            )
         ], False
     return [], False
 

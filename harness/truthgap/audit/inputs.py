@@ -67,7 +67,7 @@ def side_table(given: Any, name: str, options: TableOptions) -> Table:
     if isinstance(given, pd.DataFrame):
         return Table(name, given)
     if not isinstance(given, str | PathLike):
-        raise UserError(f"{name} must be a table's path or a DataFrame, not {type(given).__name__}.")
+        raise UserError(f"{name} must be a table's path or a DataFrame, not {type(given).__name__}.", "bad_argument")
     return read_table(Path(given), TableOptions(decimal=options.decimal))
 
 
@@ -75,7 +75,8 @@ def check_size(name: str, n_rows: int, width: int) -> None:
     if n_rows * width > MAX_VALUES:
         raise UserError(
             f"{name} makes {n_rows:,} rows of {width:,} values, over an audit's limit of {MAX_VALUES:,} in all. "
-            "Audit a part of the rows, or ignore some columns."
+            "Audit a part of the rows, or ignore some columns.",
+            "over_limit",
         )
 
 
@@ -87,7 +88,10 @@ def _as_frame(X: Any) -> pd.DataFrame:
         X = X.toarray()
     values = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
     if values.ndim != 2:
-        raise UserError(f"X must be a path, a DataFrame or an array of rows by columns, not of shape {values.shape}.")
+        raise UserError(
+            f"X must be a path, a DataFrame or an array of rows by columns, not of shape {values.shape}.",
+            "bad_argument",
+        )
     return pd.DataFrame(values, columns=[f"x{n}" for n in range(values.shape[1])]).infer_objects()
 
 
@@ -101,14 +105,16 @@ def resolve_column(given: Any, name: str, inputs: Inputs) -> TableColumn:
     if np.shape(given) not in ((len(table),), (len(table), 1)):
         raise UserError(
             f"{name} must be a column's name, or a value for each of the {len(table):,} rows, "
-            f"not of shape {np.shape(given)}."
+            f"not of shape {np.shape(given)}.",
+            "bad_argument",
         )
     if isinstance(given, pd.Series) and inputs.path is None:
         reordered = not given.index.equals(index) and given.index.isin(index).all()
         if reordered and index.isin(given.index).all():
             raise UserError(
                 f"{name} has the index of X in another order. Pass {name}.loc[X.index] to match rows by index, "
-                f"or {name}.to_numpy() to match them by position."
+                f"or {name}.to_numpy() to match them by position.",
+                "bad_argument",
             )
     values = given if isinstance(given, pd.Series) else pd.Series(np.asarray(given, dtype=object).ravel())
     return TableColumn(Table(name, values.infer_objects().to_frame(name), table.options), name)

@@ -7,6 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 from truthgap.audit.features import AuditFeatures
 from truthgap.audit.inputs import RowNames
 from truthgap.audit.labels import Labels
+from truthgap.base.errors import Note
 from truthgap.base.hashing import generator
 from truthgap.tables import Table
 
@@ -29,15 +30,18 @@ def find_duplicates(features: AuditFeatures, labels: Labels, names: RowNames) ->
     return names.frame(rows.index, facts)
 
 
-def conflict_warnings(found: pd.DataFrame, names: RowNames) -> list[str]:
+def conflict_warnings(found: pd.DataFrame, names: RowNames) -> list[Note]:
     conflicting = found[found["labels_differ"]]
     if conflicting.empty:
         return []
     first = conflicting[conflicting["set"] == 1].dropna(subset="given_label").drop_duplicates("given_label").head(2)
     example = " and ".join(f'"{label}" in {names.name(row)}' for row, label in first[["row", "given_label"]].to_numpy())
     return [
-        f"{len(conflicting):,} rows are duplicates with different labels: they agree in every column used, "
-        f"and have for example {example}. Either a label is wrong, or the columns lack what decides it."
+        Note(
+            f"{len(conflicting):,} rows are duplicates with different labels: they agree in every column used, "
+            f"and have for example {example}. Either a label is wrong, or the columns lack what decides it.",
+            "conflicting_duplicates",
+        )
     ]
 
 

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from truthgap.audit.inputs import Inputs, TableColumn
 from truthgap.audit.settings import AuditSettings
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.hashing import generator
 from truthgap.datasets.splits import grouped_folds
 from truthgap.tables.encoder import in_code_order
@@ -57,7 +57,7 @@ def _shared_start(one: str, other: str) -> int:
     return next((place for place in range(shortest) if one[place] != other[place]), shortest)
 
 
-def spelling_warnings(cells: pd.Series, words: pd.Series) -> list[str]:
+def spelling_warnings(cells: pd.Series, words: pd.Series) -> list[Note]:
     def alike(spellings: pd.Series, keys: pd.Series) -> list[str]:
         sets = spellings.groupby(keys).unique()
         return [" and ".join(f'"{spelling}"' for spelling in sorted(found)) for found in sets if len(found) > 1]
@@ -65,11 +65,20 @@ def spelling_warnings(cells: pd.Series, words: pd.Series) -> list[str]:
     typed = cells.astype(object).map(lambda cell: cell if isinstance(cell, str) else None).dropna()
     warnings = []
     if merged := alike(typed, words):
-        warnings.append(f"Labels that differ only in case or spacing were read as one class: {listing(merged, 5)}.")
+        warnings.append(
+            Note(
+                f"Labels that differ only in case or spacing were read as one class: {listing(merged, 5)}.",
+                "merged_labels",
+            )
+        )
     if kept := alike(words, words.str.casefold().str.replace(r"[\s_]+", "", regex=True)):
         warnings.append(
-            f"Labels that differ only in case or spacing were kept as separate classes: {listing(kept, 5)}. "
-            "If they mean the same, spell them the same."
+            Note(
+                f"Labels that differ only in case or spacing were kept as separate classes: {listing(kept, 5)}. "
+                "If they mean the same, spell them the same.",
+                "similar_labels",
+                names=kept,
+            )
         )
     return warnings
 
@@ -91,8 +100,8 @@ class Labels:
     fold_of: NDArray[np.int64]
     seed: int
     own_values: dict[str, object]  # each label as the user has it: 3 for "3"
-    warnings: list[str]
-    notes: list[str]
+    warnings: list[Note]
+    notes: list[Note]
 
     def named(self, places: NDArray[np.int64]) -> pd.Series:
         return pd.Series(np.array(self.classes, dtype=object)[places], dtype="str")
@@ -127,26 +136,37 @@ def make_labels(
         apart = "Name a finer group column, or none." if inputs.group else "Copies of a row count as one."
         raise UserError(
             f"{inputs.table.name} needs two classes of at least {SMALLEST_JUDGED_CLASS} rows each"
-            + (f", each in at least two groups. {apart}" if confined or len(classes) > 1 else ". Add rows.")
+            + (f", each in at least two groups. {apart}" if confined or len(classes) > 1 else ". Add rows."),
+            "too_few_classes",
         )
     if len(words) * len(classes) > MAX_PROBABILITIES:
         raise UserError(
             f"{inputs.table.name} has {len(words):,} rows and {len(classes)} classes, over the limit of "
-            f"{MAX_PROBABILITIES:,} for their product. Audit a part of the rows."
+            f"{MAX_PROBABILITIES:,} for their product. Audit a part of the rows.",
+            "over_limit",
         )
 
     cells = inputs.label.cells if inputs.label else words
     warnings = spelling_warnings(cells, words)
     if misspelt:
         slips = listing(f'"{slip}" ({counts[slip]}) for "{meant}"' for slip, meant in misspelt.items())
-        warnings.append(f"Labels that look misspelt: {slips}.")
+        warnings.append(Note(f"Labels that look misspelt: {slips}.", "misspelt_labels"))
     if tiny:
         described = listing(f'"{label}" ({counts[label]})' for label in tiny)
         unit = "rows" if votes is None else "votes"
-        warnings.append(f"Classes of fewer than {SMALLEST_JUDGED_CLASS} {unit} are too small to judge: {described}.")
+        warnings.append(
+            Note(
+                f"Classes of fewer than {SMALLEST_JUDGED_CLASS} {unit} are too small to judge: {described}.",
+                "small_classes",
+            )
+        )
     if confined:
         warnings.append(
-            f"Classes whose groups all fall in one fold cannot be judged from the rest: {listing(confined)}."
+            Note(
+                f"Classes whose groups all fall in one fold cannot be judged from the rest: {listing(confined)}.",
+                "confined_classes",
+                names=confined,
+            )
         )
     fold_of = np.where(np.isin(fold_of, in_use), fold_of, in_use[0])
     notes = _unlabelled_notes(cells[words.isna()])
@@ -176,10 +196,10 @@ def _own_values(cells: pd.Series, words: pd.Series) -> dict[str, object]:
     return dict(reversed(list(pairs.index)))
 
 
-def _unlabelled_notes(cells: pd.Series) -> list[str]:
+def _unlabelled_notes(cells: pd.Series) -> list[Note]:
     if cells.empty:
         return []
     # "NA" may be somebody's class, so say that it was not taken for one.
     spelled = [f'"{text}"' for text in cells.dropna().astype(str).str.strip().unique() if text]
     how = f" (empty, or {listing(spelled)})" if spelled else ""
-    return [f"Rows without a label{how} get a suggested label but no score: {len(cells):,}."]
+    return [Note(f"Rows without a label{how} get a suggested label but no score: {len(cells):,}.", "unlabelled_rows")]

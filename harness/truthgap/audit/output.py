@@ -14,8 +14,9 @@ from truthgap.audit.pages import make_page, make_review_page
 from truthgap.audit.result import AuditFacts
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.workbook import write_review, write_workbook
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing, setting, spelled_as_flags
 from truthgap.base.outputs import Content, check_folder, checksum, free_path, write_file, write_folder, written_files
+from truthgap.base.settings import flagged_settings
 from truthgap.results.formatting import spreadsheet_safe
 from truthgap.tables.editing import copy_suffix
 
@@ -31,7 +32,7 @@ def corrected_name(case: AuditData) -> str:
     return f"corrected{copy_suffix(table) if table.source else '.csv'}"
 
 
-def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> list[str]:
+def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> list[Note]:
     """Refuse now what would otherwise fail after the training, and keep the answers before anything else happens."""
     names = [SUSPECTS, WORKBOOK, SUMMARY, PAGE, *([MODEL] if settings.save_model or settings.recipe else [])]
     if case.annotations or case.answers.log.answers:
@@ -42,7 +43,7 @@ def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> li
     return case.answers.log.add_to(folder, case.answers.contents)
 
 
-def save(result: AuditFacts, folder: Path) -> list[str]:
+def save(result: AuditFacts, folder: Path) -> list[Note]:
     suspects = result.suspects.assign(score=[float(f"{score:.6g}") for score in result.suspects["score"]])
     files: dict[str, Content] = {
         SUSPECTS: csv_text(suspects),
@@ -62,12 +63,16 @@ def save(result: AuditFacts, folder: Path) -> list[str]:
         reviews[REVIEW_TABLE] = csv_text(result.review)
     if result.review is not None and len(result.review):
         reviews |= {REVIEW_PAGE: make_review_page(result), REVIEW_WORKBOOK: partial(write_review, result)}
-    files[PAGE] = make_page(result, [*files, *reviews], folder)
+    # The page is read far from any program, so it sends its readers to the command line.
+    with spelled_as_flags({each.keyword: each.option for each in flagged_settings(AuditSettings)}):
+        files[PAGE] = make_page(result, [*files, *reviews], folder)
 
     answers, inputs = result.answers, [result.source, *result.other_files]
     if answers.log.lacks_answers_of(AnswerLog.read(folder)):
         raise UserError(
-            f"{folder} holds answers that this audit has not counted. Audit again with the setting `out={folder}`."
+            f"{folder} holds answers that this audit has not counted. Audit again with {setting('out', folder)}.",
+            "uncounted_answers",
+            folder=folder,
         )
     check_folder(folder, files, kind=_KIND, inputs=inputs)
     if reviews:
@@ -80,7 +85,11 @@ def save(result: AuditFacts, folder: Path) -> list[str]:
     stale = [name for name in earlier if name not in files and (name == MODEL or CHANGES not in files)]
     notes += write_folder(folder, files, kind=_KIND, inputs=inputs, keep=[*REVIEWS, *stale])
     if stale:
-        notes.append(f"Still from an earlier audit, since this one made none: {listing(stale)}.")
+        notes.append(
+            Note(
+                f"Still from an earlier audit, since this one made none: {listing(stale)}.", "stale_files", names=stale
+            )
+        )
     return [*notes, *_replace_reviews(folder, reviews)]
 
 
@@ -114,7 +123,7 @@ def _check_reviews(folder: Path, named: list[Path], inputs: list[Path | None]) -
     check_folder(folder, [name for name in REVIEWS if name not in own], kind=_KIND, inputs=inputs)
 
 
-def _replace_reviews(folder: Path, reviews: dict[str, Content]) -> list[str]:
+def _replace_reviews(folder: Path, reviews: dict[str, Content]) -> list[Note]:
     """A review with answers that have not been read goes to `checked/`, where the next audit finds it."""
     read, late = {file.checksum for file in AnswerLog.read(folder).files}, []
     for name, unchanged in written_files(folder, _KIND).items():
@@ -128,4 +137,4 @@ def _replace_reviews(folder: Path, reviews: dict[str, Content]) -> list[str]:
             elif name != REVIEW_PAGE:
                 late.append(name)
     advice = "Its answers are kept, but these results lack them. Run the audit again to count them."
-    return [f"{name} was saved while the audit ran. {advice}" for name in late]
+    return [Note(f"{name} was saved while the audit ran. {advice}", "saved_meanwhile", name=name) for name in late]

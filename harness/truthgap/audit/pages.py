@@ -1,6 +1,5 @@
 """An audit's two pages: the one that explains it, and the one on which rows are checked."""
 
-import re
 from datetime import datetime, time
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from truthgap.audit.answers import (
     CANNOT_TELL,
     CLASS_PREFIX,
     OK,
+    ON_THE_PAGE,
     OTHER_WORDS_FOR_UNSURE,
     RIGHT,
     ROW_KEY,
@@ -170,7 +170,6 @@ def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
         },
         folder=folder,
         readable=_readable,
-        in_flags=_in_flags,
     )
 
 
@@ -200,7 +199,7 @@ def make_review_page(result: AuditFacts) -> str:
     classes = [_text(label) for label in result.class_names]
     data = {
         "id": result.answers.log.review_id,
-        "headings": [*ours.columns[:-1], ROW_KEY, VERIFIED, ANSWERED_AT],
+        "headings": [*ours.columns[:-1], ROW_KEY, VERIFIED, ANSWERED_AT, ON_THE_PAGE],
         "columns": list(own.columns),
         "classes": classes,
         "words": {
@@ -228,15 +227,6 @@ def _readable(table: pd.DataFrame) -> pd.DataFrame:
     labels = [name for name in table if name.endswith("_label") or name in ("consensus", "runner_up", "voted")]
     table = table.assign(**{name: table[name].astype(object).map(_brief) for name in labels})
     return table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " ")))
-
-
-def _in_flags(sentence: str) -> str:
-    """The page is read far from any terminal, and its readers are sent to the command line."""
-    return re.sub(
-        r"[Tt]he setting `(\w+)(?:=([^`]*))?`",
-        lambda found: " ".join(filter(None, [f"--{found[1].replace('_', '-')}", found[2]])),
-        sentence,
-    )
 
 
 def _text(cell: object) -> str:

@@ -1,7 +1,6 @@
 """Apply a saved model to new rows."""
 
 import warnings
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 from truthgap.audit.inputs import RowNames, gather, with_own_columns
 from truthgap.audit.output import MODEL, csv_text
 from truthgap.base.config import validate
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded
 from truthgap.base.outputs import check_file, write_file
+from truthgap.base.progress import Progress
 from truthgap.models.classifier import RobustClassifier
 from truthgap.tables import Table, TableOptions
 
@@ -29,7 +29,7 @@ def predict(
     *,
     out: str | Path | None = None,
     recipe: str | Path | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Label new rows with the model that an audit saved, or with any `RobustClassifier`.
@@ -65,7 +65,9 @@ def predict(
         model = _load(expanded(model), recipe)
     if out is not None:
         if Path(out).suffix.lower() != ".csv":
-            raise UserError(f"{out} is not a CSV file. Name one, such as predictions.csv, with the setting `out`.")
+            raise UserError(
+                f"{out} is not a CSV file. Name one, such as predictions.csv, with {setting('out')}.", "wrong_suffix"
+            )
         check_file(out, kind=_KIND, inputs=[inputs.path])
     table = inputs.table
     probs = model.predict_proba(table if model.encoder_ else _as_numbers(table, model.n_features_in_))
@@ -86,12 +88,17 @@ def predict(
 def _load(path: Path, recipe: str | Path | None) -> RobustClassifier:
     file = path / MODEL if path.is_dir() else path
     if not file.is_file():
-        raise UserError(f"{file} does not exist. An audit writes it if you ask with --save-model (`save_model=True`).")
+        raise UserError(
+            f"{file} does not exist. An audit writes it if you ask with --save-model (`save_model=True`).",
+            "missing_file",
+        )
     return RobustClassifier.load(file, recipe=recipe)
 
 
 def _as_numbers(table: Table, width: int) -> NDArray[np.float64]:
     """For a model that was fitted on an array, and so knows its columns only by their order."""
     if len(table.columns) != width:
-        raise UserError(f"{table.name} has {len(table.columns)} columns, but the model was fitted on {width}.")
+        raise UserError(
+            f"{table.name} has {len(table.columns)} columns, but the model was fitted on {width}.", "wrong_width"
+        )
     return np.column_stack([table.numbers(column) for column in table.columns])

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from truthgap import metrics
 from truthgap.audit.answers import Answers
 from truthgap.audit.inputs import ROW, RowNames
-from truthgap.base.errors import counted, listing
+from truthgap.base.errors import Note, counted, listing, setting
 
 # --- The matched gap: accuracy on training rows minus accuracy on held-out rows, both against given labels.
 
@@ -62,8 +62,8 @@ class AuditFacts:
     curves: Curves | None  # None if the table has no column to train a network on
     comparison: pd.DataFrame | None  # with `compare`
     columns: pd.DataFrame  # what was done with each
-    warnings: list[str]
-    notes: list[str]
+    warnings: list[Note]
+    notes: list[Note]
     answers: Answers
     noise_rate_interval: tuple[float, float] | None = None  # 95%, with `verified`
     has_signal: bool = True
@@ -223,13 +223,13 @@ def what_to_check(result: AuditFacts) -> str:
     if result.review is None:
         if result.noise_rate_interval:
             return ""
-        return "For the true rate, with an interval, check some rows: audit again with the setting `review=200`."
+        return f"For the true rate, with an interval, check some rows: audit again with {setting('review', '200')}."
     if result.review.empty:
         return "Every row with a score has been checked."
     n_random = int((result.review["picked"] == "at random").sum())
     return (
         f"Check {counted(len(result.review), 'row')} next: the {len(result.review) - n_random:,} likeliest errors and "
-        f"{n_random:,} at random. Then audit again, and give the answers with the setting `verified`."
+        f"{n_random:,} at random. Then audit again, and give the answers with {setting('verified')}."
     )
 
 
@@ -258,6 +258,6 @@ def what_to_train(result: AuditFacts) -> str:
     if result.model is not None:
         sentences.append(f"A model of the recipe {result.model.recipe} was trained on the corrected labels.")
     elif result.curves is not None:
-        ranked = "" if sentences else "; to rank recipes first, add the setting `compare`"
-        sentences.append(f"For a model trained on the corrected labels, add the setting `save_model`{ranked}.")
+        ranked = "" if sentences else f"; to rank recipes first, add {setting('compare')}"
+        sentences.append(f"For a model trained on the corrected labels, add {setting('save_model')}{ranked}.")
     return " ".join(sentences)

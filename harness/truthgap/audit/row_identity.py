@@ -26,6 +26,13 @@ class SeenRow:
     key: str = ""
     cells: dict[str, str] = field(default_factory=dict)
     given: str | None = None
+    n_alike: int = 1  # the rows that differed from it in nothing but an id or a count, itself included
+
+    @property
+    def place(self) -> tuple[str, int] | None:
+        """A hash of its table's rows in their order, and its row there."""
+        key = _KEY.fullmatch(self.key)
+        return (key[5], int(key[2])) if key else None
 
 
 class RowFinder:
@@ -43,7 +50,7 @@ class RowFinder:
         copy, n_copies = self._copies[row]
         key = f"k{self._hashes[row]}-{row}-{copy + 1}of{n_copies}-{self._order}"
         names = dict.fromkeys(filter(None, [self.id_column, *(self.columns[:MAX_KEPT_CELLS] if with_cells else [])]))
-        return SeenRow(key, {name: self._text(row, name) for name in names}, self.label(row))
+        return SeenRow(key, {name: self._text(row, name) for name in names}, self.label(row), int(self._n_alike[row]))
 
     def identity(self, row: int) -> str:
         """The same for the row wherever it stands."""
@@ -97,13 +104,21 @@ class RowFinder:
         return np.column_stack([groups.cumcount(), groups["content"].transform("size")])
 
     @cached_property
+    def _n_alike(self) -> NDArray[np.int64]:
+        content = self.table.cells[[name for name in self._stable_columns if name != self.id_column]]
+        if content.empty:
+            return np.ones(len(self.table), dtype=np.int64)
+        hashes = pd.util.hash_pandas_object(content.astype(str), index=False)
+        return np.asarray(hashes.groupby(hashes).transform("size"))
+
+    @cached_property
     def _stable_columns(self) -> list[str]:
         """Without those that count the rows, which a sort may have numbered anew."""
         return [name for name in self.columns if not self._counts_rows(name)]
 
     def _counts_rows(self, column: str) -> bool:
         own = self.table.cells[column]
-        return all((np.diff(pd.to_numeric(part, errors="coerce").astype(float)) == 1).all() for part in (own[:3], own))
+        return all((np.diff(_serial_numbers(part)) == 1).all() for part in (own[:3], own))
 
     def _alike(self, seen: SeenRow) -> list[int]:
         """The rows whose cells are the seen ones, but for their spelling."""
@@ -119,7 +134,10 @@ class RowFinder:
         same_number = rows
         for name in shared.keys() - set(stable):
             same_number = same_number[self._loose(name, same_number) == loosely(shared[name])]
-        return list(map(int, same_number if len(same_number) else rows))
+        if len(same_number):
+            return list(map(int, same_number))
+        # With fewer rows of this content than there were, these may be the twins of a deleted row.
+        return list(map(int, rows)) if len(rows) >= seen.n_alike else []
 
     def _by_id(self, seen: SeenRow) -> list[int]:
         """The row with the seen id, if few of its cells have been edited. Ids from 1 to n may have been dealt anew."""
@@ -136,8 +154,8 @@ class RowFinder:
 
     @cached_property
     def _ids_are_dense(self) -> bool:
-        numbers = pd.to_numeric(self.table.cells[self.id_column], errors="coerce")
-        return bool(numbers.notna().all() and numbers.max() < 2 * len(numbers))
+        numbers = _serial_numbers(self.table.cells[self.id_column])
+        return bool(numbers.max() - numbers.min() < 2 * len(numbers) and numbers.min() < len(numbers))
 
     def _loose(self, column: str, rows: NDArray[np.int64]) -> NDArray[np.object_]:
         if column not in self._loose_columns:
@@ -150,6 +168,12 @@ class RowFinder:
     def _text(self, row: int, column: str) -> str:
         cell = self.table.cells[column].iat[row]
         return "" if pd.isna(cell) is True else cells.tidy(cell)
+
+
+def _serial_numbers(column: pd.Series) -> NDArray[np.float64]:
+    """7 for `7` and for `S007`, and NaN where a cell is neither."""
+    digits = column.astype(str).str.extract(r"^\D*(\d{1,15})(?:\.0+)?\s*$", expand=False)
+    return np.asarray(pd.to_numeric(digits), dtype=float)
 
 
 def is_same(one: str | None, other: str | None) -> bool:

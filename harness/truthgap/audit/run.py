@@ -1,6 +1,5 @@
 """Run an audit from end to end."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,10 @@ from truthgap.audit.scores import (
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows
 from truthgap.base.config import validate
-from truthgap.base.errors import counted
+from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
+from truthgap.base.progress import Progress
+from truthgap.base.settings import from_keywords
 
 # --- What an audit returns.
 
@@ -61,7 +62,7 @@ class AuditResult(AuditFacts):
         The networks' accuracies, what to read first, and how the table was read.
     """
 
-    def save(self, folder: str | Path) -> list[str]:
+    def save(self, folder: str | Path) -> list[Note]:
         """Write audit.html, suspects.csv and the other files, all or none, and return notes on what was moved."""
         return save(self, expanded(folder))
 
@@ -74,19 +75,11 @@ class AuditResult(AuditFacts):
 RECIPE = "dense"  # of the networks whose memorising is watched
 
 
-def run_audit(
-    X: Any,
-    y: Any,
-    groups: Any,
-    verified: Any,
-    annotations: Any,
-    probabilities: Any,
-    out: str | Path | None,
-    progress: Callable[[str], None],
-    options: dict[str, Any],
-) -> AuditResult:
-    settings, folder = validate(AuditSettings, options, "audit"), None if out is None else expanded(out)
-    case = read_case(gather(X, y, groups, settings), verified, annotations, probabilities, settings, folder)
+def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress: Progress) -> AuditResult:
+    """Read the data, score every label, train what was asked for, and save the result."""
+    settings = validate(AuditSettings, from_keywords(AuditSettings, keywords), "audit")
+    folder = None if out is None else expanded(out)
+    case = read_case(gather(X, settings.label, settings.groups, settings), settings, folder)
     for note in prepare_folder(folder, case, settings) if folder else []:
         progress(note)
     labels, n_columns = case.labels, len(case.features.spans)

@@ -12,8 +12,9 @@ from truthgap.audit.answers import ROW_KEY, VERIFIED
 from truthgap.audit.data import AuditData
 from truthgap.audit.inputs import FILE_ROW, ROW, free_name, with_own_columns
 from truthgap.audit.labels import Labels
-from truthgap.base.errors import listing
+from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
+from truthgap.base.progress import Progress
 from truthgap.label_quality.annotators import Consensus, fit_consensus
 from truthgap.label_quality.base_models import cross_val_probabilities, one_hot
 from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
@@ -28,9 +29,10 @@ Probs = NDArray[np.float64]
 MISSPELT_SCORE = 0.99
 # From this many checks that all differ from the label, they are taken for corrections, not for a review.
 ONLY_CORRECTIONS = 5
-NO_SIGNAL = (
+NO_SIGNAL = Note(
     "The columns say little or nothing about the label, so wrong labels cannot be told from right ones. "
-    "No row is flagged on their account, and only checked rows can tell the noise rate."
+    "No row is flagged on their account, and only checked rows can tell the noise rate.",
+    "no_signal",
 )
 
 
@@ -39,10 +41,10 @@ class Assessment:
     label_scores: LabelScores  # of the rows in judged classes
     interval: Interval | None = None  # from checked rows
     consensus: Consensus | None = None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
 
 
-def assess_labels(case: AuditData, networks: Probs | None, progress: Callable[[str], None]) -> Assessment:
+def assess_labels(case: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
     labels, model_inputs = case.labels, case.model_inputs
     own = [] if case.probabilities is None else [case.probabilities]
 
@@ -64,16 +66,23 @@ def assess_labels(case: AuditData, networks: Probs | None, progress: Callable[[s
         found = Assessment(label_scores, warnings=[] if label_scores.has_signal else [NO_SIGNAL])
         if seen:
             found.warnings.append(
-                "Your probabilities agree with nearly every label, as those of a model that was trained on these rows "
-                f"do{', so they were left out' if model_inputs else ''}. Give held-out ones, as from cross_val_predict."
+                Note(
+                    "Your probabilities agree with nearly every label, as those of a model that was trained on these "
+                    f"rows do{', so they were left out' if model_inputs else ''}. Give held-out ones, as from "
+                    "cross_val_predict.",
+                    "probabilities_not_held_out",
+                )
             )
             found = found if model_inputs else replace(found, label_scores=replace(label_scores, reliable=False))
     found = _after_checks(found, case)
     if len(spared := found.label_scores.spared):
         found.warnings.append(
-            f"Nearly every row of these classes looks like another class: {listing(labels.named(spared))}. Either "
-            "the columns cannot recognise them, or most of their labels are wrong. Their rows keep their scores, but "
-            "are not flagged until you have checked five of a class."
+            Note(
+                f"Nearly every row of these classes looks like another class: {listing(labels.named(spared))}. Either "
+                "the columns cannot recognise them, or most of their labels are wrong. Their rows keep their scores, "
+                "but are not flagged until you have checked five of a class.",
+                "indistinct_classes",
+            )
         )
     return found
 
@@ -123,14 +132,20 @@ def _after_checks(blind: Assessment, case: AuditData) -> Assessment:
     update = learn(blind.label_scores, case.model_inputs, labels.given, verified)
     if checked.sum() >= ONLY_CORRECTIONS and (verified != labels.given)[checked].all():
         blind.warnings.append(
-            f"All {checked.sum():,} checked labels differ from the given ones, so they were taken as corrections, "
-            'which say nothing of the other rows. For a noise rate, also mark the rows that were right ("ok").'
+            Note(
+                f"All {checked.sum():,} checked labels differ from the given ones, so they were taken as corrections, "
+                'which say nothing of the other rows. For a noise rate, also mark the rows that were right ("ok").',
+                "only_corrections",
+            )
         )
         return blind
     if not update.is_spread:
         blind.warnings.append(
-            "Hardly any row that looks right has been checked, so the noise rate is an extrapolation. "
-            "Check the rows that the setting `review` picks, some of which are drawn at random."
+            Note(
+                "Hardly any row that looks right has been checked, so the noise rate is an extrapolation. "
+                f"Check the rows that {setting('review')} picks, some of which are drawn at random.",
+                "extrapolated_rate",
+            )
         )
     return replace(blind, label_scores=update.label_scores, interval=update.rate)
 
@@ -140,18 +155,18 @@ def _after_checks(blind: Assessment, case: AuditData) -> Assessment:
 CONSENSUS = "consensus"
 
 
-def suspects_table(case: AuditData, found: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def suspects_table(case: AuditData, found: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
     """Every row, worst first, and a note for each of the user's columns that had to be renamed."""
     as_given = case.labels.as_given
     ours = {ROW: found.index, "given_label": as_given(found["given"]), "suggested_label": as_given(found["suggested"])}
     ours |= {"score": found["score"], "flagged": found["flagged"]}
-    # Last, so that the user's columns start where they always have.
-    last = {} if case.names.file_rows is None else {FILE_ROW: case.names.file_rows}
-    frame, renamed = with_own_columns(pd.DataFrame(ours | last), case.inputs.table.cells)
-    frame = frame[[*(name for name in frame if name not in last), *last]]
+    if case.names.file_rows is not None:
+        ours[FILE_ROW] = case.names.file_rows
+    frame, renamed = with_own_columns(pd.DataFrame(ours), case.inputs.table.cells)
     frame = frame.sort_values("score", ascending=False, kind="stable")
     notes = [
-        f'Your column "{old}" is "{new}" among the suspects, which have their own.' for old, new in renamed.items()
+        Note(f'Your column "{old}" is "{new}" among the suspects, which have their own.', "renamed_column")
+        for old, new in renamed.items()
     ]
     return frame.set_axis(case.inputs.index[frame.index]), notes
 

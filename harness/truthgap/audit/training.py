@@ -1,7 +1,7 @@
 """The recipes that an audit trains: to watch them memorise, to rank them, and to end with a model."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,19 +14,21 @@ from sklearn.exceptions import ConvergenceWarning
 
 from truthgap.audit.data import AuditData
 from truthgap.audit.result import Curves
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.base.hashing import generator
 from truthgap.base.parallel import Pool, Shared
+from truthgap.base.progress import Progress
 from truthgap.label_quality.base_models import ModelInputs
 from truthgap.models.classifier import RobustClassifier
 from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner, dry_run
-from truthgap.models.model_file import HOLDS_ROWS
+from truthgap.models.model_file import holds_rows_note
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.models.training import Scorer, Watched, fit
 from truthgap.results.comparison import BASELINE
 from truthgap.stats import mean_over_groups
+from truthgap.stats.ranks import compare_methods
 
 # --- The folds on which recipes train: each row is predicted by a member that never saw its group.
 
@@ -132,7 +134,7 @@ WORTH_WORKERS = 200_000
 def recipes_to_compare(names: Sequence[str | Path], rows: FoldedRows) -> dict[str | Path, Recipe]:
     recipes = {name: load_recipe(name) for name in [BASELINE, *(names or USUAL_RECIPES)]}
     if len({recipe.name for recipe in recipes.values()}) < len(recipes):
-        raise UserError("Two of the recipes to compare have the same name. Give one another.")
+        raise UserError("Two of the recipes to compare have the same name. Give one another.", "repeated_name")
     for recipe in recipes.values():
         if recipe.has_user_code:
             dry_run(recipe, rows.features.shape[1], rows.n_classes)
@@ -140,7 +142,7 @@ def recipes_to_compare(names: Sequence[str | Path], rows: FoldedRows) -> dict[st
 
 
 def compare_recipes(
-    recipes: Sequence[Recipe], rows: FoldedRows, groups: NDArray[np.int64], epochs: int, progress: Callable[[str], None]
+    recipes: Sequence[Recipe], rows: FoldedRows, groups: NDArray[np.int64], epochs: int, progress: Progress
 ) -> pd.DataFrame:
     """A row a recipe, best first, with 95% intervals for its accuracy and its distance from the best."""
     noise, shared = None, Shared(rows)
@@ -158,17 +160,18 @@ def compare_recipes(
 
     hits = {index: hits_at_stop(runs[index], rows)[rows.judged] for index in sorted(runs)}
     ranked = sorted(hits, key=lambda index: -hits[index].mean())
+    pairs = [(ranked[0], index) for index in ranked]
+    tests = compare_methods(pd.DataFrame(hits), pairs, "row", groups=groups[rows.judged])
     lines = []
-    for index in ranked:
+    for index, behind in zip(ranked, tests.itertuples(), strict=True):
         accuracy = mean_over_groups(hits[index], groups[rows.judged])
-        behind = mean_over_groups(hits[ranked[0]] - hits[index], groups[rows.judged])
         lines.append(
             {
                 "recipe": recipes[index].name,
                 "noisy_val_acc": accuracy.value,
                 "low": max(accuracy.low, 0.0),
                 "high": min(accuracy.high, 1.0),
-                "behind_best": behind.value,
+                "behind_best": behind.lead,
                 "behind_low": behind.low,
                 "behind_high": behind.high,
                 "clearly_worse": behind.low > 0,
@@ -204,7 +207,7 @@ RELABEL_ABOVE = 0.8
 
 def train_model(
     case: AuditData, found: pd.DataFrame, recipe: str | Path, epochs: int
-) -> tuple[RobustClassifier, list[str]]:
+) -> tuple[RobustClassifier, list[Note]]:
     """The model, and warnings on it."""
     doubt = found["score"].where(found["flagged"] & found["checked"].isna() & (found["settled"] == found["given"]), 0)
     relabelled = doubt > RELABEL_ABOVE
@@ -217,5 +220,5 @@ def train_model(
     y = np.array(labels.tolist()) if labels.dtype != object else words.fillna("").to_numpy(dtype=str)
     with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as raised:
         model.fit(case.inputs.table, y, weights.to_numpy(), case.labels.groups)
-    on_rows = [HOLDS_ROWS.format(recipe)] if model.holds_training_rows else []
-    return model, [*(str(warning.message) for warning in raised), *on_rows]
+    on_rows = [holds_rows_note(recipe)] if model.holds_training_rows else []
+    return model, [*(Note(str(warning.message), "not_converged") for warning in raised), *on_rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -26,13 +26,16 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    without_flags: ClassVar[tuple[str, ...]] = ()  # paths of inherited settings that mean nothing here
+
     @model_validator(mode="before")
     @classmethod
     def _validate_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
             for key in given:
                 if key not in cls.model_fields:
-                    raise ValueError(f'unknown key "{key}". {suggestion(str(key), cls.model_fields, "Keys")}')
+                    hint = suggestion(str(key), cls.model_fields, "Keys")
+                    raise UserError(f'unknown key "{key}". {hint}', "unknown_setting")
         return given
 
     def changed(self, changes: Mapping[str, Any], where: str = "settings") -> Self:
@@ -50,13 +53,14 @@ def validate(model: type[D], given: object, where: str) -> D:
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(str(part) for part in problem["loc"])
+        code = "bad_setting"
         if problem["type"] == "value_error":
-            cause = str(problem["ctx"]["error"])
+            cause, code = str(problem["ctx"]["error"]), getattr(problem["ctx"]["error"], "code", code)
         elif problem["type"] == "missing":
             cause = "this key is required."
         else:
             cause = f"{problem['msg'].replace('Input should', 'must')}, not {str(problem['input'])[:80]}."
-        raise UserError(": ".join(filter(None, [where, place, cause]))) from None
+        raise UserError(": ".join(filter(None, [where, place, cause])), code, setting=place) from None
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,8 +88,12 @@ def find(folder: str, name: str | Path, what: str, base: Path = Path()) -> Path:
     if path.is_file():
         return path
     if is_yaml_path(name):
-        raise UserError(f"The {what} file {path} does not exist.")
-    raise UserError(f'There is no {what} "{name}". {suggestion(str(name), builtin_names(folder), "Shipped")}')
+        raise UserError(f"The {what} file {path} does not exist.", "missing_file", path=path)
+    raise UserError(
+        f'There is no {what} "{name}". {suggestion(str(name), builtin_names(folder), "Shipped")}',
+        "unknown_name",
+        name=name,
+    )
 
 
 class _Loader(yaml.SafeLoader):
@@ -106,11 +114,11 @@ def parse_yaml(source: str | bytes, where: str) -> Any:
         content = yaml.load(source, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{where}{line} is not valid YAML: {error.problem}.") from None
+        raise UserError(f"{where}{line} is not valid YAML: {error.problem}.", "bad_yaml", line=line) from None
     except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{where} is not valid YAML in UTF-8: {str(error).splitlines()[0]}.") from None
+        raise UserError(f"{where} is not valid YAML in UTF-8: {str(error).splitlines()[0]}.", "bad_yaml") from None
     except RecursionError:
-        raise UserError(f"{where} is nested more than {MAX_DEPTH} deep.") from None
+        raise UserError(f"{where} is nested more than {MAX_DEPTH} deep.", "over_limit") from None
     # Aliases let a small file stand for a huge or endless tree.
     pending = [(content, 0)]
     for _ in range(MAX_NODES):
@@ -118,18 +126,18 @@ def parse_yaml(source: str | bytes, where: str) -> Any:
             return content
         item, depth = pending.pop()
         if depth > MAX_DEPTH:
-            raise UserError(f"{where} is nested more than {MAX_DEPTH} deep.")
+            raise UserError(f"{where} is nested more than {MAX_DEPTH} deep.", "over_limit")
         if isinstance(item, dict | list):
             pending += [(child, depth + 1) for child in (item.values() if isinstance(item, dict) else item)]
-    raise UserError(f"{where} holds more than {MAX_NODES:,} values.")
+    raise UserError(f"{where} holds more than {MAX_NODES:,} values.", "over_limit")
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than 1 MB, the limit for a YAML file.")
+        raise UserError(f"{path} is larger than 1 MB, the limit for a YAML file.", "over_limit", path=path)
     content = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(content, dict):
-        raise UserError(f'{path} must be a YAML file of "key: value" lines.')
+        raise UserError(f'{path} must be a YAML file of "key: value" lines.', "bad_yaml", path=path)
     return content
 
 

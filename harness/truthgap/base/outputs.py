@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from platformdirs import user_state_path
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.io import atomic_path, expanded, write_atomically
 
 LIST_FILE = ".truthgap-files.json"
@@ -39,17 +39,27 @@ def check_folder(folder: str | Path, names: Iterable[str] = (), *, kind: str, in
     folder, sources = expanded(folder).absolute(), _existing(inputs)
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir():
-        raise UserError(f"{nearest} is a file, so results cannot be written into it. Move it, or {_ELSEWHERE}.")
+        raise UserError(
+            f"{nearest} is a file, so results cannot be written into it. Move it, or {_ELSEWHERE}.", "cannot_write"
+        )
     if not os.access(nearest, os.W_OK):
-        raise UserError(f"{nearest} cannot be written to. Change its permissions, or {_ELSEWHERE}.")
+        raise UserError(f"{nearest} cannot be written to. Change its permissions, or {_ELSEWHERE}.", "cannot_write")
     listed = _read_list(folder).get(kind)
     unlisted = _from_before_lists(folder, kind) if listed is None else []
     for name in names:
         path = folder / name
         if not _is_plain_name(name):
-            raise UserError(f'"{name}" cannot be the name of a file of results. Use letters, digits and "_".')
+            raise UserError(
+                f'"{name}" cannot be the name of a file of results. Use letters, digits and "_".',
+                "bad_file_name",
+                name=name,
+            )
         if _is_among(path, sources):
-            raise UserError(f"The {kind} would write over its own input, {path}. Move it, or {_ELSEWHERE}.")
+            raise UserError(
+                f"The {kind} would write over its own input, {path}. Move it, or {_ELSEWHERE}.",
+                "would_replace_input",
+                path=path,
+            )
         if name not in unlisted:
             _validate_ours(path, checksum(path), (listed or {}).get(name), kind)
 
@@ -62,7 +72,7 @@ def check_file(path: str | Path, *, kind: str, inputs: Inputs = ()) -> None:
 
 def write_folder(
     folder: str | Path, files: Mapping[str, Content], *, kind: str, inputs: Inputs = (), keep: Container[str] = ()
-) -> list[str]:
+) -> list[Note]:
     """Put `files` in place of the folder's last result of this `kind`, and return notes for the user.
 
     A content is text, bytes, or a function that writes to the path that it is given. If anything fails, the folder
@@ -117,11 +127,17 @@ def _validate_ours(path: Path, found: str | None, listed: list[str] | None, kind
     if found in (None, _EMPTY):  # an empty file, such as a temporary one, has nothing to lose
         return
     if listed is None:
-        raise UserError(f"{path} is in the way, and no earlier {kind} wrote it. Move it, or {_ELSEWHERE}.")
+        raise UserError(
+            f"{path} is in the way, and no earlier {kind} wrote it. Move it, or {_ELSEWHERE}.",
+            "foreign_file",
+            path=path,
+        )
     if found not in listed:
         raise UserError(
             f"{path} has been changed since the last {kind} wrote it, and the changes would be lost. "
-            f"Rename or delete it, or {_ELSEWHERE}."
+            f"Rename or delete it, or {_ELSEWHERE}.",
+            "changed_file",
+            path=path,
         )
 
 
@@ -143,7 +159,9 @@ def _staged(folder: Path, files: Mapping[str, Content]) -> Iterator[Path]:
     except OSError as error:
         raise UserError(
             f"The results could not be written to {folder}, which is as it was: {error}. Close any of its files "
-            f"that another program has open and see that the disk has room, or {_ELSEWHERE}."
+            f"that another program has open and see that the disk has room, or {_ELSEWHERE}.",
+            "cannot_write",
+            folder=folder,
         ) from error
 
 
@@ -175,7 +193,7 @@ def _write(path: Path, content: Content) -> None:
 
 def _swap(
     folder: Path, stage: Path, names: list[str], kind: str, sources: list[Path], keep: Container[str]
-) -> list[str]:
+) -> list[Note]:
     """The old files all go before any new one comes, so not even a kill leaves two results mixed."""
     lists = _read_list(folder)
     old = {name: sums for name, sums in lists.get(kind, {}).items() if os.path.lexists(folder / name)}
@@ -204,9 +222,15 @@ def _swap(
             _move(stage / "new" / name, folder / name, undo)
         _write_list(folder, lists | {kind: kept | new})
         undo.pop_all()
-    notes = [f"Moved what an earlier version of truthgap wrote to {aside}."] if unlisted else []
+    notes = [Note(f"Moved what an earlier version of truthgap wrote to {aside}.", "moved_aside")] if unlisted else []
     if unasked := [name for name in kept if name not in keep]:
-        notes.append(f"Kept from an earlier {kind}, being changed since or read now: {listing(unasked)}.")
+        notes.append(
+            Note(
+                f"Kept from an earlier {kind}, being changed since or read now: {listing(unasked)}.",
+                "kept_files",
+                names=unasked,
+            )
+        )
     return notes
 
 
@@ -228,7 +252,9 @@ def _read_list(folder: Path) -> Checksums:
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return {}
     if newer:
-        raise UserError(f"{folder} was written by a newer truthgap. Upgrade, or {_ELSEWHERE}.")
+        raise UserError(
+            f"{folder} was written by a newer truthgap. Upgrade, or {_ELSEWHERE}.", "newer_format", folder=folder
+        )
     return lists
 
 

@@ -3,14 +3,14 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, current_flags, setting, spelled_as_flags
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -49,7 +49,7 @@ class Pool:
         prepare: Callable[[], dict[str, str]] = dict,
     ) -> None:
         if workers is not None and workers < 1:
-            raise UserError(f"The setting `workers` must be at least 1, not {workers}.")
+            raise UserError(f"{setting('workers', capital=True)} must be at least 1, not {workers}.", "bad_setting")
         self._workers = workers or core_count()
         self._scheduler = scheduler
         self._prepare = prepare
@@ -88,14 +88,23 @@ class Pool:
         expected = self._prepare()
         indices = {
             client.submit(
-                _attempt_elsewhere, self._prepare, expected, function, *map(self._send, job), priority=-n, pure=False
+                _attempt_elsewhere,
+                self._prepare,
+                expected,
+                current_flags(),
+                function,
+                *map(self._send, job),
+                priority=-n,
+                pure=False,
             ): n
             for n, job in enumerate(jobs)
         }
         for future in as_completed(indices, loop=client.loop):
             index = indices.pop(future)
             if future.cancelled():
-                raise UserError("The connection to the Dask scheduler was lost. What had finished is kept.")
+                raise UserError(
+                    "The connection to the Dask scheduler was lost. What had finished is kept.", "scheduler_unreachable"
+                )
             try:
                 result = future.result()
             except KilledWorker:
@@ -165,7 +174,8 @@ class Pool:
             if isinstance(error, UserError):
                 raise
             raise UserError(
-                f"The cluster's workers cannot run truthgap ({error}). Install the same version there."
+                f"The cluster's workers cannot run truthgap ({error}). Install the same version there.",
+                "worker_mismatch",
             ) from None
         return client
 
@@ -174,18 +184,26 @@ def _make_client(scheduler: "str | Cluster") -> "Client":
     from distributed import Client, Security
 
     if not isinstance(scheduler, str) and not hasattr(scheduler, "scheduler_address"):
-        raise UserError(f"The setting `scheduler` takes an address, or a Dask client or cluster, not {scheduler!r}.")
+        raise UserError(
+            f"{setting('scheduler', capital=True)} takes an address, or a Dask client or cluster, not {scheduler!r}.",
+            "bad_argument",
+            scheduler=scheduler,
+        )
     if str(scheduler).startswith("tls://") and Security().get_connection_args("client")["ssl_context"] is None:
         raise UserError(
             f"The scheduler at {scheduler} needs credentials. In Python, pass the cluster or its client instead. "
-            "On the command line, name their files in Dask's configuration, under distributed.comm.tls."
+            "On the command line, name their files in Dask's configuration, under distributed.comm.tls.",
+            "scheduler_credentials",
+            scheduler=scheduler,
         )
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise UserError(
             f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`, "
-            "or leave out the setting `scheduler`."
+            f"or leave out {setting('scheduler')}.",
+            "scheduler_unreachable",
+            scheduler=scheduler,
         ) from None
 
 
@@ -206,15 +224,21 @@ def _check_worker(prepare: Callable[[], dict[str, str]], expected: dict[str, str
         if found.get(name) != version:
             raise UserError(
                 f"A worker has {name} {found.get(name)}, but this machine has {version}. "
-                "Install the same version on both."
+                "Install the same version on both.",
+                "worker_mismatch",
             )
 
 
 def _attempt_elsewhere(
-    prepare: Callable[[], dict[str, str]], expected: dict[str, str], function: Callable[..., R], *arguments: Any
+    prepare: Callable[[], dict[str, str]],
+    expected: dict[str, str],
+    flags: Mapping[str, str],
+    function: Callable[..., R],
+    *arguments: Any,
 ) -> R | Exception:
     _check_worker(prepare, expected)  # again here, since a worker can join at any time
-    return _attempt(function, *arguments)
+    with spelled_as_flags(flags):
+        return _attempt(function, *arguments)
 
 
 @contextmanager

@@ -1,14 +1,18 @@
 """Terminal output. Results go to standard output, progress to standard error."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from truthgap.cli.flags import in_flags
+from truthgap.base.progress import ProgressMeter
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +36,7 @@ def unsaid(notes: Iterable[str]) -> list[str]:
 
 def say(message: str) -> None:
     _said.add(message)
-    stderr.print(in_flags(message), style="dim", soft_wrap=True)
+    stderr.print((message), style="dim", soft_wrap=True)
 
 
 def print_json(values: Mapping[str, object]) -> None:
@@ -70,6 +74,47 @@ def print_result(heading: str, result: "StudyResult", only: Collection[str] | No
     if others:
         stdout.print(f"More tables, which --out writes: {', '.join(dict.fromkeys(others))}.", style="dim")
     for note in result.notes:
-        stdout.print(in_flags(f"Note: {note}"), style="dim")
+        stdout.print((f"Note: {note}"), style="dim")
     for finding in result.findings:
-        stdout.print(in_flags(f"\n{finding}"))
+        stdout.print(f"\n{finding}")
+
+
+_LOG_EVERY_SECONDS = 30
+
+
+class _Bar(ProgressMeter):
+    """Shows the runs that are done, and the time left."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(say)
+        self._bar = progress
+        self._task = progress.add_task("Preparing", total=None)
+        self._runs, self._runs_done, self._work, self._work_done = 0, 0, 0.0, 0.0
+        self._started = self._logged = time.monotonic()
+
+    def add_work(self, runs: int, seconds: float) -> None:
+        if not self._runs:
+            self._started = time.monotonic()
+        self._runs, self._work = self._runs + runs, self._work + seconds
+        self.advance(0, 0)
+
+    def advance(self, runs: int, seconds: float) -> None:
+        self._runs_done, self._work_done = self._runs_done + runs, self._work_done + seconds
+        text, now = f"{self._runs_done:,} of {self._runs:,} runs", time.monotonic()
+        if 0 < self._runs_done < self._runs:
+            text += (
+                f", about {timedelta(seconds=round((now - self._started) * (self._work / self._work_done - 1)))} left"
+            )
+        self._bar.update(self._task, description=text, total=self._work, completed=self._work_done)
+        if not stderr.is_terminal and now - self._logged > _LOG_EVERY_SECONDS:  # a log file shows no bar
+            self._logged = now
+            say(text)
+
+
+@contextmanager
+def progress_bar() -> Iterator[ProgressMeter]:
+    columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    with Progress(
+        *columns, console=stderr, transient=True, refresh_per_second=4, disable=not stderr.is_terminal
+    ) as bar:
+        yield _Bar(bar)

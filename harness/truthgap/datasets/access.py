@@ -1,14 +1,14 @@
 """Where data may be looked for: a mirror, the cache, the network."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded
+from truthgap.base.progress import Progress, silent
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class DataAccess:
     mirror: Path | None
     cache: Path
     offline: bool
-    note: Callable[[str], None] = field(default=lambda message: None, compare=False, repr=False)  # told of waits
+    note: Progress = field(default=silent, compare=False, repr=False)  # told of waits
     retries: int = 5  # of a request to a busy service
 
     def local(self, name: str) -> Path | None:
@@ -30,7 +30,9 @@ def data_access(data: str | Path | None = None, offline: bool = False) -> DataAc
     named = data or os.environ.get("TRUTHGAP_DATA")
     mirror = expanded(named).absolute() if named else None
     if mirror and not mirror.is_dir():
-        raise UserError(f"The data mirror {named} is not a folder. Correct the setting `data` or TRUTHGAP_DATA.")
+        raise UserError(
+            f"The data mirror {named} is not a folder. Correct {setting('data')} or TRUTHGAP_DATA.", "missing_file"
+        )
     cache = expanded(os.environ.get("TRUTHGAP_CACHE") or user_cache_path("truthgap")).absolute()
     offline = offline or os.environ.get("TRUTHGAP_OFFLINE", "").lower() not in ("", "0", "false", "no", "off")
     return DataAccess(mirror, cache, offline)

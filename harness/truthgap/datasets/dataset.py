@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.splits import SMALLEST_CLASS, subsample
 from truthgap.tables import Table, text
@@ -28,13 +28,13 @@ class Dataset:
     classes: list[str]
     rows: NDArray[np.int64]  # each row's number in the source, counted from 0
     given: NDArray[np.int64] | None = None  # the dataset's own noisy labels, if it has them
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     # Stands for `features` where some come from text: their last digits depend on the processor and its threads.
     hash_of_cells: str | None = None
 
     @property
-    def named_notes(self) -> list[str]:
-        return [f"{self.name}: {note}" for note in self.notes]
+    def named_notes(self) -> list[Note]:
+        return [note.reworded(f"{self.name}: {note}") for note in self.notes]
 
     @cached_property
     def content_hash(self) -> str:
@@ -53,22 +53,29 @@ def read_labels(table: Table, column: str) -> pd.Series:
     where = f'{table.name}, column "{column}"'
     if n_classes < 2:
         found = f'only the class "{labels.dropna().iloc[0]}"' if n_classes else "no labels"
-        raise UserError(f"{where} has {found}. At least two classes are needed.")
+        raise UserError(f"{where} has {found}. At least two classes are needed.", "too_few_classes")
     if table.kind(column) == "number":
         has_fractions = (table.parse_numbers(column).values % 1 > 0).any()
         if n_classes > (10 if has_fractions else max(20, n_labelled / 10)):
             raise UserError(
                 f"{where} holds {n_classes} different numbers, so it is a continuous target, not classes. "
-                "Name another label column, or cut this one into classes."
+                "Name another label column, or cut this one into classes.",
+                "continuous_label",
             )
     if n_classes > min(MAX_CLASSES, max(20, n_labelled / 2)):
         raise UserError(
             f"{where} has {n_classes} different values in {n_labelled} rows: too many to be classes "
-            f"(the limit is {MAX_CLASSES}, and half the rows). Name another label column."
+            f"(the limit is {MAX_CLASSES}, and half the rows). Name another label column.",
+            "over_limit",
         )
     spelt = table.shown(column)[labels.isna()]
     if len(spelt := spelt[spelt.str.isalpha()]):  # "NA" may be North America
-        table.note(f'{where}: "{spelt.iloc[0]}" counts as no label ({len(spelt):,} rows). If it is a class, rename it.')
+        table.note(
+            Note(
+                f'{where}: "{spelt.iloc[0]}" counts as no label ({len(spelt):,} rows). If it is a class, rename it.',
+                "missing_word",
+            )
+        )
     return labels
 
 
@@ -89,34 +96,53 @@ def dataset_from_table(
     notes = []
     usable = given.notna() & true.notna()
     if not usable.all():
-        notes.append(f"Left out rows without a label: {(~usable).sum()}.")
+        notes.append(Note(f"Left out rows without a label: {(~usable).sum()}.", "unlabelled_rows"))
     counts = true[usable].value_counts()
     classes = in_code_order(counts.index[counts >= SMALLEST_CLASS])
     if len(classes) < 2:
-        raise UserError(f"{table.name} needs two classes of at least {SMALLEST_CLASS} rows each, to split them.")
+        raise UserError(
+            f"{table.name} needs two classes of at least {SMALLEST_CLASS} rows each, to split them.", "too_few_classes"
+        )
     if small := list(counts.index[counts < SMALLEST_CLASS]):
-        notes.append(f"Left out classes of fewer than {SMALLEST_CLASS} rows, too small to split: {listing(small)}.")
+        notes.append(
+            Note(
+                f"Left out classes of fewer than {SMALLEST_CLASS} rows, too small to split: {listing(small)}.",
+                "small_classes",
+                names=small,
+            )
+        )
     # The two columns may spell a class in different case.
     given = given.where(given.isin(counts.index), given.str.casefold().map({c.casefold(): c for c in counts.index}))
     if (strange := usable & given.isna()).any():
         row = int(strange.argmax())
         raise UserError(
             f'{table.where(row)}: the label "{table.words(given_column)[row]}" is not among the true labels in '
-            f'"{true_column}" ({listing(classes)}). Both columns must name the same classes.'
+            f'"{true_column}" ({listing(classes)}). Both columns must name the same classes.',
+            "bad_cell",
         )
     given_codes, true_codes = (pd.Index(classes).get_indexer(labels).astype(np.int64) for labels in (given, true))
     rows = np.flatnonzero((given_codes >= 0) & (true_codes >= 0))
     if np.bincount(true_codes[rows], minlength=len(classes)).min() < SMALLEST_CLASS:
-        raise UserError(f"{table.name}: most rows of a class have a given label of a class too small to split.")
+        raise UserError(
+            f"{table.name}: most rows of a class have a given label of a class too small to split.", "too_few_classes"
+        )
     if max_rows and len(rows) > max_rows:
-        notes.append(f"Used a fixed stratified sample of {max_rows:,} of its {len(rows):,} rows (max_rows).")
+        notes.append(
+            Note(
+                f"Used a fixed stratified sample of {max_rows:,} of its {len(rows):,} rows (max_rows).", "sampled_rows"
+            )
+        )
         rows = rows[subsample(true_codes[rows], max_rows, generator("subsample"))]
 
     encoder = TableEncoder(types=types, ignore=[given_column, true_column, *map(table.column, ignore)])
     features = encoder.fit_features(table, rows)
     for column in encoder.columns_:
         if column.remark:
-            notes.append(f'Column "{column.name}" {column.remark}{": left out" * (column.use == "left out")}.')
+            notes.append(
+                Note(
+                    f'Column "{column.name}" {column.remark}{": left out" * (column.use == "left out")}.', "column_use"
+                )
+            )
     return Dataset(
         name,
         source,

@@ -16,8 +16,9 @@ import requests
 from filelock import FileLock
 from rich.filesize import decimal
 
-from truthgap.base.errors import UserError, suggestion
+from truthgap.base.errors import UserError, setting, suggestion
 from truthgap.base.hashing import digest
+from truthgap.base.progress import Progress, silent
 from truthgap.datasets.access import DataAccess, data_access
 from truthgap.datasets.manifest import Manifest, OpenNeuroSource, OsfSource, RemoteFile, read_manifest, stays_inside
 from truthgap.datasets.retry import RetrySession, Unavailable, describe_error, is_lasting
@@ -48,7 +49,9 @@ def osf_files(session: requests.Session, source: OsfSource) -> list[RemoteFile]:
                     checksum = next((f"{name}:{hashes[name]}" for name in ("sha256", "md5") if hashes.get(name)), None)
                     files.append(RemoteFile(about["name"], entry["links"]["download"], about["size"], checksum))
     if not files:
-        raise UserError(f"OSF project {source.project} has no file that matches {', '.join(source.include)}.")
+        raise UserError(
+            f"OSF project {source.project} has no file that matches {', '.join(source.include)}.", "no_remote_files"
+        )
     return files
 
 
@@ -67,7 +70,9 @@ def _osf_folder(session: requests.Session, url: str | None) -> list[dict[str, An
     # Version 2.0 of the API counts under "links", later ones beside it.
     total = (page["links"].get("meta") or page["meta"])["total"]
     if len(entries) != total:
-        raise UserError(f"OSF announced {total} files in a folder but listed {len(entries)}. Try again later.")
+        raise UserError(
+            f"OSF announced {total} files in a folder but listed {len(entries)}. Try again later.", "service_failed"
+        )
     return list(entries.values())
 
 
@@ -80,15 +85,17 @@ def openneuro_files(session: requests.Session, source: OpenNeuroSource, subjects
         response.raise_for_status()
         answer = response.json()
         if answer.get("errors"):
-            raise UserError(f"OpenNeuro could not list {snapshot}: {answer['errors'][0]['message']}")
+            raise UserError(f"OpenNeuro could not list {snapshot}: {answer['errors'][0]['message']}", "service_failed")
         entries = [entry for entry in answer["data"]["snapshot"]["files"] if source.selects(entry["filename"])]
         if subjects:
             entries = _of_subjects(entries, subjects, source.dataset)
         if unserved := [entry["filename"] for entry in entries if not entry["urls"]]:
-            raise UserError(f"OpenNeuro gives no address for {unserved[0]} of {snapshot}. Try again later.")
+            raise UserError(
+                f"OpenNeuro gives no address for {unserved[0]} of {snapshot}. Try again later.", "service_failed"
+            )
         files = [RemoteFile(entry["filename"], entry["urls"][0], entry["size"], etag_is_md5=True) for entry in entries]
     if not files:
-        raise UserError(f"{snapshot} has no file that matches {', '.join(source.include)}.")
+        raise UserError(f"{snapshot} has no file that matches {', '.join(source.include)}.", "no_remote_files")
     return files
 
 
@@ -101,7 +108,11 @@ def _of_subjects(entries: list[dict[str, Any]], subjects: Sequence[str], dataset
     for subject in chosen:
         if subject not in owners:
             known = sorted(set(owners) - {""})
-            raise UserError(f'{dataset} has no subject "{subject}". {suggestion(subject, known, "Subjects")}')
+            raise UserError(
+                f'{dataset} has no subject "{subject}". {suggestion(subject, known, "Subjects")}',
+                "unknown_subject",
+                subject=subject,
+            )
     return [entry for entry, owner in zip(entries, owners, strict=True) if owner in ("", *chosen)]
 
 
@@ -110,11 +121,14 @@ def _asking(whom: str) -> Iterator[None]:
     try:
         yield
     except (requests.JSONDecodeError, KeyError, TypeError, AttributeError):
-        raise UserError(f"Asked {whom}, and the answer was not a list of files. Try again later.") from None
+        raise UserError(
+            f"Asked {whom}, and the answer was not a list of files. Try again later.", "service_failed"
+        ) from None
     except requests.RequestException as error:
         remedy = "Check that it exists and is public" if is_lasting(error) else "Try again later"
         raise UserError(
-            f"Could not ask {whom}: {describe_error(error)}. {remedy}, or give a copy with the setting `data`."
+            f"Could not ask {whom}: {describe_error(error)}. {remedy}, or give a copy with {setting('data')}.",
+            "service_failed",
         ) from None
 
 
@@ -148,7 +162,9 @@ def download(session: requests.Session, file: RemoteFile, target: Path, on_bytes
             cause = describe_error(error)
             if is_lasting(error):
                 remedy = "The file has moved or is not public; take it from its source, into a mirror."
-                raise UserError(f"Could not download {file.path} from {file.url}: {cause}. {remedy}") from None
+                raise UserError(
+                    f"Could not download {file.path} from {file.url}: {cause}. {remedy}", "download_failed"
+                ) from None
             break
         if announced and is_intact(part, announced):
             part.replace(target)
@@ -252,7 +268,8 @@ class DownloadPlan:
         if needed > free:
             raise UserError(
                 f"The download needs {decimal(needed)}, but {self.access.cache} has {decimal(free)} free. "
-                "Point TRUTHGAP_CACHE at a larger disk."
+                "Point TRUTHGAP_CACHE at a larger disk.",
+                "no_disk_room",
             )
 
 
@@ -261,7 +278,7 @@ def fetch(
     *,
     subjects: Sequence[str] = (),
     access: DataAccess | None = None,
-    progress: Callable[[str], None] = lambda message: None,
+    progress: Progress = silent,
 ) -> Path:
     """Get the files of a shipped manifest, or of one at a path, and return their folder.
 
@@ -284,7 +301,9 @@ def fetch(
 def plan_fetch(name: str | Path, *, subjects: Sequence[str] = (), access: DataAccess | None = None) -> DownloadPlan:
     manifest, access = read_manifest(name), access or data_access()
     if subjects and not manifest.openneuro:
-        raise UserError(f"Subjects can be chosen only in a dataset from OpenNeuro, which {name} is not.")
+        raise UserError(
+            f"Subjects can be chosen only in a dataset from OpenNeuro, which {name} is not.", "conflicting_settings"
+        )
     if access.offline and (manifest.osf or manifest.openneuro):
         raise _offline(name, manifest, access)
     files = _listed(manifest, subjects, access)
@@ -312,10 +331,15 @@ def _listed(manifest: Manifest, subjects: Sequence[str], access: DataAccess) -> 
     by_path: dict[str, RemoteFile] = {}
     for file in files:
         if not stays_inside(file.path):
-            raise UserError(f'The service lists a file "{file.path}", which would lie outside the cache.')
+            raise UserError(
+                f'The service lists a file "{file.path}", which would lie outside the cache.', "unsafe_listing"
+            )
         first = by_path.setdefault(file.path, file)
         if first is not file and (file.checksum is None or file.checksum != first.checksum):
-            raise UserError(f'Two different files would be saved as "{file.path}". Narrow the manifest\'s "include".')
+            raise UserError(
+                f'Two different files would be saved as "{file.path}". Narrow the manifest\'s "include".',
+                "unsafe_listing",
+            )
     return tuple(by_path.values())
 
 
@@ -323,7 +347,8 @@ def _offline(name: str | Path, manifest: Manifest, access: DataAccess) -> UserEr
     copy = access.local(manifest.folder)
     at_hand = f" What is already in {copy} can be used without a fetch." if copy else ""
     return UserError(
-        f"{name} cannot be fetched offline. Leave out the setting `offline` and unset TRUTHGAP_OFFLINE.{at_hand}"
+        f"{name} cannot be fetched offline. Leave out {setting('offline')} and unset TRUTHGAP_OFFLINE.{at_hand}",
+        "offline",
     )
 
 

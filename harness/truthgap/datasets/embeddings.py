@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import atomic_path
 from truthgap.datasets.access import DataAccess
@@ -62,7 +62,11 @@ def embed_image_files(paths: Sequence[Path], model_name: str, access: DataAccess
             with import_module("PIL.Image").open(path) as image:
                 return image.convert("RGB")
         except OSError as error:
-            raise UserError(f"{path} cannot be read as an image: {error}. Replace it, or empty its cell.") from None
+            raise UserError(
+                f"{path} cannot be read as an image: {error}. Replace it, or empty its cell.",
+                "unreadable_file",
+                path=path,
+            ) from None
 
     batches = ([opened(path) for path in paths[start : start + _BATCH]] for start in range(0, len(paths), _BATCH))
     name = digest(_VERSION, "image files", [digest_path(path) for path in paths], _identity(model_name))
@@ -91,8 +95,10 @@ def _embed_batches(
             try:
                 out = model(**processor(images=images, return_tensors="pt", **as_it_is))
             except ValueError as error:
-                remedy = "Leave out the setting `side`." if side else "Name a model of images alone."
-                raise UserError(f'"{model_name}" cannot embed these images: {error} {remedy}') from None
+                remedy = f"Leave out {setting('side')}." if side else "Name a model of images alone."
+                raise UserError(
+                    f'"{model_name}" cannot embed these images: {error} {remedy}', "embedding_failed"
+                ) from None
             # A transformer's class token; a convolutional network's pooled map.
             tokens = out.last_hidden_state.ndim == 3
             parts.append(out.last_hidden_state[:, 0].clone() if tokens else out.pooler_output.flatten(1))
@@ -112,11 +118,15 @@ def _load(loader: str, model_name: str, access: DataAccess, **options: Any) -> A
     try:
         transformers: Any = import_module("transformers")
     except ImportError:
-        raise UserError('Embeddings need the extra "embeddings": pip install ".[embeddings]".') from None
+        raise UserError(
+            'Embeddings need the extra "embeddings": pip install ".[embeddings]".', "missing_extra"
+        ) from None
     try:
         return getattr(transformers, loader).from_pretrained(
             model_name, local_files_only=access.offline, trust_remote_code=False, **options
         )
     except (OSError, ValueError) as error:
         offline = " Offline, it must be a folder or have been downloaded before." if access.offline else ""
-        raise UserError(f'Cannot load the model "{model_name}": {str(error).splitlines()[0]}{offline}') from None
+        raise UserError(
+            f'Cannot load the model "{model_name}": {str(error).splitlines()[0]}{offline}', "embedding_failed"
+        ) from None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from truthgap.base.config import Config
-from truthgap.base.errors import UserError, suggestion
+from truthgap.base.errors import Note, UserError, suggestion
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
@@ -34,7 +34,9 @@ def read_images(access: DataAccess) -> tuple[NDArray[np.uint8], NDArray[np.int64
             files = (archive.extractfile(f"cifar-10-batches-py/data_batch_{n}") for n in range(1, 6))
             batches = [_ArraysOnly(file).load() for file in files if file]
     except (tarfile.TarError, pickle.UnpicklingError, KeyError, EOFError) as error:
-        raise UserError(f"{path} is not the Python version of CIFAR-10: {error}") from None
+        raise UserError(
+            f"{path} is not the Python version of CIFAR-10: {error}", "unreadable_file", path=path
+        ) from None
     images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     true = np.concatenate([batch["labels"] for batch in batches]).astype(np.int64)
     return images, true, np.arange(len(true))
@@ -60,9 +62,11 @@ def read_human_labels(
             with torch.serialization.safe_globals(allowed):
                 labels = torch.load(path, weights_only=True)
         except (pickle.UnpicklingError, RuntimeError):
-            raise UserError(f"{path} is not CIFAR-10N's file of label arrays.") from None
+            raise UserError(f"{path} is not CIFAR-10N's file of label arrays.", "unreadable_file", path=path) from None
     if not np.array_equal(labels["clean_label"][index], true):
-        raise UserError(f"{path.name} and the images are in different orders. Use CIFAR-10's Python version.")
+        raise UserError(
+            f"{path.name} and the images are in different orders. Use CIFAR-10's Python version.", "unmatched_rows"
+        )
     return labels[key][index].astype(np.int64)
 
 
@@ -72,7 +76,8 @@ def _locate(access: DataAccess, *names: str) -> Path:
             return path
     raise UserError(
         f"Neither {' nor '.join(names)} is in the folder cifar10n of the mirror or the cache. "
-        "Run `truthgap data fetch cifar10n`, or give a mirror with --data."
+        "Run `truthgap data fetch cifar10n`, or give a mirror with --data.",
+        "missing_file",
     )
 
 
@@ -137,7 +142,7 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
         list(CLASSES),
         index[rows],
         given,
-        (f"{len(rows):,} images as {kind}; this is not the paper's network.",),
+        (Note(f"{len(rows):,} images as {kind}; this is not the paper's network.", "image_features"),),
     )
 
 

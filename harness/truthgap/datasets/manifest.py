@@ -89,5 +89,7 @@ def read_manifest(name: str | Path) -> Manifest:
     path = find("datasets/downloads", name, "download")
     manifest = validate(Manifest, read_yaml(path), str(path))
     if not (manifest.osf or manifest.openneuro or manifest.urls):
-        raise UserError(f'{path} names nothing to download. Add "osf", "openneuro" or "urls".')
+        raise UserError(
+            f'{path} names nothing to download. Add "osf", "openneuro" or "urls".', "missing_setting", path=path
+        )
     return manifest

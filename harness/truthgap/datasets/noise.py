@@ -154,7 +154,8 @@ class UserNoise(Config):
         if len(matrix) != len(classes):
             raise UserError(
                 f"{where}: its matrix is {len(matrix)} x {len(matrix)}, but the dataset has {len(classes)} classes "
-                f"({listing(classes)}). Give a row and a column for each."
+                f"({listing(classes)}). Give a row and a column for each.",
+                "bad_noise",
             )
         if self.classes:
             order = np.argsort([_place(name, classes, where) for name in self.classes])
@@ -188,7 +189,9 @@ def _place(name: str, classes: Sequence[str], where: str) -> int:
         each for each in classes if each.casefold() == name.casefold()
     ]
     if len(alike) != 1:
-        raise UserError(f'{where}, which has no class "{name}". {suggestion(name, classes, "Classes")}')
+        raise UserError(
+            f'{where}, which has no class "{name}". {suggestion(name, classes, "Classes")}', "unknown_class", name=name
+        )
     return classes.index(alike[0])
 
 
@@ -196,7 +199,7 @@ def _read_matrix(path: Path) -> tuple[list[list[float]], list[str] | None]:
     """Numbers alone, or with the classes' names above them, before them, or both."""
     lines = [(row.line, cells) for row in read_rows(path) if len(cells := filled(row)) > 1]  # not titles
     if not lines:
-        raise UserError(f"{path.name} holds no matrix: a row of numbers for each true class.")
+        raise UserError(f"{path.name} holds no matrix: a row of numbers for each true class.", "unreadable_file")
     width = len(lines[-1][1])
     corner = lines[0][1][0]
     has_both = len(lines) == width and (len(lines[0][1]) < width or _share(corner) is None)
@@ -212,12 +215,14 @@ def _read_matrix(path: Path) -> tuple[list[list[float]], list[str] | None]:
         if None in shares:
             raise UserError(
                 f'{path.name}, line {line}: "{cells[has_names + shares.index(None)]}" is not a number. The file holds '
-                "a square of numbers and nothing else but the classes' names, in its first row or column."
+                "a square of numbers and nothing else but the classes' names, in its first row or column.",
+                "bad_cell",
+                line=line,
             )
         matrix.append([share or 0.0 for share in shares])
     if above and before and above != before:
         if sorted(map(str.casefold, above)) != sorted(map(str.casefold, before)):
-            raise UserError(f"{path.name} names other classes above its columns than before its rows.")
+            raise UserError(f"{path.name} names other classes above its columns than before its rows.", "bad_noise")
         matrix = [matrix[_place(name, before, path.name)] for name in above]
     return matrix, above or before
 

@@ -15,7 +15,7 @@ import requests
 from filelock import FileLock
 
 from truthgap.base.config import Config
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError, setting
 from truthgap.base.io import write_atomically
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
@@ -39,6 +39,8 @@ class OpenMLSource(Config):
 
 class Silent(Unavailable):
     """OpenML gave no answer at all."""
+
+    code = "no_answer"
 
 
 class _OpenMLSession(RetrySession):
@@ -66,13 +68,24 @@ def load_openml(dataset_id: int, access: DataAccess, max_rows: int | None, label
     if not label and len(targets) != 1:
         raise UserError(
             f"{table.name} has {len(targets) or 'no'} default targets. Name its label column with the setting "
-            f"`label`, or in a config as {{openml: {dataset_id}, label: COLUMN}}."
+            f"`label`, or in a config as {{openml: {dataset_id}, label: COLUMN}}.",
+            "missing_setting",
         )
     notes = []
     if (status := described.get("status", ["active"])[0]) != "active":
-        notes.append(f"OpenML marks this dataset as {status.replace('_', ' ')}. Look there for a later version.")
+        notes.append(
+            Note(
+                f"OpenML marks this dataset as {status.replace('_', ' ')}. Look there for a later version.",
+                "dataset_status",
+            )
+        )
     if file == PARQUET:
-        notes.append("Read from OpenML's Parquet file, which has no published checksum, since the ARFF file failed.")
+        notes.append(
+            Note(
+                "Read from OpenML's Parquet file, which has no published checksum, since the ARFF file failed.",
+                "no_checksum",
+            )
+        )
     label = label or targets[0]
     ignored = [
         column
@@ -89,7 +102,9 @@ def _mirrored(dataset_id: int, access: DataAccess) -> tuple[Fields, Table, str] 
         return None
     if found := _read(folder):
         return found
-    raise UserError(f"{folder} is incomplete or fails OpenML's checksum. Restore it or remove it.")
+    raise UserError(
+        f"{folder} is incomplete or fails OpenML's checksum. Restore it or remove it.", "damaged_file", folder=folder
+    )
 
 
 def _fetched(dataset_id: int, access: DataAccess) -> tuple[Fields, Table, str]:
@@ -103,7 +118,7 @@ def _fetched(dataset_id: int, access: DataAccess) -> tuple[Fields, Table, str]:
             return found
         raise Unavailable(
             "Neither in a mirror nor in the cache, and OpenML is not asked when offline or long silent. "
-            "Give a mirror with the setting `data`, go online, or use the suite `bundled`."
+            f"Give a mirror with {setting('data')}, go online, or use the suite `bundled`."
         )
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), _OpenMLSession(access) as session:
@@ -118,7 +133,7 @@ def _fetched(dataset_id: int, access: DataAccess) -> tuple[Fields, Table, str]:
 
 
 def _describe(session: requests.Session, server: str, dataset_id: int, folder: Path) -> Fields:
-    remedy = "Try again later, give a mirror with the setting `data`, or use the suite `bundled`."
+    remedy = f"Try again later, give a mirror with {setting('data')}, or use the suite `bundled`."
     try:
         response = session.get(f"{server}/data/{dataset_id}")
     except requests.RequestException as error:
@@ -128,7 +143,7 @@ def _describe(session: requests.Session, server: str, dataset_id: int, folder: P
         write_atomically(folder / DESCRIPTION, response.content)
         return described
     if "message" in described and described.get("code") != [_TRY_AGAIN]:
-        raise UserError(f"OpenML did not give dataset {dataset_id}: {described['message'][0][:300]}")
+        raise UserError(f"OpenML did not give dataset {dataset_id}: {described['message'][0][:300]}", "service_failed")
     raise Unavailable(f"OpenML at {server} is busy or down (it answered {response.status_code}). {remedy}")
 
 

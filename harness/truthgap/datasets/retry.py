@@ -21,9 +21,15 @@ _CONNECTION_RETRIES = 2  # more would only keep a user with no network waiting
 class Unavailable(UserError):
     """Data that may be had at another time, or with a network."""
 
+    code = "unavailable"
+
 
 class RetrySession(requests.Session):
-    """Repeats a request after a time-out, a lost connection or a busy answer. It must be safe to repeat."""
+    """Repeats a request after a time-out, a lost connection or a busy answer. It must be safe to repeat.
+
+    urllib3's `Retry` decides before the body is read, so it sees neither a body that breaks off nor the code in the
+    body by which OpenML says that it is busy.
+    """
 
     def __init__(self, access: DataAccess, stopping: Event | None = None) -> None:
         super().__init__()

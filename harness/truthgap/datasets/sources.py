@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from truthgap.base.config import Config, builtin_names, find, is_yaml_path, read_yaml, validate
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.errors import UserError, listing, setting, suggestion
 from truthgap.base.io import expanded
+from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
 from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images
@@ -49,7 +50,7 @@ def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -
         if isinstance(entry, str) and (entry in builtin_names(SUITES) or is_yaml_path(entry)):
             path = find(SUITES, entry, "suite", base).resolve()
             if path in within:
-                raise UserError(f"The suite {path} includes itself.")
+                raise UserError(f"The suite {path} includes itself.", "circular_suite", path=path)
             sources += resolve(validate(Suite, read_yaml(path), str(path)).datasets, path.parent, (*within, path))
         else:
             sources.append(_source(entry, base))
@@ -57,7 +58,7 @@ def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -
 
 
 def load_all(
-    sources: Iterable[Source], access: DataAccess, max_rows: int | None, progress: Callable[[str], None]
+    sources: Iterable[Source], access: DataAccess, max_rows: int | None, progress: Progress
 ) -> tuple[list[Dataset], dict[str, str]]:
     """The datasets that load, each once and under its own name, and why each other one did not."""
     datasets: dict[str, Dataset] = {}
@@ -105,16 +106,20 @@ def _source(entry: Any, base: Path) -> Source:
         return Source(f"sklearn:{name}", lambda _, max_rows: _load_bundled(name, max_rows))
     if Path(str(entry)).suffix.lower() in TABLE_SUFFIXES:
         raise UserError(
-            f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or the setting `label`."
+            f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or {setting('label')}.",
+            "missing_setting",
         )
     known = [*builtin_names(SUITES), *(f"sklearn:{name}" for name in BUNDLED), *IMAGE_DATASETS, "openml:ID"]
-    raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}')
+    raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}', "unknown_name")
 
 
 def _load_table(source: TableSource, base: Path, access: DataAccess, max_rows: int | None) -> Dataset:
     path = access.local(str(source.path)) if source.in_mirror else expanded(source.path)
     if path is None:
-        raise UserError(f"{source.path} does not come with truthgap. Put it in the folder given by the setting `data`.")
+        raise UserError(
+            f"{source.path} does not come with truthgap. Put it in the folder given by {setting('data')}.",
+            "missing_file",
+        )
     table = read_table(path if path.exists() and not (base / path).exists() else base / path, source)
     return dataset_from_table(
         table,

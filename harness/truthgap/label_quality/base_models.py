@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.extmath import safe_sparse_dot
 
 from truthgap.base.hashing import generator
+from truthgap.base.progress import Progress, silent
 from truthgap.base.sklearn_versions import installed_keywords
 
 # --- What the witnesses may look at, and which rows may not vouch for each other.
@@ -158,7 +159,7 @@ WORD_PENALTY = 2.0  # where there are too many rows to try several
 
 
 def cross_val_probabilities(
-    model_inputs: ModelInputs, probs: NDArray[np.floating], progress: Callable[[str], None] = lambda _: None
+    model_inputs: ModelInputs, probs: NDArray[np.floating], progress: Progress = silent
 ) -> list[Probs]:
     """Every witness's held-out probabilities. `shares` (rows, classes) has zeros for a row not to learn from."""
     targets, n_classes = probs.astype(np.float32), probs.shape[1]

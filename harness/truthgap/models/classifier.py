@@ -24,7 +24,7 @@ from truthgap.datasets.splits import subsample, whole_groups
 from truthgap.models.fitted import Fitted
 from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner, has_epochs
-from truthgap.models.model_file import HOLDS_ROWS, ModelFile, model_bytes, read_model
+from truthgap.models.model_file import ModelFile, holds_rows_note, model_bytes, read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
 from truthgap.models.training import BestEpoch, Scorer, Watched, fit
@@ -33,6 +33,9 @@ from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
 
 _CHECKED_ROWS = 2000
+
+MIN_LEVEL_ROWS = 3  # a rarer level, such as a person's name, would put a single row's cell and label into the model
+_TOY_ROWS = 30  # in a smaller table most levels are rare
 
 
 class _Parameters(Config):
@@ -153,7 +156,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         recipe = load_recipe(chosen.recipe, chosen.settings)
         X, encoder = X.to_frame() if isinstance(X, pd.Series) else X, None
         if isinstance(X, pd.DataFrame | Table):
-            encoder = TableEncoder(types=self.types)
+            encoder = TableEncoder(types=self.types, min_frequency=MIN_LEVEL_ROWS if len(X) >= _TOY_ROWS else 1)
             if isinstance(groups, str):
                 table = X if isinstance(X, Table) else Table("X", X)
                 encoder.ignore, groups = [groups], table.words(table.column(groups))
@@ -162,7 +165,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             features, numeric = encoded.values, encoded.numeric
             self._name_columns(list(X.columns))
         elif self.types or isinstance(groups, str):
-            raise UserError("An array has no named columns for `types` or `groups` to name. Pass X as a DataFrame.")
+            raise UserError(
+                "An array has no named columns for `types` or `groups` to name. Pass X as a DataFrame.",
+                "conflicting_settings",
+            )
         else:
             features, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
             rows = _LabelledRows.of(len(features), y, sample_weight, groups)
@@ -190,7 +196,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         """
         write_file(path, self.to_bytes(), kind="model")
         if self.holds_training_rows:
-            warnings.warn(HOLDS_ROWS.format(self._fitted.recipe.name), stacklevel=2)
+            warnings.warn(holds_rows_note(self._fitted.recipe.name), stacklevel=2)
 
     @property
     def holds_training_rows(self) -> bool:
@@ -217,7 +223,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         own = load_recipe(recipe) if recipe else None
         saved = read_model(expanded(path).read_bytes(), str(path), own)
         if "parameters" not in saved.facts:
-            raise UserError(f"{path} is the model of a sweep's run. Load it with truthgap.load_model.")
+            raise UserError(
+                f"{path} is the model of a sweep's run. Load it with truthgap.load_model.",
+                "wrong_model_kind",
+                path=path,
+            )
         classifier = cls(**saved.facts["parameters"])
         classifier._fitted, classifier.classes_, classifier.encoder_ = saved.fitted, saved.classes, saved.encoder
         classifier.stop_epoch_ = saved.facts["stop_epoch"]
@@ -291,7 +301,7 @@ def _check_learnt(fitted: Fitted, features: NDArray[np.float64], given: NDArray[
     is_blown_up = not fitted.recipe.is_estimator and is_ruled_out.mean() > 0.9 * np.mean(~is_right) > 0.1
     recipe, remedy = f'The recipe "{fitted.recipe.variant}"', "Lower its learning_rate, or check its loss."
     if not np.isfinite(probabilities).all() or is_blown_up or (diverged and is_at_chance):
-        raise UserError(f"{recipe} diverged, so there is no model. {remedy}")
+        raise UserError(f"{recipe} diverged, so there is no model. {remedy}", "diverged", recipe=recipe)
     if diverged:
         warnings.warn(f"{recipe} diverged, and an earlier epoch was kept. {remedy}", ConvergenceWarning, stacklevel=4)
     elif is_at_chance:
@@ -316,16 +326,23 @@ class _LabelledRows:
         groups = None if groups is None else np.asarray(groups, dtype=object)
         for name, values in (("y", labels), ("sample_weight", weights), ("groups", groups)):
             if values is not None and values.shape != (n_rows,):
-                raise UserError(f"{name} needs one value for each of the {n_rows:,} rows, not shape {values.shape}.")
+                raise UserError(
+                    f"{name} needs one value for each of the {n_rows:,} rows, not shape {values.shape}.", "bad_argument"
+                )
         if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
-            raise UserError("sample_weight must be finite, not negative, and for some rows more than zero.")
+            raise UserError(
+                "sample_weight must be finite, not negative, and for some rows more than zero.", "bad_argument"
+            )
         kept = np.flatnonzero(weights)
         if n_unlabelled := pd.isna(labels[kept]).sum():
-            raise UserError(f"y has no label in {n_unlabelled:,} rows. Drop them, or give them a sample_weight of 0.")
+            raise UserError(
+                f"y has no label in {n_unlabelled:,} rows. Drop them, or give them a sample_weight of 0.",
+                "bad_argument",
+            )
         check_classification_targets(labels[kept])
         classes, given = np.unique(labels[kept], return_inverse=True)
         if len(classes) < 2:
-            raise UserError("y has only one class. At least two are needed.")
+            raise UserError("y has only one class. At least two are needed.", "too_few_classes")
         if groups is not None:
             codes, named = pd.factorize(groups[kept])
             groups = np.where(codes < 0, len(named) + np.cumsum(codes < 0) - 1, codes)  # a row without one is alone

@@ -96,7 +96,8 @@ class Estimators(Learner):
                     return estimator
         raise UserError(
             f'The estimator "{self._part.name}" is not a scikit-learn classifier. Name one, or a class of your own '
-            "with the bases ClassifierMixin and BaseEstimator, in that order."
+            "with the bases ClassifierMixin and BaseEstimator, in that order.",
+            "wrong_model_kind",
         )
 
     def _staged(self, rows: Rows, member: int) -> NDArray[np.float64]:

@@ -187,7 +187,11 @@ class GapCallback(pl.Callback):
         for name, side in ((self.train_metric, "train"), (self.val_metric, "val")):
             values.append(self._open.get(side) if (value := _value(logged, name)) is None else value)
             if values[-1] is None:
-                raise UserError(f'GapCallback found no metric "{name}". {suggestion(name, logged, "Logged")}')
+                raise UserError(
+                    f'GapCallback found no metric "{name}". {suggestion(name, logged, "Logged")}',
+                    "missing_metric",
+                    name=name,
+                )
         if self._logged_each_step and not self._epochs and f"{self.train_metric}_epoch" not in logged:
             warnings.warn(f'"{self.train_metric}" holds only the last batch: log it with on_epoch=True.', stacklevel=1)
         self._record(trainer, epoch, max(_steps_taken(trainer) - 1, 0), values[0], values[1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import generator
 from truthgap.models.compiled.losses import has_compiled_loss
 from truthgap.models.compiled.stack import CompiledStack
@@ -23,8 +23,8 @@ def chosen_engine(engine: str | None = None) -> str:
     """From the argument, else TRUTHGAP_ENGINE, else `compiled`."""
     chosen = engine or os.environ.get("TRUTHGAP_ENGINE") or "compiled"
     if chosen.lower() not in ENGINES:
-        where = "The setting `engine`" if engine else "TRUTHGAP_ENGINE"
-        raise UserError(f'{where} must be compiled or torch, not "{chosen}".')
+        where = f"{setting('engine', capital=True)}" if engine else "TRUTHGAP_ENGINE"
+        raise UserError(f'{where} must be compiled or torch, not "{chosen}".', "bad_setting")
     return chosen.lower()
 
 

@@ -18,7 +18,7 @@ import sklearn
 import torch
 from numpy.typing import NDArray
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.models.fitted import Fitted
 from truthgap.models.recipes import ROLES, Part, Recipe, recipe_from
 from truthgap.models.saved_estimators import dump_estimator, load_estimator
@@ -29,10 +29,6 @@ from truthgap.tables.scaling import Scaling
 FORMAT, VERSION = "truthgap.model", 3  # in 2, the kernels of `auto` were made of training rows
 MAX_BYTES = 1 << 30
 _PROBE_TOLERANCE = 1e-3
-HOLDS_ROWS = (
-    "The saved model of the recipe {} holds its training rows, which it needs to predict. Whoever gets the file can "
-    "read them."
-)
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -108,7 +104,8 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     if header["format"] != FORMAT or header["version"] not in (2, VERSION):
         raise UserError(
             f"{where} is version {header['version']} of {header['format']}, and this truthgap reads {FORMAT} up to "
-            f"version {VERSION}. Upgrade truthgap."
+            f"version {VERSION}. Upgrade truthgap.",
+            "newer_format",
         )
     name, settings, scaling = header["name"], header["recipe"], Scaling(**under(arrays, "scaling"))
     states: dict[str, Any] = {epoch: found for epoch in ("best", "last") if (found := under(arrays, epoch))}
@@ -127,7 +124,8 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     if "probe" in arrays and not np.allclose(_probe(fitted), arrays["probe"], rtol=0, atol=_PROBE_TOLERANCE):
         raise UserError(
             f"{where} does not predict as it did when it was saved, under scikit-learn {header['scikit-learn']}. "
-            f"This is {sklearn.__version__}. Install that version, with the recipe's code as it was, or fit it again."
+            f"This is {sklearn.__version__}. Install that version, with the recipe's code as it was, or fit it again.",
+            "other_sklearn",
         )
     encoder = TableEncoder.from_state(state) if (state := under(arrays, "encoder")) else None
     if encoder and len(encoder.get_feature_names_out()) != len(scaling.mean):
@@ -140,7 +138,10 @@ def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Rec
     for role in ROLES[:2]:
         if is_reference(settings.get(role, "")):
             if own is None or role not in own.parts:
-                raise UserError(f"{where} names code of your own, {settings[role]}. Pass its recipe file as recipe=.")
+                raise UserError(
+                    f"{where} names code of your own, {settings[role]}. Pass its recipe file as recipe=.",
+                    "needs_recipe_file",
+                )
             parts[role] = replace(own.parts[role], settings={})
     rest = {key: value for key, value in settings.items() if key not in parts}
     return Recipe(name, name, parts).changed(rest) if parts else recipe_from(name, rest)
@@ -158,7 +159,7 @@ def _probe(fitted: Fitted) -> NDArray[np.float64]:
 def _check_size(content: bytes, where: str) -> None:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
-            raise UserError(f"{where} is over the limit of 1 GB for a saved model.")
+            raise UserError(f"{where} is over the limit of 1 GB for a saved model.", "over_limit")
 
 
 @contextmanager
@@ -168,4 +169,13 @@ def _as_damage(where: str) -> Iterator[None]:
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, LookupError, TypeError, ValueError, RuntimeError):
-        raise UserError(f"{where} is damaged, or was not written by truthgap. Save it again.") from None
+        raise UserError(f"{where} is damaged, or was not written by truthgap. Save it again.", "damaged_file") from None
+
+
+def holds_rows_note(recipe: object) -> Note:
+    return Note(
+        f"The saved model of the recipe {recipe} holds its training rows, which it needs to predict. Whoever gets the "
+        "file can read them.",
+        "holds_rows",
+        recipe=recipe,
+    )

@@ -66,13 +66,19 @@ class RecipeModule(LightningModule):
         self.save_hyperparameters()
         member = Member(load_recipe(recipe, settings), (seed,), _told(noise_rate, transition, n_classes))
         if member.recipe.is_estimator:
-            raise UserError(f'"{recipe}" is an estimator, which no Trainer can train. Use RobustClassifier.')
+            raise UserError(
+                f'"{recipe}" is an estimator, which no Trainer can train. Use RobustClassifier.',
+                "wrong_model_kind",
+                recipe=recipe,
+            )
         self.stack = Stack([member], n_features, n_classes)
         self.stack.start_rules([np.array([] if given is None else given, dtype=np.int64)], epochs)
         if given is None and (self.stack.looks_at_all_rows or _has_state_for_rows(self.stack)):
             raise UserError(
                 f'The rule of "{recipe}" keeps track of each row. Pass given=, the labels of all training rows, and '
-                "train on batches (features, labels, places)."
+                "train on batches (features, labels, places).",
+                "missing_setting",
+                recipe=recipe,
             )
         self._counts_rows = given is not None
 
@@ -86,7 +92,7 @@ class RecipeModule(LightningModule):
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         features, given, *places = batch
         if self._counts_rows and not places:
-            raise UserError("With given=, training batches must be (features, labels, places).")
+            raise UserError("With given=, training batches must be (features, labels, places).", "bad_argument")
         rows = places[0].long() if places else torch.arange(len(given), device=given.device)
         inputs = features.to(self.dtype).T[None]
         loss = self.stack.loss(Batch(inputs, given.long()[None], rows[None], self.current_epoch + 1))
@@ -133,10 +139,12 @@ def _has_state_for_rows(stack: Stack) -> bool:
 
 def _told(rate: float | None, transition: ArrayLike | None, n_classes: int) -> NoiseKnowledge | None:
     if rate is not None and not 0 <= rate <= 1:
-        raise UserError(f"noise_rate must be between 0 and 1, not {rate}.")
+        raise UserError(f"noise_rate must be between 0 and 1, not {rate}.", "bad_argument")
     if transition is None:
         return None if rate is None else symmetric_noise(rate, n_classes)
     matrix = np.asarray(transition, dtype=float)
     if matrix.shape != (n_classes, n_classes) or (matrix < 0).any() or not np.allclose(matrix.sum(1), 1, atol=1e-4):
-        raise UserError(f"transition must be {n_classes} x {n_classes}, each row (a true class) summing to 1.")
+        raise UserError(
+            f"transition must be {n_classes} x {n_classes}, each row (a true class) summing to 1.", "bad_argument"
+        )
     return NoiseKnowledge(float(1 - matrix.diagonal().mean()) if rate is None else rate, matrix)

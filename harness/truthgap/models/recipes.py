@@ -53,11 +53,18 @@ class Part:
     @classmethod
     def named(cls, role: Role, name: object, folder: Path) -> "Part":
         if not isinstance(name, str):
-            raise UserError(f"{role} takes a name, file.py:name or package.module:name, not {name!r}.")
+            raise UserError(
+                f"{role} takes a name, file.py:name or package.module:name, not {name!r}.", "bad_setting", role=role
+            )
         if is_reference(name):
             return cls(role, name, UserCode.find(name, folder))
         if name not in (known := builtin_parts(role)):
-            raise UserError(f'There is no {role} "{name}". {suggestion(name, known)} Name your own as file.py:name.')
+            raise UserError(
+                f'There is no {role} "{name}". {suggestion(name, known)} Name your own as file.py:name.',
+                "unknown_name",
+                role=role,
+                name=name,
+            )
         return cls(role, name)
 
     @property
@@ -116,7 +123,9 @@ class Part:
         except TypeError as error:
             unknown = next((key for key in arguments if key not in self.defaults), "")
             hint = suggestion(unknown, self.defaults, "Its arguments")
-            raise UserError(f'{where}: {self.mapping_key} do not fit "{self.name}": {error}. {hint}') from None
+            raise UserError(
+                f'{where}: {self.mapping_key} do not fit "{self.name}": {error}. {hint}', "bad_recipe"
+            ) from None
         return replace(self, settings=arguments | told)
 
     @property
@@ -128,7 +137,7 @@ class Part:
         """Without the two arguments that truthgap passes to a loss function or a network."""
         code = self.code
         if self.role == "rule" and inspect.isclass(code) and not issubclass(code, Rule):
-            raise UserError(f'The rule "{self.name}" must be a function, or a subclass of truthgap.Rule.')
+            raise UserError(f'The rule "{self.name}" must be a function, or a subclass of truthgap.Rule.', "bad_recipe")
         is_rule_class = self.role == "rule" and inspect.isclass(code)
         try:
             parameters = list(inspect.signature(code.__init__ if is_rule_class else code).parameters.values())
@@ -138,7 +147,9 @@ class Part:
         if not any(each.kind == each.VAR_POSITIONAL for each in parameters[:n_passed]):
             if sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) < n_passed:
                 passed = "logits, labels" if self.role == "rule" else "n_features, n_classes"
-                raise UserError(f'The {self.role} "{self.name}" must take ({passed}) as its first two arguments.')
+                raise UserError(
+                    f'The {self.role} "{self.name}" must take ({passed}) as its first two arguments.', "bad_recipe"
+                )
             parameters = parameters[n_passed:]
         return inspect.Signature([each for each in parameters if each.kind >= each.POSITIONAL_OR_KEYWORD])
 
@@ -176,6 +187,10 @@ class Recipe:
     parts: Mapping[Role, Part]  # an architecture and a rule, or an estimator
     training: TrainingSettings = field(default_factory=TrainingSettings)  # of networks
     search: Mapping[str, Any] = field(default_factory=dict)  # setting -> its range, as a search's config gives it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what it has cached: a worker can unpickle a user's class only once it has run the user's files."""
+        return Recipe, (self.name, self.variant, self.parts, self.training, self.search)
 
     @property
     def is_estimator(self) -> bool:
@@ -278,9 +293,15 @@ class Recipe:
     def _parts_after(self, changes: Mapping[str, Any], folder: Path) -> dict[Role, Part]:
         """A new part keeps those settings of the old one that it has too."""
         if "estimator" in changes and changes.keys() & _DEFAULT_NETWORK.keys():
-            raise UserError(f'Recipe "{self.name}" names an estimator, so it can have no architecture or rule.')
+            raise UserError(
+                f'Recipe "{self.name}" names an estimator, so it can have no architecture or rule.',
+                "conflicting_settings",
+            )
         if self.is_estimator and changes.keys() & _DEFAULT_NETWORK.keys():
-            raise UserError(f'Recipe "{self.name}" is an estimator, which has no architecture or rule to change.')
+            raise UserError(
+                f'Recipe "{self.name}" is an estimator, which has no architecture or rule to change.',
+                "conflicting_settings",
+            )
         parts = {}
         for role in ROLES[2:] if "estimator" in changes or self.is_estimator else ROLES[:2]:
             old = self.parts.get(role)
@@ -293,7 +314,9 @@ class Recipe:
 
     def _searchable(self, search: object) -> dict[str, Any]:
         if not isinstance(search := search or {}, Mapping):
-            raise UserError(f'Recipe "{self.name}": search takes a mapping, such as {{q: [0.1, 1]}}, not {search!r}.')
+            raise UserError(
+                f'Recipe "{self.name}": search takes a mapping, such as {{q: [0.1, 1]}}, not {search!r}.', "bad_setting"
+            )
         for key in search:
             self._owner(str(key))
         return {str(key): span for key, span in search.items()}
@@ -324,11 +347,17 @@ class Recipe:
         if len(owners) > 1:
             raise UserError(
                 f'Recipe "{self.name}": both its architecture and its rule have a setting "{key}". Say whose it is: '
-                f"architecture.{key} or rule.{key}."
+                f"architecture.{key} or rule.{key}.",
+                "bad_setting",
+                key=key,
             )
         if not owners:
             known = [*self.parts, *(name for part in self.parts.values() for name in part.defaults), *of_training]
-            raise UserError(f'Recipe "{self.name}" has no setting "{key}". {suggestion(key, known, "Settings")}')
+            raise UserError(
+                f'Recipe "{self.name}" has no setting "{key}". {suggestion(key, known, "Settings")}',
+                "unknown_setting",
+                key=key,
+            )
         return owners[0], key
 
     def _has_value(self, key: str, value: object) -> bool:
@@ -366,7 +395,9 @@ def _spelt_out(changes: Mapping[str, Any], where: str) -> dict[str, Any]:
     for key, value in changes.items():
         if key in ("arguments", "rule_arguments"):
             if not isinstance(value or {}, Mapping):
-                raise UserError(f"{where}: {key} takes a mapping, such as {{q: 0.7}}, not {value!r}.")
+                raise UserError(
+                    f"{where}: {key} takes a mapping, such as {{q: 0.7}}, not {value!r}.", "bad_setting", key=key
+                )
             flat |= {f"{key}.{name}": each for name, each in (value or {}).items()}
         elif key not in (*ROLES, "search"):
             flat[str(key)] = value

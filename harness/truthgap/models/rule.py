@@ -38,7 +38,10 @@ class Setup:
 
     def known_noise(self, rule: str) -> NoiseKnowledge:
         if self.noise is None:
-            raise UserError(f"{rule} needs the noise: give noise_rate or transition, or use truthgap.estimate_noise.")
+            raise UserError(
+                f"{rule} needs the noise: give noise_rate or transition, or use truthgap.estimate_noise.",
+                "missing_setting",
+            )
         return self.noise
 
 
@@ -191,7 +194,9 @@ class EachMember(StackedRule):
             for rule, own, part in zip(self._rules, self._logits(logits), self._batches(batch), strict=True):
                 loss = self._checked(rule.loss(own, part), part.labels.shape, 'a loss for each row (reduction="none")')
                 if not loss.requires_grad:
-                    raise UserError(f'The loss of "{self._name}" has no gradient. Compute it from the logits in torch.')
+                    raise UserError(
+                        f'The loss of "{self._name}" has no gradient. Compute it from the logits in torch.', "bad_rule"
+                    )
                 losses.append(loss.flatten())
         return torch.cat(losses).sum() / batch.labels.shape[1]
 
@@ -223,5 +228,6 @@ class EachMember(StackedRule):
             return returned
         found = f"the shape {tuple(returned.shape)}" if isinstance(returned, Tensor) else type(returned).__name__
         raise UserError(
-            f'The rule "{self._name}" must return {wanted}: a tensor of shape {tuple(shape)}, but it returned {found}.'
+            f'The rule "{self._name}" must return {wanted}: a tensor of shape {tuple(shape)}, but it returned {found}.',
+            "bad_rule",
         )

@@ -46,7 +46,8 @@ def load_estimator(content: bytes, where: str, own_package: str | None) -> Any:
     if refused := [name for name in types if name not in ALLOWED_TYPES and name.split(".")[0] != own_package]:
         raise UserError(
             f"{where} names code that is not loaded unasked: {listing(refused, 3)}. Pass its recipe file as recipe=, "
-            "with the code as it was when the model was saved."
+            "with the code as it was when the model was saved.",
+            "needs_recipe_file",
         )
     with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
         return _restored(skops.io.loads(content, trusted=types))

@@ -44,7 +44,9 @@ class _Epochs(pl.LightningModule):
         try:
             self._train_epoch(self.current_epoch + 1)
         except SystemExit as error:  # which `fit` would take for Ctrl-C
-            raise UserError(f"The recipe's code called sys.exit({error.code!r}) while it trained.") from error
+            raise UserError(
+                f"The recipe's code called sys.exit({error.code!r}) while it trained.", "user_code_failed"
+            ) from error
 
 
 def fit(learner: Learner, rows: Rows, given: Labels, epochs: int, callbacks: Sequence[pl.Callback] = ()) -> None:

@@ -31,7 +31,7 @@ from truthgap.base.io import expanded
 @contextmanager
 def isolated_random_state(seed: int | None = None, device: torch.device | None = None) -> Iterator[None]:
     """Within it, the generators of Python, NumPy and torch start from `seed`. Of GPUs, only `device` is seeded."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state, numpy_state, dtype = random.getstate(), np.random.get_state(), torch.get_default_dtype()
     # All that are in use, since users' code may call torch.manual_seed, which seeds every device.
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
@@ -46,6 +46,7 @@ def isolated_random_state(seed: int | None = None, device: torch.device | None =
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+        torch.set_default_dtype(dtype)
 
 
 # --- Code that a recipe names as `package.module:name` or `file.py:name`.
@@ -57,6 +58,8 @@ _unpacked: list[TemporaryDirectory[str]] = []  # removed when the process ends
 
 class WriteToData(UserError):
     """A user's code tried to change the rows or the noise that it was given."""
+
+    code = "write_to_data"
 
 
 def read_only_copy(array: NDArray[Any]) -> NDArray[Any]:
@@ -86,7 +89,9 @@ class UserCode:
         if place.endswith(".py"):
             file = (folder / expanded(place)).absolute()
             if not file.is_file():
-                raise UserError(f'Cannot import "{reference}": {file} does not exist.')
+                raise UserError(
+                    f'Cannot import "{reference}": {file} does not exist.', "missing_file", reference=reference
+                )
             root, first = file.parent, [file]
         elif local := _find_root(place, [folder, Path.cwd()]):
             root, first = local, _find_files(place, local)[::-1]
@@ -102,7 +107,10 @@ class UserCode:
         if self.files:
             return _run_files(self)
         if _installed_version(self.reference) != self.version:
-            raise UserError(f'A worker has another version of "{self.reference}". Install the same one everywhere.')
+            raise UserError(
+                f'A worker has another version of "{self.reference}". Install the same one everywhere.',
+                "worker_mismatch",
+            )
         return import_module(_parts(self.reference)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -133,14 +141,18 @@ def wrap_user_errors(what: str) -> Iterator[None]:
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
         if isinstance(error, ValueError) and "read-only" in str(error):
             raise WriteToData(f"{what}: it writes to the data that it was given{place}. Work on a copy.") from error
-        raise UserError(f"{what}: {type(error).__name__}: {error}{place}") from error
+        raise UserError(f"{what}: {type(error).__name__}: {error}{place}", "user_code_failed") from error
 
 
 def _parts(reference: str) -> tuple[str, str]:
     place, _, name = reference.rpartition(":" if ":" in reference else ".")
     is_module = all(part.isidentifier() for part in place.split("."))
     if reference.endswith(".py") or not name.isidentifier() or not (is_module or place.endswith(".py")):
-        raise UserError(f'Cannot import "{reference}". Name it as file.py:name or package.module:name.')
+        raise UserError(
+            f'Cannot import "{reference}". Name it as file.py:name or package.module:name.',
+            "cannot_import",
+            reference=reference,
+        )
     return place, name
 
 
@@ -149,7 +161,10 @@ def _member(module: ModuleType, reference: str) -> Any:
     if not callable(found := getattr(module, name, None)):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise UserError(
-            f'Cannot import "{reference}": {place} has no function or class "{name}". {suggestion(name, names)}'
+            f'Cannot import "{reference}": {place} has no function or class "{name}". {suggestion(name, names)}',
+            "cannot_import",
+            reference=reference,
+            name=name,
         )
     return found
 
@@ -200,7 +215,9 @@ def _with_helpers(first: list[Path], root: Path) -> tuple[tuple[str, bytes], ...
         if relative.as_posix() in found:
             continue
         if len(found) == MAX_FILES:
-            raise UserError(f"{first[0]} imports more than {MAX_FILES:,} files beside it. Install them as a package.")
+            raise UserError(
+                f"{first[0]} imports more than {MAX_FILES:,} files beside it. Install them as a package.", "over_limit"
+            )
         found[relative.as_posix()] = content = file.read_bytes()
         try:
             tree = ast.parse(content, str(file))

@@ -17,13 +17,13 @@ from truthgap.analyses.networks.comparisons import against_early_stopping, recip
 from truthgap.analyses.networks.data import Experiment, get_unit, under
 from truthgap.analyses.networks.paper import share
 from truthgap.analyses.run import Analysis, Archived, archived, prepare
-from truthgap.analyses.study import Progress, Request, StudyDeclaration, builtin_studies, compute, get_study_code
+from truthgap.analyses.study import Request, StudyDeclaration, builtin_studies, compute, get_study_code
 from truthgap.analyses.systems import SYSTEMS, System, closest_to_paper
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, UserError, counted, listing
 from truthgap.base.parallel import Pool
+from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.results.comparison import MEASURABLE_GAP, TOLD_NOTE, condition_name
-from truthgap.results.export import is_design
 from truthgap.results.figures import GAP, INK, NULL, TRUTH, Figure, literal, panels, zero_line
 from truthgap.results.formatting import show_interval
 from truthgap.results.result import Basis, ResultTable, Section, StudyResult
@@ -126,7 +126,13 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
 
 def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
     found = {system: result for system in SYSTEMS if (result := closest_to_paper(system, results))}
-    section = Section(notes=[f"{system.title}: needs data, so not shown." for system in SYSTEMS if system not in found])
+    section = Section(
+        notes=[
+            Note(f"{system.title}: needs data, so not shown.", "needs_data")
+            for system in SYSTEMS
+            if system not in found
+        ]
+    )
     if not found:
         return section
     units = {
@@ -264,7 +270,9 @@ def _of_experiment(store: Store, name: str, selection: Selection) -> Iterator[Ch
         try:
             content = foreign_gaps(store, name, selection.foreign, "train_acc", "val_acc", MAX_FOREIGN_RUNS)
         except UserError as error:
-            note = f"Other code logged runs here; `truthgap analyze networks` measures their gap. {error}"
+            note = Note(
+                f"Other code logged runs here; `truthgap analyze networks` measures their gap. {error}", "foreign_runs"
+            )
             content = Section(notes=[note])
         yield Chapter("other code", f"{counted(len(selection.foreign), 'run')} of other code", content)
 
@@ -301,8 +309,12 @@ def within_room(chapters: Sequence[Chapter], room: int) -> list[Chapter]:
     for chapter, n_lost in zip(fitted, lost, strict=True):
         if n_lost:
             chapter.content.notes.append(
-                f"Left out to keep this page small: {n_lost} of its figures and tables. "
-                "The command that made the result, or `truthgap analyze networks`, writes them all with `--out`."
+                Note(
+                    f"Left out to keep this page small: {n_lost} of its figures and tables. "
+                    "The command that made the result, or `truthgap analyze networks`, writes them all with `--out`.",
+                    "page_too_large",
+                    n=n_lost,
+                )
             )
     return fitted
 
@@ -342,7 +354,7 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Openin
     if lead.experiment:
         candidates, (figures, caption) = _findings(lead.experiment, lead), _recipes_compared(lead.experiment)
     else:
-        drawn = [figure for name, figure in lead.content.figures.items() if not is_design(name)][:1]
+        drawn = [figure for name, figure in lead.content.figures.items() if name not in lead.content.design][:1]
         candidates, figures, caption = lead.content.findings, drawn, drawn[0].caption if drawn else ""
 
     left = WORDS - _n_words(lead.title, lead.made_from, caption)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from truthgap.analyses.claims import MEANINGS, MainClaim, Outcome, Verdict, together
 from truthgap.analyses.study import StudyDeclaration
-from truthgap.results.formatting import show, show_interval
+from truthgap.results.formatting import Bold, markdown_table, show, show_interval
 
 # --- The papers' main claims, each with one verdict and one sentence, and each figure placed for its plot.
 
@@ -166,7 +166,7 @@ def as_markdown(conclusions: Sequence[Conclusion]) -> str:
         lines += ["", f"## {main.claim.text}", "", *([main.claim.caveat, ""] if main.claim.caveat else [])]
         rows = (
             (
-                f"**{claim.text}**" if claim.decides else claim.text,
+                Bold(claim.text) if claim.decides else claim.text,
                 claim.where,
                 claim.stated,
                 ours(each),
@@ -184,5 +184,4 @@ def _verdict(verdict: Verdict) -> str:
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = (headings, ["---"] * len(headings), *rows)
-    return [*("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines), ""]
+    return [*markdown_table(pd.DataFrame(rows, columns=list(headings), dtype=object)).splitlines(), ""]

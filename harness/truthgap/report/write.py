@@ -9,10 +9,10 @@ import pandas as pd
 import truthgap
 from truthgap.analyses.claims import MEANINGS
 from truthgap.analyses.networks.data import selections
-from truthgap.analyses.study import Progress
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded
 from truthgap.base.outputs import check_file, write_file
+from truthgap.base.progress import Progress, silent
 from truthgap.datasets.access import data_access
 from truthgap.report.chapters import (
     ROOM,
@@ -50,7 +50,7 @@ def write_report(
     store: str | Path | None = None,
     data: str | Path | None = None,
     offline: bool = False,
-    progress: Progress = lambda message: None,
+    progress: Progress = silent,
 ) -> pd.DataFrame:
     """Write the report of a store as one offline page, computing the studies' results that it lacks.
 
@@ -76,9 +76,11 @@ def write_report(
     >>> claims = write_report("report.html", store="mlruns")
     """
     if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"The setting `out` must end in .html, not {Path(out).name}.")
+        raise UserError(f"{setting('out', capital=True)} must end in .html, not {Path(out).name}.", "wrong_suffix")
     if claims and Path(claims).suffix.lower() not in (".csv", ".md"):
-        raise UserError(f"The setting `claims` must end in .csv or .md, not {Path(claims).name}.")
+        raise UserError(
+            f"{setting('claims', capital=True)} must end in .csv or .md, not {Path(claims).name}.", "wrong_suffix"
+        )
     for path in filter(None, (out, claims)):
         check_file(path, kind="report")
     # A store that is named and does not exist is a slip, which would give an empty report.

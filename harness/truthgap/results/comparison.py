@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from truthgap.base.errors import counted, listing
+from truthgap.base.errors import Note, counted, listing
 from truthgap.results.formatting import show
 
 BASELINE = "dense"
@@ -123,22 +123,35 @@ def _above_baseline(judged: pd.DataFrame, finished: pd.DataFrame) -> pd.Series:
     return (lead.mean() > 1e-9).groupby([*CONDITION, "variant"]).mean()
 
 
-def caveats(runs: pd.DataFrame) -> list[str]:
+def caveats(runs: pd.DataFrame) -> list[Note]:
     """Which runs diverged; and for each condition, which recipes are incomplete and which runs are not shared."""
     n_finished, notes = _finished(runs).groupby(CONDITION).size(), []
     if len(diverged := runs[runs["status"] == "diverged"]):
         names = listing(sorted(set(diverged["variant"] + " on " + diverged["dataset"])), 6)
-        notes.append(f"{counted(len(diverged), 'run')} diverged, marked failed: {names}. Try a lower learning_rate.")
+        notes.append(
+            Note(
+                f"{counted(len(diverged), 'run')} diverged, marked failed: {names}. Try a lower learning_rate.",
+                "diverged",
+            )
+        )
     for condition, own in comparable(runs).groupby(CONDITION):
         where, shared = f"At {condition_name(*condition)}", _cells(own[own["complete"]])
         for variant, rows in own[~own["complete"]].groupby("variant"):
             notes.append(
-                f"{where}, {spoken(variant, rows['told_noise'].all())} is incomplete: it has "
-                f"{len(_cells(rows) & shared)} of the {counted(len(shared), 'run')} on which recipes are compared. "
-                "It is not ranked."
+                Note(
+                    f"{where}, {spoken(variant, rows['told_noise'].all())} is incomplete: it has "
+                    f"{len(_cells(rows) & shared)} of the {counted(len(shared), 'run')} on which recipes are compared. "
+                    "It is not ranked.",
+                    "incomplete_recipe",
+                )
             )
         if n_unshared := n_finished[condition] - len(own):
-            notes.append(f"{where}, left out for a dataset or seed that others lack: {counted(n_unshared, 'run')}.")
+            notes.append(
+                Note(
+                    f"{where}, left out for a dataset or seed that others lack: {counted(n_unshared, 'run')}.",
+                    "unshared_runs",
+                )
+            )
     return notes
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from truthgap.base.errors import Note
 from truthgap.base.outputs import Content, Inputs, write_folder
 from truthgap.results.formatting import show, spreadsheet_safe
 from truthgap.results.pages import holds_numbers, render
@@ -13,26 +14,20 @@ from truthgap.results.result import StudyResult
 
 # --- A study's own page: its conclusions, the design as it was read, the results, and a paragraph of methods.
 
-DESIGN = ("design", "example")  # what the names of its tables and figures start with, after any source's
-
-
-def is_design(name: str) -> bool:
-    return name.rpartition(".")[2].startswith(DESIGN)
-
 
 def study_page(result: StudyResult, title: str | None = None) -> str:
     """Self-contained HTML."""
     tables = {name: table for name, table in result.tables.items() if table.in_report}
-    figures = {name: figure for name, figure in result.figures.items() if not name.startswith("quality")}
+    figures = {name: figure for name, figure in result.figures.items() if name not in result.quality}
     return render(
         "truthgap.results",
         "study.html",
         result=result,
         title=title or result.source,
-        design_tables=[table for name, table in tables.items() if is_design(name)],
-        design_figures=[figure for name, figure in figures.items() if is_design(name)],
-        tables=[table for name, table in tables.items() if not is_design(name)],
-        figures=[figure for name, figure in figures.items() if not is_design(name)],
+        design_tables=[table for name, table in tables.items() if name in result.design],
+        design_figures=[figure for name, figure in figures.items() if name in result.design],
+        tables=[table for name, table in tables.items() if name not in result.design],
+        figures=[figure for name, figure in figures.items() if name not in result.design],
         exports={name: table for name, table in result.tables.items() if not table.in_report},
         label="simulated_" if result.basis == "simulated" else "",
     )
@@ -51,11 +46,11 @@ _LATEX = str.maketrans(
 )
 
 
-def export_result(result: StudyResult, folder: str | Path, *, inputs: Inputs = ()) -> list[str]:
+def export_result(result: StudyResult, folder: str | Path, *, inputs: Inputs = ()) -> list[Note]:
     """Write `values.json`, each table as CSV and (up to 1,000 rows) LaTeX, and each figure as SVG and PDF.
 
     A study of people also gets its page, `index.html`.
-    Those whose names start with `quality` also make a page of their own. The files take the place of the last
+    Those in the result's `quality` also make a page of their own. The files take the place of the last
     result that was exported to the folder, all of them or none. Any other file is left alone.
 
     Parameters
@@ -90,8 +85,8 @@ def result_files(result: StudyResult) -> dict[str, Content]:
             files[f"{label}{name}.tex"] = latex_table(table.frame)
     for name, figure in result.figures.items():
         files |= {f"{label}{name}.svg": figure.svg, f"{label}{name}.pdf": figure.pdf}
-    tables = [table for name, table in result.tables.items() if name.startswith("quality")]
-    figures = [figure for name, figure in result.figures.items() if name.startswith("quality")]
+    tables = [table for name, table in result.tables.items() if name in result.quality]
+    figures = [figure for name, figure in result.figures.items() if name in result.quality]
     if tables or figures:
         page = render("truthgap.results", "quality.html", result=result, tables=tables, figures=figures)
         files["quality.html"] = page

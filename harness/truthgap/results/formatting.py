@@ -61,6 +61,10 @@ def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
 _SIGNS = re.compile(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 
 
+class Bold(str):
+    """A cell that `markdown_table` stresses."""
+
+
 def markdown_text(text: str) -> str:
     """Text that stays text, on one line."""
     return _SIGNS.sub(r"\\\g<0>", " ".join(text.split()))
@@ -72,4 +76,9 @@ def markdown_list(sentences: Iterable[str]) -> str:
 
 def markdown_table(frame: pd.DataFrame) -> str:
     rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.itertuples(index=False)]
-    return "".join(f"| {' | '.join(markdown_text(show(cell)) for cell in row)} |\n" for row in rows)
+    return "".join(f"| {' | '.join(map(_markdown_cell, row))} |\n" for row in rows)
+
+
+def _markdown_cell(cell: object) -> str:
+    text = markdown_text(show(cell))
+    return f"**{text}**" if isinstance(cell, Bold) else text

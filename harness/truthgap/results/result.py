@@ -1,13 +1,14 @@
 """What a study or a search returns, and the sections from which it is put together."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
+from truthgap.base.errors import Note
 from truthgap.results.figures import Figure
 
 Value = float | int | bool | str | None
@@ -24,6 +25,19 @@ class ResultTable:
     frame: pd.DataFrame
     caption: str
     in_report: bool = True  # False for long tables that are meant for export, such as a row a person
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A cell of a table that is also one of the flat values, under `key`."""
+
+    key: str
+    value: Any
+
+
+def keyed_under(prefix: str) -> Callable[[str, Any], Keyed]:
+    """Makes the cells of one row, whose keys start alike."""
+    return lambda key, value: Keyed(prefix + key, value)
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,9 @@ class StudyResult:
         What was left out, assumed or substituted.
     methods
         A paragraph for a paper, made from the settings used.
+    design, quality
+        The names of the tables and figures that show the design as it was read, and of those that make a page of their
+        own on the quality of the data.
     """
 
     source: str
@@ -54,8 +71,10 @@ class StudyResult:
     findings: list[str]
     tables: Mapping[str, ResultTable] = field(default_factory=dict)
     figures: Mapping[str, Figure] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     methods: str = ""
+    design: tuple[str, ...] = ()
+    quality: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", {key: plain(value) for key, value in self.values.items()})
@@ -63,12 +82,43 @@ class StudyResult:
 
 @dataclass
 class Section:
+    """A part of a result, while it is put together."""
+
     values: dict[str, Any] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     tables: dict[str, ResultTable] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)  # sentences
+    design: list[str] = field(default_factory=list)  # names of its tables and figures, as in `StudyResult`
+    quality: list[str] = field(default_factory=list)
+
+    def record(self, prefix: str = "", /, **values: Any) -> None:
+        """Add flat values that no table shows."""
+        self.values |= {prefix + key: value for key, value in values.items()}
+
+    def record_cells(self, row: Mapping[str, Any]) -> None:
+        self.values |= {cell.key: cell.value for cell in row.values() if isinstance(cell, Keyed)}
+
+    def add_table(
+        self,
+        name: str,
+        rows: Iterable[Mapping[str, Any]],
+        caption: str,
+        *,
+        in_report: bool = True,
+        hide_empty: bool = False,
+    ) -> None:
+        """Add a table, unless it has no rows. A row gives its cells by heading; each `Keyed` one is also a value."""
+        shown = []
+        for row in rows:
+            self.record_cells(row)
+            shown.append({heading: cell.value if isinstance(cell, Keyed) else cell for heading, cell in row.items()})
+        if shown:
+            frame = pd.DataFrame(shown)
+            self.tables[name] = ResultTable(
+                frame.dropna(axis=1, how="all") if hide_empty else frame, caption, in_report
+            )
 
     def add(self, other: "Section", prefix: str = "") -> Self:
         self.values |= {f"{prefix}{key}": value for key, value in other.values.items()}
@@ -76,6 +126,8 @@ class Section:
         self.tables |= other.tables
         self.figures |= other.figures
         self.notes += other.notes
+        self.design += other.design
+        self.quality += other.quality
         self.methods += [sentence for sentence in other.methods if sentence not in self.methods]
         return self
 
@@ -85,7 +137,18 @@ def joined(source: str, basis: Basis, sections: Sequence[Section]) -> StudyResul
     for section in sections:
         whole.add(section)
     methods = " ".join(whole.methods)
-    return StudyResult(source, basis, whole.values, whole.findings, whole.tables, whole.figures, whole.notes, methods)
+    return StudyResult(
+        source,
+        basis,
+        whole.values,
+        whole.findings,
+        whole.tables,
+        whole.figures,
+        whole.notes,
+        methods,
+        tuple(whole.design),
+        tuple(whole.quality),
+    )
 
 
 def prefixed(prefix: str, statistic: Any) -> dict[str, Value]:

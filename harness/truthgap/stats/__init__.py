@@ -16,6 +16,7 @@ from truthgap.base.hashing import generator
 
 Alternative = Literal["two-sided", "greater", "less"]
 SIGNIFICANCE = 0.05
+_BATCH_CELLS = 2_000_000  # of resampled values that are in memory at once
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,14 @@ def bootstrap_interval(
     (sample,) = _complete(values)
     if len(sample) < 2:
         return Interval(float(statistic(sample)) if len(sample) else nan, nan, nan)
-    rng = generator("bootstrap")
-    batches = np.array_split(np.arange(resamples), 1 + resamples * len(sample) // 5_000_000)
-    draws = [statistic(rng.choice(sample, (len(batch), len(sample))), axis=1) for batch in batches]
-    low, high = np.percentile(np.concatenate(draws), [2.5, 97.5])
+    low, high = stats.bootstrap(
+        (sample,),
+        statistic,
+        n_resamples=resamples,
+        batch=1 + _BATCH_CELLS // len(sample),
+        method="percentile",
+        rng=generator("bootstrap"),
+    ).confidence_interval
     return Interval(float(statistic(sample)), float(low), float(high))
 
 
@@ -132,10 +137,32 @@ def wilcoxon_p(differences: ArrayLike, alternative: Alternative = "two-sided") -
     return float(stats.wilcoxon(sample, alternative=alternative).pvalue)
 
 
-def paired_p(differences: ArrayLike) -> float:
+def paired_p(differences: ArrayLike, alternative: Alternative = "two-sided") -> float:
     """Of a t-test of paired differences; of the signed-rank test if they are all alike, and so have no spread."""
     (sample,) = _complete(np.round(np.asarray(differences, dtype=float), 12))
-    return wilcoxon_p(sample) if len(set(sample)) < 2 else one_sample(sample).p
+    return wilcoxon_p(sample, alternative) if len(set(sample)) < 2 else one_sample(sample, alternative).p
+
+
+def sign_flip_p(
+    values: NDArray[np.float64], statistic: Callable[[NDArray[np.float64]], ArrayLike], flips: int = 9999
+) -> float:
+    """How often `statistic`, of shape (..., units) -> (...), is as large with the signs of `values` flipped at random.
+
+    All flips are tried if they are no more than `flips`.
+    """
+    if len(values) < 2:
+        return nan
+    test = stats.permutation_test(
+        (values,),
+        lambda flipped, axis: statistic(flipped),
+        permutation_type="samples",
+        vectorized=True,
+        n_resamples=flips,
+        batch=1 + _BATCH_CELLS // len(values),
+        alternative="greater",
+        rng=generator("sign flips"),
+    )
+    return float(test.pvalue)
 
 
 def within_slope(x: ArrayLike, y: ArrayLike, groups: ArrayLike) -> tuple[Interval, float]:
@@ -218,8 +245,13 @@ def _correlation(columns: list[NDArray[np.float64]], variance: float) -> Correla
 # --- Intervals for rows that come in groups.
 
 
-def mean_over_groups(values: NDArray[np.float64], groups: NDArray[np.int64]) -> Interval:
-    """The rows' mean, with an interval that takes groups, not rows, to be independent."""
+def group_equivalents(values: NDArray[np.float64], groups: NDArray[np.int64]) -> NDArray[np.float64]:
+    """A value for each group, with the rows' mean and the standard error that it has if only groups are independent."""
     numbers = np.unique(groups, return_inverse=True)[1]
     deviations = np.bincount(numbers, values - values.mean())
-    return mean_interval(values.mean() + deviations * len(deviations) / len(values))
+    return values.mean() + deviations * len(deviations) / len(values)
+
+
+def mean_over_groups(values: NDArray[np.float64], groups: NDArray[np.int64]) -> Interval:
+    """The rows' mean, with an interval that takes groups, not rows, to be independent."""
+    return mean_interval(group_equivalents(values, groups))

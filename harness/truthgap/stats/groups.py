@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import combinations, permutations, product
+from itertools import combinations, permutations
 from math import comb, factorial, lgamma, nan
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
-from scipy.special import digamma, gammaln, logsumexp, softmax
+from scipy.special import digamma, gammaln, logsumexp, nctdtrinc, softmax
 
 from truthgap.base.hashing import generator
-from truthgap.stats import Correlation, mean_interval, residuals, spearman
+from truthgap.stats import Correlation, mean_interval, residuals, sign_flip_p, spearman
 
 # --- Comparisons of people: between groups, within people, and along a covariate. Every p is two-sided and comes from
 # permutations: all of them if there are few, else a seeded sample that counts the observed one, so it is never 0.
@@ -83,12 +83,8 @@ def within_people(differences: ArrayLike) -> Effect:
     if n < 2:
         return Effect(n, mean.value)
     exact = 2**n <= MAX_ENUMERATED
-    if exact:
-        totals = np.array(list(product((1.0, -1.0), repeat=n))) @ sample
-    else:
-        rng = generator("sign flips")
-        totals = np.concatenate([rng.choice((1.0, -1.0), (size, n)) @ sample for size in _batches(n)])
-    found = Effect(n, mean.value, mean.low, mean.high, p=_p(sample.sum(), totals, exact), exact=exact)
+    p = sign_flip_p(sample, lambda flipped: np.abs(flipped.sum(axis=-1)), MAX_ENUMERATED if exact else DRAWS)
+    found = Effect(n, mean.value, mean.low, mean.high, p=p, exact=exact)
     found = replace(found, smallest_p=2 / 2**n if exact else 1 / (DRAWS + 1))
     if np.ptp(sample) <= 1e-12 * np.abs(sample).max():
         return found
@@ -220,11 +216,7 @@ def _noncentral_interval(t: float, df: float) -> Floats:
     """t, and the 95% interval of its noncentrality, which scales to that of a standardised difference."""
     if not abs(t) < 1e6:  # no spread to standardise by
         return np.full(3, nan)
-    # The noncentrality is t times a chi variable over its degrees of freedom, plus a standard normal one.
-    chi = np.sqrt(stats.chi2.ppf((np.arange(200) + 0.5) / 200, df) / df)
-    grid = np.linspace((t * chi).min() - 4, (t * chi).max() + 4, 400)
-    below = stats.norm.cdf(grid[:, None] - t * chi).mean(axis=1)
-    return np.array([t, *np.interp([0.025, 0.975], below, grid)])
+    return np.array([t, *nctdtrinc(df, [0.975, 0.025], t)])
 
 
 # --- Which model is commonest among people, who need not all follow the same.

@@ -1,19 +1,22 @@
-"""Rank methods over datasets, and test their differences (Demšar, 2006; Benavoli et al., 2016).
+"""Say which method is better, and rank methods over datasets (Demšar, 2006; Benavoli et al., 2016).
 
-Scores have a row a dataset and a column a method, none missing; higher is better.
+Scores have a column a method and a row a unit, such as a dataset. None is missing, and higher is better.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import floor, log2
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.stats import friedmanchisquare, rankdata
 
-from truthgap.stats import SIGNIFICANCE, mean_band, wilcoxon_p
+from truthgap.stats import SIGNIFICANCE, Alternative, group_equivalents, mean_interval, paired_p, wilcoxon_p
 
+Unit = Literal["dataset", "seed", "row"]
 _DIGITS = 12  # means of equal accuracies must tie
 
 
@@ -58,20 +61,59 @@ def least_datasets(n_tests: int) -> int:
     return floor(log2(2 * max(n_tests, 1) / SIGNIFICANCE)) + 1
 
 
+def compare_methods(
+    scores: pd.DataFrame,
+    pairs: Sequence[tuple[Hashable, Hashable]],
+    unit: Unit,
+    *,
+    alternative: Alternative = "two-sided",
+    groups: NDArray[np.int64] | None = None,
+) -> pd.DataFrame:
+    """For each pair of methods, whether the first is better. Every comparison of methods is made here.
+
+    Scores of different datasets are not commensurable, so they get the signed-rank test. Seeds get the paired t-test,
+    and so do a table's rows, of which those in one of the `groups` count as one.
+
+    A pair's row has `first` and `second`; the mean `lead`, its 95% interval `low` to `high`, and `median_difference`;
+    `wins`, `ties` and `losses`; `p`, and `holm_p` among these pairs; and `verdict`, 1 or -1 if the first is reliably
+    better or worse, else 0.
+    """
+    rows, directions = [], []
+    for first, second in pairs:
+        leads = (scores[first] - scores[second]).to_numpy(dtype=float).round(_DIGITS)
+        independent = leads if groups is None else group_equivalents(leads, groups)
+        mean = mean_interval(independent)
+        test = wilcoxon_p if unit == "dataset" else paired_p
+        directions.append(_direction(leads) if unit == "dataset" else np.sign(mean.value))
+        counts = (leads > 0).sum(), (leads == 0).sum(), (leads < 0).sum()
+        rows.append(
+            (first, second, mean.value, mean.low, mean.high, np.median(leads), *counts, test(independent, alternative))
+        )
+    columns = ["first", "second", "lead", "low", "high", "median_difference", "wins", "ties", "losses", "p"]
+    table = pd.DataFrame(rows, columns=columns)
+    table["holm_p"] = holm(table["p"])
+    table["verdict"] = np.where(table["holm_p"] < SIGNIFICANCE, directions, 0).astype(int)
+    return table
+
+
+def against_baseline(scores: pd.DataFrame, baseline: str, unit: Unit = "dataset") -> pd.DataFrame:
+    """`compare_methods` for each other method and the baseline, indexed by the method."""
+    others = scores.columns.drop(baseline)
+    table = compare_methods(scores, [(name, baseline) for name in others], unit).set_axis(others)
+    return table.drop(columns=["first", "second", "median_difference", "p"])
+
+
 def rank(scores: pd.DataFrame) -> Ranking:
-    """Mean ranks of two or more methods, with Holm-corrected signed-rank tests of every pair."""
+    """Mean ranks of two or more methods over datasets, with a test of every pair."""
     scores = scores.round(_DIGITS)
     ranks = scores.rank(axis=1, ascending=False).mean().round(_DIGITS).sort_values(kind="stable")
     ordered = scores[ranks.index].to_numpy(dtype=float)
-    places = list(combinations(range(len(ranks)), 2))
-    leads = [(ordered[:, first] - ordered[:, second]).round(_DIGITS) for first, second in places]
-    pairs = pd.DataFrame([ranks.index[list(pair)] for pair in places], columns=["first", "second"])
-    pairs = pairs.assign(median_difference=np.median(leads, axis=1), p=[wilcoxon_p(lead) for lead in leads])
-    pairs["holm_p"] = holm(pairs["p"])
+    tests = compare_methods(scores, list(combinations(ranks.index, 2)), "dataset")
+    pairs = tests[["first", "second", "median_difference", "p", "holm_p"]]
 
     reach = list(range(len(ranks)))
-    for (first, second), lead, p in zip(places, leads, pairs["holm_p"], strict=True):
-        if p >= SIGNIFICANCE or _direction(lead) <= 0:
+    for (first, second), verdict in zip(combinations(range(len(ranks)), 2), tests["verdict"], strict=True):
+        if verdict <= 0:
             reach[first] = second
     ties: list[tuple[int, int]] = []
     for start, end in enumerate(reach):
@@ -80,18 +122,6 @@ def rank(scores: pd.DataFrame) -> Ranking:
     with np.errstate(invalid="ignore", divide="ignore"):  # every score tied
         overall = friedmanchisquare(*ordered.T).pvalue if len(ranks) > 2 else pairs["p"].iloc[0]
     return Ranking(ranks, float(overall), pairs, ties, len(scores))
-
-
-def against_baseline(scores: pd.DataFrame, baseline: str) -> pd.DataFrame:
-    """A row for each other method: its mean `lead` with `low` and `high`; its `wins`, `ties` and `losses`;
-    the `holm_p` of its signed-rank test among these alone; and `verdict`, 1 or -1 if reliably better or worse.
-    """
-    leads = scores.drop(columns=baseline).sub(scores[baseline], axis=0).round(_DIGITS)
-    table = pd.DataFrame(dict(zip(("lead", "low", "high"), mean_band(leads), strict=True)), index=leads.columns)
-    table = table.assign(wins=(leads > 0).sum(), ties=(leads == 0).sum(), losses=(leads < 0).sum())
-    table["holm_p"] = holm(wilcoxon_p(leads[name]) for name in leads)
-    table["verdict"] = [_direction(leads[name].to_numpy()) * (table["holm_p"][name] < SIGNIFICANCE) for name in leads]
-    return table
 
 
 def _direction(differences: np.ndarray) -> int:

@@ -11,7 +11,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded
 from truthgap.store.folder import DATABASE, database_uri
 
@@ -49,7 +49,9 @@ class Address:
         if self.uri.startswith("databricks") and not name.startswith("/"):
             raise UserError(
                 f'Databricks names an experiment by its path, so it cannot hold "{name}". Give a sweep the setting '
-                f"`name=/Users/you@example.org/{name}`; keep studies and reports in another store."
+                f"`name=/Users/you@example.org/{name}`; keep studies and reports in another store.",
+                "bad_address",
+                name=name,
             )
 
 
@@ -59,15 +61,15 @@ def parse_address(location: str | Path | None) -> Address:
     try:
         return _parsed(str(location or (os.environ[variable] if variable else "mlruns")))
     except UserError as error:
-        origin = f" It comes from {variable}, which the setting `store` overrides." if variable else ""
-        raise UserError(f"The store's address {error}{origin}") from None
+        origin = f" It comes from {variable}, which {setting('store')} overrides." if variable else ""
+        raise UserError(f"The store's address {error}{origin}", "bad_address") from None
 
 
 def _parsed(given: str) -> Address:
     if os.path.isfile(os.path.join(given, DATABASE)):  # noqa: PTH113, PTH118 - these never raise, whatever the text
         return _folder(given, given)
     if re.fullmatch(r"[\w.-]{2,}:\d{1,5}/?", given):
-        raise UserError(f"{given} is a host and a port. Write http://{given} for a tracking server.")
+        raise UserError(f"{given} is a host and a port. Write http://{given} for a tracking server.", "bad_address")
     # One letter before the colon is a Windows drive.
     found = re.match(r"([a-z][\w+-]+)://|(file|arn|uc|dbfs|https?|sqlite):|(databricks(?:-uc)?)$", given, re.IGNORECASE)
     if not found:
@@ -80,7 +82,8 @@ def _parsed(given: str) -> Address:
     if scheme in ("http", "https", "databricks") or scheme in entry_points(group="mlflow.tracking_store").names:
         return _server(given, scheme)
     raise UserError(
-        _REFUSED.get(scheme, f"starts with {scheme}://, which no installed MLflow plugin opens. {_CHOICES}")
+        _REFUSED.get(scheme, f"starts with {scheme}://, which no installed MLflow plugin opens. {_CHOICES}"),
+        "bad_address",
     )
 
 
@@ -89,11 +92,15 @@ def _folder(location: str, title: str) -> Address:
     if path.name == DATABASE:
         path = path.parent
     if path.is_file():
-        raise UserError(f"{title} is a file. Name a folder, or an MLflow URI such as sqlite:///{path}.")
+        raise UserError(
+            f"{title} is a file. Name a folder, or an MLflow URI such as sqlite:///{path}.", "bad_address", path=path
+        )
     if not (path / DATABASE).exists() and any(path.glob("*/meta.yaml")):
         raise UserError(
             f"{title} is a file store of an older MLflow, and was left as it is. Name another folder with the setting "
-            f"`store`, or convert it: `mlflow migrate-filestore --source {path} --target sqlite:///NEW/{DATABASE}`."
+            f"`store`, or convert it: `mlflow migrate-filestore --source {path} --target sqlite:///NEW/{DATABASE}`.",
+            "old_file_store",
+            path=path,
         )
     return Address(database_uri(path / DATABASE), title, path, path / DATABASE)
 
@@ -102,15 +109,17 @@ def _database(given: str) -> Address:
     try:
         url = make_url(given)
     except (ArgumentError, ValueError):
-        raise UserError(_UNESCAPED) from None
+        raise UserError(_UNESCAPED, "bad_address") from None
     if url.get_backend_name() == "sqlite":
         if url.database in (None, "", ":memory:"):
-            raise UserError("is an SQLite database in memory, which would keep nothing. Write sqlite:///FILE.")
+            raise UserError(
+                "is an SQLite database in memory, which would keep nothing. Write sqlite:///FILE.", "bad_address"
+            )
         if Path(url.database).name == DATABASE and not url.query:
             return _folder(url.database, given)
         return Address(given, given, database_file=None if "uri" in url.query else Path(url.database))
     if "@" in f"{url.host}{url.database}":
-        raise UserError(_UNESCAPED)
+        raise UserError(_UNESCAPED, "bad_address")
     # Drivers take credentials under many names, so no part of the query is shown.
     title = URL.create(url.drivername, host=url.host, port=url.port, database=url.database).render_as_string()
     hidden = [value for key, values in url.normalized_query.items() if _is_secret(key) for value in values]
@@ -124,11 +133,11 @@ def _server(given: str, scheme: str) -> Address:
         parts = urlsplit(given)
         _ = parts.port  # raises at a password that was cut at its slash
     except ValueError:
-        raise UserError(_UNESCAPED) from None
+        raise UserError(_UNESCAPED, "bad_address") from None
     if "@" in parts.path + parts.query + parts.fragment:
-        raise UserError(_UNESCAPED)
+        raise UserError(_UNESCAPED, "bad_address")
     if not parts.hostname:
-        raise UserError(f"names no host. Write {scheme}://HOST:PORT.")
+        raise UserError(f"names no host. Write {scheme}://HOST:PORT.", "bad_address")
     title = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
     return Address(given, title, is_server=True, secrets=(parts.password or parts.username or "", parts.query))
 

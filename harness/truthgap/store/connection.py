@@ -18,7 +18,7 @@ from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
 from platformdirs import user_state_path
 from sqlalchemy.exc import DatabaseError, SQLAlchemyError
 
-from truthgap.base.errors import UserError, suggestion
+from truthgap.base.errors import UserError, setting, suggestion
 from truthgap.base.hashing import digest
 from truthgap.base.io import write_atomically
 from truthgap.store import folder as folders
@@ -72,6 +72,8 @@ _PORT_FILE = ".ui_port"
 class StoreError(UserError):
     """The store cannot be read or written."""
 
+    code = "store_failed"
+
 
 @dataclass(frozen=True)
 class StoredRun:
@@ -86,7 +88,7 @@ class StoredRun:
 
     def __post_init__(self) -> None:
         if int(self.tags.get(FORMAT_TAG, FORMAT)) > FORMAT:
-            raise UserError(f"Run {self.run_id} was stored by a newer truthgap. Upgrade to read it.")
+            raise UserError(f"Run {self.run_id} was stored by a newer truthgap. Upgrade to read it.", "newer_format")
 
     @property
     def kind(self) -> str:
@@ -117,9 +119,9 @@ class Store:
 
     def _prepare_database(self, file: Path | None, *, create: bool) -> None:
         """Leave `uri` at a database that a client can open without migrating it."""
-        missing = f"There is no store in {self.title}. Run a sweep first, or name one with the setting `store`."
+        missing = f"There is no store in {self.title}. Run a sweep first, or name one with {setting('store')}."
         if file and not file.exists() and not create:
-            raise UserError(missing)
+            raise UserError(missing, "missing_store")
         if self.folder:
             folders.create_if_missing(self.folder)
         is_copy = file is not None and folders.is_read_only(file)
@@ -128,7 +130,7 @@ class Store:
         state = self._check_schema()
         if state == "empty":
             if not create:
-                raise UserError(missing)
+                raise UserError(missing, "missing_store")
             return
         has_moved = bool(file and self.folder and folders.earlier_roots(file, self.folder))
         if file and self.is_read_only and not is_copy and (has_moved or state == "outdated"):
@@ -197,13 +199,17 @@ class Store:
     def existing_experiment(self, name: str) -> str:
         known = self.experiments()
         if name not in known:
-            raise UserError(f'{self.title} has no experiment "{name}". {suggestion(name, known, "Experiments")}')
+            raise UserError(
+                f'{self.title} has no experiment "{name}". {suggestion(name, known, "Experiments")}',
+                "unknown_name",
+                name=name,
+            )
         return known[name]
 
     def experiment(self, name: str) -> str:
         """The id of the experiment, which is made if it is missing. Every writer asks for it first."""
         if self.is_read_only:
-            raise StoreError(f"The store {self.title} is read-only. Copy it, or name another with the setting `store`.")
+            raise StoreError(f"The store {self.title} is read-only. Copy it, or name another with {setting('store')}.")
         self._address.check_experiment(name)
         (self.home / "locks").mkdir(parents=True, exist_ok=True)
         with self.errors(), FileLock(self.home / "locks" / "experiments"):

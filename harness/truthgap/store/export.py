@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded
 from truthgap.base.outputs import check_file, write_file
 from truthgap.results.formatting import spreadsheet_safe
@@ -84,7 +84,9 @@ def export(
     """
     path = expanded(out)
     if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UserError(f"The setting `out` must end in .csv or .parquet, not {path.name}.")
+        raise UserError(
+            f"{setting('out', capital=True)} must end in .csv or .parquet, not {path.name}.", "wrong_suffix"
+        )
     check_file(path, kind="export")
     table = load_runs(experiment, store=store, curves=curves)
     is_csv = path.suffix.lower() == ".csv"

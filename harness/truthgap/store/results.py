@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.io import file_name
 from truthgap.results.figures import Figure
 from truthgap.results.record import Record
@@ -13,7 +13,7 @@ from truthgap.results.result import ResultTable, StudyResult, plain
 from truthgap.store.connection import Store, StoredRun, StoreError
 from truthgap.store.reading import read_file
 
-FORMAT = 2  # 1 had no methods
+FORMAT = 3  # 1 had no methods; 2 told the tables and figures of the design and of quality by their names
 RESULT_FILE = "result.json"
 
 
@@ -22,7 +22,10 @@ def as_record(
 ) -> Record:
     content = {
         "format": FORMAT,
-        **{field: getattr(result, field) for field in ("source", "basis", "values", "findings", "notes", "methods")},
+        **{field: getattr(result, field) for field in ("source", "basis", "values", "findings", "methods")},
+        "notes": [note.to_json() for note in result.notes],
+        "design": result.design,
+        "quality": result.quality,
         "tables": {
             name: {
                 "caption": table.caption,
@@ -46,6 +49,8 @@ def as_record(
 class DamagedResult(StoreError):
     """The file of a stored result is missing or cut."""
 
+    code = "damaged_result"
+
 
 def read_result(store: Store, run: StoredRun) -> StudyResult:
     """A damaged figure is left out, with a note."""
@@ -54,7 +59,14 @@ def read_result(store: Store, run: StoredRun) -> StudyResult:
     except (StoreError, ValueError):
         raise DamagedResult(f"The file of the stored result {run.run_id} is missing or damaged.") from None
     if content.pop("format") > FORMAT:
-        raise UserError(f"The result in run {run.run_id} was stored by a newer truthgap. Upgrade to read it.")
+        raise UserError(
+            f"The result in run {run.run_id} was stored by a newer truthgap. Upgrade to read it.", "newer_format"
+        )
+    content["notes"] = list(map(Note.from_json, content["notes"]))
+    names = [*content["tables"], *content["figures"]]
+    for part, starts in (("design", ("design", "example")), ("quality", ("quality_",))):
+        by_name = [name for name in names if name.rpartition(".")[2].startswith(starts)]
+        content[part] = tuple(content.get(part, by_name))
     content["tables"] = {
         name: ResultTable(pd.DataFrame(table["rows"], columns=table["columns"]), table["caption"], table["in_report"])
         for name, table in content["tables"].items()
@@ -62,7 +74,13 @@ def read_result(store: Store, run: StoredRun) -> StudyResult:
     figures = {name: _figure(store, run, file_name(name), caption) for name, caption in content["figures"].items()}
     content["figures"] = {name: figure for name, figure in figures.items() if figure}
     if lost := [name for name, figure in figures.items() if not figure]:
-        content["notes"].append(f"Stored figures are missing or damaged: {listing(lost)}. Run the analysis again.")
+        content["notes"].append(
+            Note(
+                f"Stored figures are missing or damaged: {listing(lost)}. Run the analysis again.",
+                "damaged_figures",
+                names=lost,
+            )
+        )
     return StudyResult(**content)
 
 

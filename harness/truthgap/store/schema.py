@@ -20,7 +20,7 @@ import sqlalchemy
 from alembic.script import ScriptDirectory
 from mlflow.store.db import utils as mlflow_db
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import atomic_path
 from truthgap.store.folder import ROOT_TAG, database_uri
 
@@ -41,7 +41,8 @@ def check_schema(uri: str, title: str) -> State:
             return "empty"
         if not {"alembic_version", "experiments", "runs"} <= tables:
             raise UserError(
-                f"{title} holds the tables of another program. Name another place with the setting `store`."
+                f"{title} holds the tables of another program. Name another place with {setting('store')}.",
+                "foreign_database",
             )
         revision = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
         known = _revisions()
@@ -58,11 +59,15 @@ def check_schema(uri: str, title: str) -> State:
         raise UserError(
             f"{title} has the schema {revision} of an older MLflow, and {ours}. It was left as it is, since a "
             f"migration would lock the older MLflow out. To use it, {serve}. Or copy it, and migrate the copy "
-            "with `mlflow db upgrade URI`."
+            "with `mlflow db upgrade URI`.",
+            "older_schema",
+            revision=revision,
         )
     raise UserError(
         f"{title} has the schema {revision} of a newer MLflow, and {ours}. It was left as it is. "
-        f"Run `pip install --upgrade mlflow` where truthgap is installed. Or {serve}."
+        f"Run `pip install --upgrade mlflow` where truthgap is installed. Or {serve}.",
+        "newer_schema",
+        revision=revision,
     )
 
 
@@ -99,7 +104,9 @@ def _migrate_sqlite(file: Path, backup: Path, title: str) -> None:
         migrated = Path(shutil.copy(backup, scratch))
         migrate(database_uri(migrated))
         if original.execute("PRAGMA data_version").fetchone() != (commits_before,):
-            raise UserError(f"{title} needs a migration, but another program is writing to it. Wait for it to end.")
+            raise UserError(
+                f"{title} needs a migration, but another program is writing to it. Wait for it to end.", "store_busy"
+            )
         with closing(sqlite3.connect(migrated)) as copy:
             copy.backup(original)
 
@@ -108,7 +115,7 @@ def _dump_postgresql(uri: str, backup: Path, title: str) -> None:
     url = sqlalchemy.make_url(uri)
     by_hand = f"{title} needs a migration. Back it up, then run `mlflow db upgrade URI`."
     if url.get_backend_name() != "postgresql" or not shutil.which("pg_dump"):
-        raise UserError(by_hand)
+        raise UserError(by_hand, "backup_failed")
     # The password goes in the environment, where other users cannot see it.
     password = url.password or url.query.get("password")
     environment = os.environ | ({"PGPASSWORD": str(password)} if password else {})
@@ -117,7 +124,7 @@ def _dump_postgresql(uri: str, backup: Path, title: str) -> None:
         partial.touch(0o600)
         command = ["pg_dump", "--no-password", "--format=custom", f"--file={partial}", f"--dbname={address}"]
         if subprocess.run(command, env=environment, capture_output=True, check=False).returncode:
-            raise UserError(f"pg_dump failed. {by_hand}")
+            raise UserError(f"pg_dump failed. {by_hand}", "backup_failed")
 
 
 def _made_by_truthgap(connection: sqlalchemy.Connection) -> bool:

@@ -12,7 +12,7 @@ from itertools import product
 from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
 from pydantic import BaseModel, ConfigDict
 
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, UserError, counted, listing
 from truthgap.base.hashing import digest
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import completed, get_slot
@@ -85,7 +85,9 @@ def read_plans(store: Store, experiment_id: str) -> list[tuple[int, Plan]]:
             text = "".join(tags[f"{name}.{number}"] for number in range(head["pieces"]))
             plans.append((int(head["swept"]), Plan.model_validate_json(text)))
         if is_newer:
-            raise UserError(f"{store.title} holds a sweep that a newer truthgap planned. Upgrade to read it.")
+            raise UserError(
+                f"{store.title} holds a sweep that a newer truthgap planned. Upgrade to read it.", "newer_format"
+            )
     return sorted(plans, key=lambda pair: (-pair[0], pair[1].key))
 
 
@@ -94,25 +96,28 @@ def read_plans(store: Store, experiment_id: str) -> list[tuple[int, Plan]]:
 _NOTES_TAG = "truthgap.data_notes."
 
 
-def record_data_notes(store: Store, experiment_id: str, notes: Mapping[str, Sequence[str]]) -> None:
+def record_data_notes(store: Store, experiment_id: str, notes: Mapping[str, Sequence[Note]]) -> None:
     """`notes` are by the hash of each dataset's content."""
     stored = read_data_notes(store, experiment_id)
     for data_hash, own in notes.items():
-        kept = list(own)
-        while len(json.dumps(kept)) > MAX_EXPERIMENT_TAG_VAL_LENGTH - 100:  # those on rows come first
+        kept = [note.to_json() for note in own]
+        while len(json.dumps(kept)) > MAX_EXPERIMENT_TAG_VAL_LENGTH - 200:  # those on rows come first
             kept.pop()
         if len(kept) < len(own):
-            kept.append(f"{len(own) - len(kept):,} more notes are not stored. A dry run prints them.")
-        if kept != stored.get(data_hash, []):
+            rest = Note(f"{len(own) - len(kept):,} more notes are not stored. A dry run prints them.", "more_notes")
+            kept.append(rest.to_json())
+        if kept != [note.to_json() for note in stored.get(data_hash, [])]:
             with store.errors():
                 store.client.set_experiment_tag(experiment_id, f"{_NOTES_TAG}{data_hash}", json.dumps(kept))
 
 
-def read_data_notes(store: Store, experiment_id: str) -> dict[str, list[str]]:
+def read_data_notes(store: Store, experiment_id: str) -> dict[str, list[Note]]:
     with store.errors():
         tags = store.client.get_experiment(experiment_id).tags
     return {
-        name.removeprefix(_NOTES_TAG): json.loads(value) for name, value in tags.items() if name.startswith(_NOTES_TAG)
+        name.removeprefix(_NOTES_TAG): list(map(Note.from_json, json.loads(value)))
+        for name, value in tags.items()
+        if name.startswith(_NOTES_TAG)
     }
 
 
@@ -134,7 +139,7 @@ class RunSet:
     epochs: int
     max_rows: int | None
     earlier_data: bool = False
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -154,21 +159,25 @@ class Selection:
     stored: list[StoredRun]  # all that the experiment holds, summaries too
     swept: int  # when it was last added to, in milliseconds since 1970
     sampled_otherwise: set[str]  # the ids of runs that no plan with the usual `max_rows` has
-    notes_by_data: Mapping[str, list[str]] = field(default_factory=dict)  # by the hash of a dataset's content
+    notes_by_data: Mapping[str, list[Note]] = field(default_factory=dict)  # by the hash of a dataset's content
 
-    def data_notes(self, runs: Iterable[StoredRun]) -> list[str]:
+    def data_notes(self, runs: Iterable[StoredRun]) -> list[Note]:
         """What was left out or assumed when the datasets of these runs were read."""
         datasets = sorted({(run.params["dataset"], run.params["data_hash"]) for run in runs})
-        return [f"{name}: {note}" for name, data_hash in datasets for note in self.notes_by_data.get(data_hash, [])]
+        return [
+            note.reworded(f"{name}: {note}")
+            for name, data_hash in datasets
+            for note in self.notes_by_data.get(data_hash, [])
+        ]
 
     @property
     def runs(self) -> list[StoredRun]:
         return self.parts[0].runs if self.parts else []
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """On the leading part, and what is kept apart from it."""
-        apart = [f"Kept apart from these: {part.title}." for part in self.parts[1:]]
+        apart = [Note(f"Kept apart from these: {part.title}.", "kept_apart") for part in self.parts[1:]]
         return [*self.parts[0].notes, *apart] if self.parts else []
 
 
@@ -209,7 +218,7 @@ def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Select
     ours = [run for run in done if run.kind == "run"]
     by_hash = {get_slot(run)[0][:HASH_LENGTH]: run for run in ours if get_slot(run)[1] is None}
     groups: dict[tuple[int, int | None], list[_Entry]] = defaultdict(list)
-    missing: dict[tuple[int, int | None], list[str]] = {}
+    missing: dict[tuple[int, int | None], list[Note]] = {}
     recipes: dict[str, str] = {}  # a run's id -> its recipe
     for age, (_, plan) in enumerate(plans):
         entries = [
@@ -246,8 +255,12 @@ def _hash_settings(run: StoredRun) -> str:
     return digest({name: value for name, value in run.params.items() if name not in _OF_THE_CASE})
 
 
-def _note_missing(n_missing: int, n_planned: int) -> list[str]:
-    note = f"The latest sweep lacks {n_missing:,} of its {counted(n_planned, 'run')}. Run it again to complete it."
+def _note_missing(n_missing: int, n_planned: int) -> list[Note]:
+    note = Note(
+        f"The latest sweep lacks {n_missing:,} of its {counted(n_planned, 'run')}. Run it again to complete it.",
+        "incomplete_sweep",
+        n=n_missing,
+    )
     return [note] if n_missing else []
 
 
@@ -263,14 +276,20 @@ def _parts(entries: list[_Entry], blank: RunSet) -> list[RunSet]:
             runs.setdefault((entry.variant, entry.cell), replace(entry.run, params=entry.run.params | names))
         wider = {entry.dataset for entry in outdated if (entry.variant, entry.cell) not in runs}
         if edited := sorted({entry.dataset for entry in outdated}):
-            notes.append(f"The data or the noise of {listing(edited)} was edited. Only the version swept last counts.")
+            notes.append(
+                Note(
+                    f"The data or the noise of {listing(edited)} was edited. Only the version swept last counts.",
+                    "edited_data",
+                    names=edited,
+                )
+            )
         entries = [entry for entry in outdated if entry.dataset in wider]
         notes = [*([] if parts else blank.notes), *notes, *of_recipes]
         parts.append(replace(blank, runs=list(runs.values()), earlier_data=bool(parts), notes=notes))
     return parts
 
 
-def _by_data(entries: Iterable[_Entry]) -> tuple[list[_Entry], list[_Entry], list[str]]:
+def _by_data(entries: Iterable[_Entry]) -> tuple[list[_Entry], list[_Entry], list[Note]]:
     """The entries on each dataset's latest data and noise, the others, and notes. Each under its dataset's name."""
     versions: dict[tuple[str, str], tuple[str, bool]] = {}  # name and data -> the name to show, and if it is current
     latest: list[_Entry] = []  # an entry for each current dataset
@@ -289,7 +308,12 @@ def _by_data(entries: Iterable[_Entry]) -> tuple[list[_Entry], list[_Entry], lis
                 is_taken = any(each.dataset == entry.dataset for each in latest)
                 name = f"{entry.dataset}-{entry.data[:6]}" if is_taken else entry.dataset
                 if is_taken:
-                    notes.append(f"Two files are called {entry.dataset}. Both count; the one swept earlier is {name}.")
+                    notes.append(
+                        Note(
+                            f"Two files are called {entry.dataset}. Both count; the one swept earlier is {name}.",
+                            "same_name",
+                        )
+                    )
                 versions[key] = name, True
                 latest.append(replace(entry, dataset=name))
         name, is_current = versions[key]
@@ -303,7 +327,7 @@ def _is_same_source(one: _Entry, other: _Entry) -> bool:
     return one.origin == other.origin if one.origin and other.origin else one.dataset == other.dataset
 
 
-def _by_recipe(entries: list[_Entry]) -> tuple[list[_Entry], list[str]]:
+def _by_recipe(entries: list[_Entry]) -> tuple[list[_Entry], list[Note]]:
     """Without the recipes that an edit has replaced; one that it has not yet replaced gets a name of its own."""
     by_recipe: dict[object, list[_Entry]] = defaultdict(list)
     for entry in entries:
@@ -318,9 +342,15 @@ def _by_recipe(entries: list[_Entry]) -> tuple[list[_Entry], list[str]]:
         count = len(versions[variant])
         name = variant if not count else f"{variant} (earlier{f' {count}' if count > 1 else ''})"
         if count:
-            notes.append(f'{variant} was edited, then swept less widely. Its runs from before stay, as "{name}".')
+            notes.append(
+                Note(
+                    f'{variant} was edited, then swept less widely. Its runs from before stay, as "{name}".',
+                    "edited_recipe",
+                    variant=variant,
+                )
+            )
         versions[variant].append(set(cells))
         kept += [entry if entry.variant == name else replace(entry, variant=name) for entry in own]
     if replaced:
-        notes.append(f"Runs from before an edit of {listing(sorted(replaced))} are left out.")
+        notes.append(Note(f"Runs from before an edit of {listing(sorted(replaced))} are left out.", "edited_runs"))
     return kept, notes

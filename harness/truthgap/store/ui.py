@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 import psutil
 import requests
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.store.connection import HOME_VARIABLE, STUDIES, TOKEN_VARIABLE, UI_PORT, Store
 from truthgap.store.folder import artifact_root
 
@@ -39,7 +39,7 @@ def free_port(wanted: int | None, usual: int = UI_PORT) -> int:
     for port in [usual, 0] if wanted is None else [wanted]:
         with suppress(OSError, OverflowError), socket.create_server(("127.0.0.1", port)) as probe:
             return int(probe.getsockname()[1])
-    raise UserError(f"Port {wanted} is not free. Choose another with the setting `port`.")
+    raise UserError(f"Port {wanted} is not free. Choose another with {setting('port')}.", "port_taken")
 
 
 @contextmanager
@@ -57,7 +57,10 @@ def serving(store: Store, port: int, token: str) -> Iterator[subprocess.Popen[by
             while not _answers(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise UserError(f"MLflow's server did not start:\n{log.read().decode(errors='replace')[-1000:]}")
+                    raise UserError(
+                        f"MLflow's server did not start:\n{log.read().decode(errors='replace')[-1000:]}",
+                        "server_failed",
+                    )
                 time.sleep(0.2)
             yield server
         finally:

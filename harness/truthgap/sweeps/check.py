@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
@@ -46,6 +47,8 @@ def check_recipe(recipe: str | Path, settings: Mapping[str, Any] | None = None, 
     try:
         dry_run(chosen, _FEATURES, _CLASSES)
         _check_promises(chosen, dataset, epochs)
+    except RuntimeError as error:  # from torch's backward pass, which runs outside the user's code
+        raise UserError(f'The recipe "{chosen.variant}" cannot train: {error}', "user_code_failed") from error
     except WriteToData as error:
         raise AssertionError(str(error)) from error
 

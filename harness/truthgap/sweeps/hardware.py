@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
 import torch
 
 import truthgap
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import digest
 from truthgap.base.parallel import Pool, Scheduler
 from truthgap.models.learners import chosen_engine
+from truthgap.sweeps.config import RunSettings
 
 # --- The versions of the code that trains a run.
 
@@ -41,16 +43,26 @@ class Hardware:
     memory_mb: int | None = None
     engine: str | None = None
 
+    @classmethod
+    def from_settings(cls, run: RunSettings) -> Self:
+        return cls(run.workers, run.device, run.scheduler, run.memory_mb, run.engine)
+
     def __post_init__(self) -> None:
         chosen_engine(self.engine)
         if self.device not in ("cpu", "cuda"):
-            raise UserError(f'The setting `device` must be cpu or cuda, not "{self.device}".')
+            raise UserError(
+                f'{setting("device", capital=True)} must be cpu or cuda, not "{self.device}".', "bad_setting"
+            )
         if self.memory_mb is not None and self.memory_mb < 1:
-            raise UserError(f"The setting `memory_mb` must be at least 1 MB, not {self.memory_mb}.")
+            raise UserError(
+                f"{setting('memory_mb', capital=True)} must be at least 1 MB, not {self.memory_mb}.", "bad_setting"
+            )
         if self._uses_local_gpu and not torch.cuda.is_available():
             why = "finds no GPU" if torch.version.cuda else "is built without CUDA"
             raise UserError(
-                f"The setting `device=cuda` needs an NVIDIA GPU, but torch {torch.__version__} {why}. Leave it out."
+                f"{setting('device', 'cuda', capital=True)} needs an NVIDIA GPU, but torch {torch.__version__} {why}. "
+                "Leave it out.",
+                "no_gpu",
             )
 
     @property

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.hashing import digest
 from truthgap.base.io import expanded
+from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
@@ -19,34 +20,18 @@ from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import condition_name
 from truthgap.sweeps.config import NoiseConfig, SweepConfig
 
-# --- How a sweep or a search tells of its progress.
-
-
-class Observer:
-    """Hears and ignores. The command line overrides these to draw a bar."""
-
-    def note(self, message: str) -> None:
-        """Something that the user should know, such as what was done with a column."""
-
-    def add_work(self, runs: int, seconds: float) -> None:
-        """Runs that are about to train, and an estimate of their cost."""
-
-    def advance(self, runs: int, seconds: float) -> None:
-        """That much of the work is done."""
-
-
 # --- Load a config's datasets before anything trains.
 
 
 def load_datasets(
-    config: SweepConfig, base: Path, access: DataAccess, observer: Observer, origins: dict[str, str] | None = None
+    config: SweepConfig, base: Path, access: DataAccess, progress: ProgressMeter, origins: dict[str, str] | None = None
 ) -> tuple[list[Dataset], dict[str, str]]:
     """The datasets that load, and why each other one did not. It is an error if none does.
 
     `origins` is filled in: a hash of each dataset's content -> a hash of where it was read from.
     """
     sources = [_traced(source, base, {} if origins is None else origins) for source in resolve(config.datasets, base)]
-    datasets, failures = load_all(sources, access, config.max_rows, observer.note)
+    datasets, failures = load_all(sources, access, config.max_rows, progress)
     if "natural" in config.noise.types:
         cause = "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label."
         failures |= {dataset.name: cause for dataset in datasets if dataset.given is None}
@@ -54,11 +39,11 @@ def load_datasets(
             datasets = [dataset for dataset in datasets if dataset.given is not None]
     for kind in config.noise.own:
         for dataset in datasets if kind.matrix and not kind.classes else ():
-            observer.note(f'{dataset.name}: the rows of "{kind.name}" are the classes {listing(dataset.classes)}.')
+            progress(f'{dataset.name}: the rows of "{kind.name}" are the classes {listing(dataset.classes)}.')
     if not datasets:
-        raise UserError(describe_failures(failures) or "The config names no dataset.")
+        raise UserError(describe_failures(failures) or "The config names no dataset.", "no_datasets")
     if failures:
-        observer.note(f"Going on without {describe_failures(failures)}")
+        progress(f"Going on without {describe_failures(failures)}")
     return datasets, failures
 
 
@@ -81,7 +66,7 @@ def describe_failures(failures: Mapping[str, str]) -> str:
     return "\n".join(f"{listing(names, 50)}: {cause}" for cause, names in by_cause.items())
 
 
-def data_notes(datasets: Iterable[Dataset]) -> list[str]:
+def data_notes(datasets: Iterable[Dataset]) -> list[Note]:
     """What was left out or assumed when they were read, as the terminal shows it."""
     return [note for dataset in datasets for note in dataset.named_notes]
 
@@ -122,7 +107,9 @@ def make_recipe(entry: Any, base: Path) -> Recipe:
     """One entry of a config's `models`: a name or path, or a mapping of that (`name`) and changed settings."""
     settings = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
     if "name" not in settings:
-        raise UserError(f"The entry {entry} of models needs a name, as in {{name: sparse_residual, alpha: 0.5}}.")
+        raise UserError(
+            f"The entry {entry} of models needs a name, as in {{name: sparse_residual, alpha: 0.5}}.", "bad_setting"
+        )
     return load_recipe(str(settings.pop("name")), settings, base)
 
 
@@ -134,7 +121,9 @@ def make_recipes(config: SweepConfig, base: Path) -> list[Recipe]:
             recipes.setdefault(recipe.variant, recipe).settings != recipe.settings
             or recipes[recipe.variant].version != recipe.version
         ):
-            raise UserError(f'Two different recipes are both called "{recipe.variant}". Give one another name.')
+            raise UserError(
+                f'Two different recipes are both called "{recipe.variant}". Give one another name.', "repeated_name"
+            )
     return list(recipes.values())
 
 
@@ -167,7 +156,7 @@ def plan_runs(
     conditions = [(dataset, noise) for dataset in datasets for noise in get_noises(config.noise, dataset)]
     distinct_seeds = list(dict.fromkeys(seeds))
     if (count := len(conditions) * len(recipes) * len(distinct_seeds)) > MAX_RUNS:
-        raise UserError(f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it.")
+        raise UserError(f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it.", "over_limit")
     return [
         Run(dataset.name, dataset.content_hash, recipe, noise, seed, config.epochs)
         for dataset, noise in conditions

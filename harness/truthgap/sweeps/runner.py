@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from truthgap.base.errors import describe_error
+from truthgap.base.errors import Note, describe_error
 from truthgap.base.parallel import Pool, Shared
+from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.dataset import Dataset
-from truthgap.models.model_file import HOLDS_ROWS
+from truthgap.models.model_file import holds_rows_note
 from truthgap.results.record import CURVES, HOLDS_ROWS_TAG, Record
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import TRIAL_TAG, completed, get_slot, read_curves
@@ -17,7 +18,7 @@ from truthgap.store.selection import record_data_notes
 from truthgap.store.writing import FILES_TAG, attach_files, clear_unfinished, write_stack
 from truthgap.sweeps.hardware import Hardware
 from truthgap.sweeps.pack import pack
-from truthgap.sweeps.plan import Observer, Run
+from truthgap.sweeps.plan import Run
 from truthgap.sweeps.remote import work
 
 # Less work than this is done before workers would have started.
@@ -36,12 +37,12 @@ class Runner:
         datasets: Sequence[Dataset],
         hardware: Hardware,
         pool: Pool,
-        observer: Observer,
+        progress: ProgressMeter,
     ) -> None:
         self.store, self.experiment_id = store, experiment_id
         self._datasets = {dataset.name: dataset for dataset in datasets}
         self._shared = {dataset.name: Shared(dataset) for dataset in datasets}
-        self._hardware, self._pool, self._observer = hardware, pool, observer
+        self._hardware, self._pool, self._progress = hardware, pool, progress
         found = store.search([experiment_id])
         clear_unfinished(store, found)
         self._stored = {get_slot(run): run for run in completed(found)}
@@ -49,7 +50,7 @@ class Runner:
         self._searched_data: set[str] = set()
         self._seconds_planned = 0.0
         self.n_trained = 0
-        self.notes: list[str] = []  # on the models that it saved
+        self.notes: list[Note] = []  # on the models that it saved
         self.failures: dict[str, str] = {}
         self.errors: dict[str, str] = {}  # the hash of each run that failed -> the cause
 
@@ -86,7 +87,7 @@ class Runner:
         seconds = sum(stack.seconds for stack in stacks)
         how = hardware.device, save_models, hardware.engine_used
         jobs = [(self._shared[stack.runs[0].dataset], stack.runs, *how) for stack in stacks]
-        self._observer.add_work(len(waiting), seconds)
+        self._progress.add_work(len(waiting), seconds)
         self._seconds_planned += seconds
         small = hardware.workers is None and self._seconds_planned < _WORTH_WORKERS_SECONDS
         for index, outcomes in self._pool.map(work, jobs, here=small):
@@ -99,7 +100,7 @@ class Runner:
             records = [outcome for outcome in outcomes if isinstance(outcome, Record)]
             self._write([(run, record) for record in records for run in waiting[record.hash]])
             self.n_trained += len(records)
-            self._observer.advance(len(stack.runs), stack.seconds)
+            self._progress.advance(len(stack.runs), stack.seconds)
 
     def _is_missing(self, run: Run, save_models: bool) -> bool:
         found = self.stored(run)
@@ -108,10 +109,10 @@ class Runner:
     def _write(self, pairs: Sequence[tuple[Run, Record]]) -> None:
         new = []
         for run, record in pairs:
-            note = HOLDS_ROWS.format(run.recipe.name)
+            note = holds_rows_note(run.recipe.name)
             if HOLDS_ROWS_TAG in record.tags and note not in self.notes:
                 self.notes.append(note)
-                self._observer.note(note)
+                self._progress(note)
             if found := self.stored(run):
                 self._stored[get_slot(found)] = attach_files(self.store, found, record.files)
             else:
@@ -126,7 +127,7 @@ class Runner:
             self._searched_data.add(data_hash)
         known = [run for run in runs if run.hash in self._by_hash]
         if known:
-            self._observer.note(f"Copying {len(known):,} runs that the store already has, instead of training them.")
+            self._progress(f"Copying {len(known):,} runs that the store already has, instead of training them.")
         for start in range(0, len(known), _COPIES_A_STACK):
             part = known[start : start + _COPIES_A_STACK]
             originals = [self._by_hash[run.hash] for run in part]
@@ -136,15 +137,15 @@ class Runner:
 
 @contextmanager
 def open_runner(
-    store: Store, experiment: str, datasets: Sequence[Dataset], hardware: Hardware, observer: Observer
+    store: Store, experiment: str, datasets: Sequence[Dataset], hardware: Hardware, progress: ProgressMeter
 ) -> Iterator[Runner]:
     experiment_id = store.experiment(experiment)
     with (
         hardware.pool() as pool,
-        store.lock(experiment_id, lambda: observer.note(f'Waiting for another sweep of "{experiment}" to end.')),
+        store.lock(experiment_id, lambda: progress(f'Waiting for another sweep of "{experiment}" to end.')),
     ):
         record_data_notes(store, experiment_id, {dataset.content_hash: dataset.notes for dataset in datasets})
-        yield Runner(store, experiment_id, datasets, hardware, pool, observer)
+        yield Runner(store, experiment_id, datasets, hardware, pool, progress)
 
 
 def _copy(run: Run, original: StoredRun, curves: Any) -> Record:

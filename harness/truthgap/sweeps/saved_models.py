@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow
 from numpy.typing import ArrayLike, NDArray
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.models.fitted import Fitted
 from truthgap.models.model_file import read_first_run_model, read_model
 from truthgap.models.recipes import load_recipe
@@ -21,7 +21,7 @@ from truthgap.store.writing import FILES_TAG
 from truthgap.sweeps.train import MODEL_FILE, PREDICTIONS_FILE
 
 _FIRST_MODEL_FILE = "model.pt"
-_REMEDY = "If the file is lost, delete the run in MLflow's UI and sweep again with the setting `save_models`."
+_REMEDY = "If the file is lost, delete the run in MLflow's UI and sweep again with save_models."
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ class SavedModel:
         try:
             return pd.read_parquet(io.BytesIO(self._predictions_file))
         except (pyarrow.ArrowException, OSError):
-            raise UserError(f"The saved predictions of this run cannot be read. {_REMEDY}") from None
+            raise UserError(f"The saved predictions of this run cannot be read. {_REMEDY}", "damaged_file") from None
 
     def predict_proba(self, features: ArrayLike) -> NDArray[np.float32]:
         """Unscaled features in the order of `feature_names`, NaN where missing. (rows, features) -> (rows, classes)."""
         values = np.asarray(features, dtype=float)
         if values.ndim != 2 or values.shape[1] != len(self.feature_names):
-            raise UserError(f"The model takes rows of {len(self.feature_names)} features, not shape {values.shape}.")
+            raise UserError(
+                f"The model takes rows of {len(self.feature_names)} features, not shape {values.shape}.", "bad_argument"
+            )
         return self._fitted.predict_proba(values, self._epoch).astype(np.float32)
 
 
@@ -81,16 +83,18 @@ def load_model(
     opened = Store(store, read_only=True)
     run = opened.run(run_id)
     if run.kind != "run" or FILES_TAG not in run.tags:
-        raise UserError(f"Run {run_id} has no saved model. Run its sweep again with the setting `save_models`.")
+        raise UserError(
+            f"Run {run_id} has no saved model. Run its sweep again with {setting('save_models')}.", "no_saved_model"
+        )
     if epoch not in ("last", "best"):
-        raise UserError(f'epoch must be "last" or "best", not {epoch!r}.')
+        raise UserError(f'epoch must be "last" or "best", not {epoch!r}.', "bad_argument")
     where, own = f"The model of run {run_id}", load_recipe(recipe) if recipe else None
     if content := _content(opened, run, MODEL_FILE):
         saved = read_model(content, where, own)
     elif content := _content(opened, run, _FIRST_MODEL_FILE):
         saved = read_first_run_model(content, where, own)
     else:
-        raise UserError(f"{where} is missing, empty or out of reach. {_REMEDY}")
+        raise UserError(f"{where} is missing, empty or out of reach. {_REMEDY}", "damaged_file")
     predictions = _content(opened, run, PREDICTIONS_FILE)
     return SavedModel(saved.classes.tolist(), saved.facts["feature_names"], predictions, saved.fitted, epoch)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from truthgap.base.errors import listing
 from truthgap.base.hashing import digest
 from truthgap.results.comparison import CONDITION, caveats, comparable, compare, condition_name
-from truthgap.results.formatting import markdown_list
+from truthgap.results.formatting import markdown_list, markdown_text
 from truthgap.results.record import CURVES, Record
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import DESCRIPTION_TAG, Store, StoredRun
@@ -24,7 +24,6 @@ from truthgap.sweeps.runner import Runner
 _OF_TAG = "truthgap.summary_of"
 _LAYOUT = 2  # raised to have stored summaries written again
 _RESULTS = ("aug_norm", "t_star", "t_star_censored", "test_acc", "test_acc_best")
-_MARKDOWN = str.maketrans({"<": "&lt;", "&": "&amp;", **{mark: "\\" + mark for mark in "\\`*[]~"}})
 _LEGEND = (
     "A SUMMARY is a recipe's median over datasets of its mean over seeds. test_acc is the test accuracy at the last "
     "epoch, and test_acc_best at the best one by noisy validation. aug_norm is the mean positive part of the gap "
@@ -47,7 +46,7 @@ def write_description(store: Store, experiment_id: str, selection: Selection, op
         _LEGEND,
         *selection.data_notes(selection.runs),
     ]
-    text = " ".join(filter(None, sentences)).translate(_MARKDOWN)  # names of files and recipes stay text
+    text = markdown_text(" ".join(filter(None, sentences)))
     store.describe(experiment_id, f"{opening} {text}".strip(), subject="sweeps")
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from truthgap.base.errors import Note
 from truthgap.base.hashing import digest
-from truthgap.base.parallel import Scheduler
+from truthgap.base.progress import Progress, as_meter, silent
 from truthgap.datasets.access import data_access
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.recipes import Recipe
@@ -25,11 +26,10 @@ from truthgap.store.selection import (
     select,
     select_runs,
 )
-from truthgap.sweeps.config import SweepConfig, read_config
+from truthgap.sweeps.config import SweepConfig, read_job
 from truthgap.sweeps.hardware import Hardware
 from truthgap.sweeps.plan import (
     PROTOCOL,
-    Observer,
     Run,
     check_plan,
     data_notes,
@@ -50,7 +50,7 @@ class SweepResult:
     n_planned: int
     n_trained: int  # in this call; the others were in the store
     failures: dict[str, str]  # dataset -> why it failed
-    notes: list[str] = field(default_factory=list)  # on the comparison, the experiment's other runs, and the data
+    notes: list[Note] = field(default_factory=list)  # on the comparison, the experiment's other runs, and the data
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -61,17 +61,9 @@ class SweepResult:
 def sweep(
     config: str | Path | Mapping[str, Any],
     *,
-    store: str | Path | None = None,
-    data: str | Path | None = None,
-    offline: bool = False,
-    workers: int | None = None,
-    device: str = "cpu",
-    scheduler: "Scheduler | None" = None,
-    memory_mb: int | None = None,
-    engine: str | None = None,
-    dry_run: bool = False,
-    observer: Observer | None = None,
-    **changes: Any,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+    **keywords: Any,
 ) -> SweepResult:
     """Train and store the config's runs that the store lacks.
 
@@ -79,19 +71,13 @@ def sweep(
     ----------
     config
         A shipped name, a YAML file or a mapping.
-    store, data, offline
-        The store, the mirror of data, and whether to stay off the network.
-    workers, device, scheduler, memory_mb
-        Where to train: so many processes, `cpu` or `cuda`, a Dask client, cluster or scheduler's address, and one
-        stack's memory.
-    engine
-        `compiled` or `torch`. By default TRUTHGAP_ENGINE, else `compiled`; a GPU always uses torch.
-    dry_run
-        Only check the config and load the data.
-    observer
-        Is told of progress.
-    **changes
-        Changes to the config, such as `seeds=10`.
+    settings
+        Changes to the config, nested as in its file.
+    progress
+        Is called with a line of text at each step.
+    **keywords
+        Any flag of `truthgap sweep`, or key of the config, such as `seeds=10` or `store="runs"`. `scheduler` also
+        takes a Dask client or cluster.
 
     Returns
     -------
@@ -102,25 +88,25 @@ def sweep(
     --------
     >>> sweep("bundled", models=["dense", "co_teaching"], epochs=20).comparison
     """
-    observer = observer or Observer()
-    chosen, base = read_config(SweepConfig, config, changes)
+    job = read_job(SweepConfig, config, keywords, settings)
+    chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
-    hardware = Hardware(workers, device, scheduler, memory_mb, engine)
+    hardware = Hardware.from_settings(job.run)
     origins: dict[str, str] = {}
-    datasets, failures = load_datasets(chosen, base, data_access(data, offline), observer, origins)
+    datasets, failures = load_datasets(chosen, base, data_access(job.run.data, job.run.offline), progress, origins)
     check_plan(chosen, datasets, recipes)
     runs = plan_runs(chosen, datasets, recipes, chosen.seeds)
-    if dry_run:
+    if job.run.dry_run:
         return SweepResult(chosen.name, run_table([]), len(runs), 0, failures, data_notes(datasets))
     plan = _make_plan(chosen, datasets, origins, recipes, runs)
-    with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
+    with open_runner(Store(job.run.store), chosen.name, datasets, hardware, progress) as runner:
         record_plan(runner.store, runner.experiment_id, plan)
         runner.complete(runs, save_models=chosen.save_models)
         own = select(runner.results(runs), [(0, plan)])
         whole = select_runs(runner.store, runner.experiment_id)
         write_summaries(runner.store, runner.experiment_id, whole)
         # A config's description is of the runs in its file.
-        is_as_written = changes.keys() <= {"name", "save_models", "description"} and _ids(whole) == _ids(own)
+        is_as_written = job.changed <= {"name", "save_models", "description"} and _ids(whole) == _ids(own)
         write_description(runner.store, runner.experiment_id, whole, chosen.description if is_as_written else "")
     place = {run.hash: number for number, run in enumerate(runs)}
     table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
@@ -162,13 +148,24 @@ def _ids(selection: Selection) -> set[str]:
     return {run.run_id for run in selection.runs}
 
 
-def _place_in(whole: Selection, own: Selection) -> list[str]:
+def _place_in(whole: Selection, own: Selection) -> list[Note]:
     """What the report will show, if that is more than this sweep's runs, or others."""
     ours, leading = _ids(own), whole.parts[0]
     if not ours <= _ids(whole):
-        return [f"These runs are kept apart from the experiment's {leading.title}, which lead its report."]
+        return [
+            Note(
+                f"These runs are kept apart from the experiment's {leading.title}, which lead its report.", "kept_apart"
+            )
+        ]
     if len(leading.runs) == len(ours):
         return whole.notes
-    more = f"The report and the SUMMARY runs take in earlier sweeps of this experiment too: {leading.title} in all."
+    more = Note(
+        f"The report and the SUMMARY runs take in earlier sweeps of this experiment too: {leading.title} in all.",
+        "earlier_sweeps",
+    )
     ours_too = caveats(run_table(own.runs))
-    return [more, *(f"There: {note}" for note in caveats(run_table(whole.runs)) if note not in ours_too), *whole.notes]
+    return [
+        more,
+        *(note.reworded(f"There: {note}") for note in caveats(run_table(whole.runs)) if note not in ours_too),
+        *whole.notes,
+    ]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.tables.table import SourceFile, Table, TableOptions, check_size
 
 # Commas and white space alike separate values. The last choice is a quote that is left open.
@@ -35,7 +35,7 @@ class _Attribute(NamedTuple):
 
 
 def arff_table(
-    text: str, name: str, options: TableOptions, notes: list[str], source: SourceFile | None = None
+    text: str, name: str, options: TableOptions, notes: list[Note], source: SourceFile | None = None
 ) -> Table:
     lines = ((number, line) for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1) if (line := raw.strip()))
     attributes = _read_header(lines, name)
@@ -48,11 +48,11 @@ def arff_table(
         try:
             places, values, weight = _read_row(line, len(attributes))
         except ValueError as error:
-            raise UserError(f"{name}, line {number} is not a valid row of ARFF: {error}.") from None
+            raise UserError(f"{name}, line {number} is not a valid row of ARFF: {error}.", "unreadable_file") from None
         grid[row, places] = values
         has_weights |= weight != 1
     if has_weights:
-        notes = [*notes, "Its rows have weights, which are not used."]
+        notes = [*notes, Note("Its rows have weights, which are not used.", "ignored_weights")]
     numbers = [number for number, _ in data]
     frame = pd.DataFrame({at: _column(grid[:, at], each, name, numbers) for at, each in enumerate(attributes)})
     frame = frame.set_axis([each.name for each in attributes], axis=1)
@@ -104,7 +104,10 @@ def _edit_of_row(
         return end, end, f"{',' if len(tokens) > 2 else ''}{place} {value}"
     if len(tokens) != width:
         line = text[tokens[0].start() : tokens[-1].end()]
-        raise UserError(f'The row "{line[:60]}" leaves values empty, so it cannot be corrected. Write those as "?".')
+        raise UserError(
+            f'The row "{line[:60]}" leaves values empty, so it cannot be corrected. Write those as "?".',
+            "cannot_correct",
+        )
     return (tokens[-1].end(), tokens[-1].end(), f",{value}") if place is None else (*tokens[place].span(), value)
 
 
@@ -131,9 +134,10 @@ def _read_header(lines: Iterator[tuple[int, str]], name: str) -> list[_Attribute
         elif keyword.lower() != "@relation":
             raise UserError(
                 f'{name} is not a valid ARFF file, or has a relational attribute: line {number} is "{line[:60]}". '
-                "An attribute must be numeric, string, date or a list of levels."
+                "An attribute must be numeric, string, date or a list of levels.",
+                "unreadable_file",
             )
-    raise UserError(f"{name} is not a valid ARFF file: it has no line @data.")
+    raise UserError(f"{name} is not a valid ARFF file: it has no line @data.", "unreadable_file")
 
 
 def _read_row(line: str, width: int) -> tuple[slice | list[int], list[str | None], float]:
@@ -192,13 +196,14 @@ def _column(cells: Any, attribute: _Attribute, name: str, lines: list[int]) -> A
         try:
             values = pd.to_datetime(cells, format=_strptime_format(attribute.details[0]), errors="coerce", utc=True)
         except (ValueError, re.error):
-            raise UserError(f'{name}, attribute "{attribute.name}": {expected} cannot be read.') from None
+            raise UserError(f'{name}, attribute "{attribute.name}": {expected} cannot be read.', "bad_cell") from None
     else:
         return cells  # a date without a format is in ISO 8601, which is recognised as in any other file
     if (wrong := pd.isna(values) & ~pd.isna(cells)).any():
         row = int(wrong.argmax())
         raise UserError(
-            f'{name}, line {lines[row]}, attribute "{attribute.name}": "{cells[row][:60]}" is not {expected}.'
+            f'{name}, line {lines[row]}, attribute "{attribute.name}": "{cells[row][:60]}" is not {expected}.',
+            "bad_cell",
         )
     return values
 

@@ -15,7 +15,10 @@ MISSING_NUMBER = MISSING | {
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
 
-_TRUTH_VALUES = dict.fromkeys(("1", "true", "yes", "t", "y"), 1) | dict.fromkeys(("0", "false", "no", "f", "n"), 0)
+# As programs write them, and Excel in German, French and Spanish.
+TRUE_WORDS = frozenset({"1", "true", "yes", "t", "y", "wahr", "vrai", "verdadero"})
+FALSE_WORDS = frozenset({"0", "false", "no", "f", "n", "falsch", "faux", "falso"})
+_TRUTH_VALUES = dict.fromkeys(TRUE_WORDS, 1) | dict.fromkeys(FALSE_WORDS, 0)
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b\ufeff]")
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMBER = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, pairwise
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.tables.layout import Pattern, Row, is_blank
 from truthgap.tables.table import FEW_ROWS, MAX_BYTES, MAX_CELLS, MAX_COLUMNS, SAMPLE_ROWS, check_size
 
@@ -19,7 +19,7 @@ Span = tuple[int, int]  # the first line of a row, and that of the next
 
 def separated_rows(
     text: str, name: str, *, guess: bool = True, max_cells: int = MAX_CELLS
-) -> tuple[list[Row], str, list[str]]:
+) -> tuple[list[Row], str, list[Note]]:
     """The rows, the separator, and notes."""
     csv.field_size_limit(MAX_BYTES)  # the module's own limit is below the length of a long document
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -49,14 +49,25 @@ def separated_rows(
     stray = min(filter(None, strays), default=None)
     if stray is None:
         note = f"A quote on line {suspect} joins lines into one row that look like rows of their own."
-        return rows, separator, [note] if suspect else []
+        return rows, separator, [Note(note, "long_quote")] if suspect else []
     if separator == "\t" and (rows := _split_at_every_tab(text, stray)):
-        return rows, separator, [f"A quote on line {stray} does not enclose a value, so each line was read as a row."]
+        return (
+            rows,
+            separator,
+            [
+                Note(
+                    f"A quote on line {stray} does not enclose a value, so each line was read as a row.",
+                    "stray_quote",
+                    line=stray,
+                )
+            ],
+        )
     raise UserError(
         f"{name}, line {stray} has a quote left open, which would swallow the rows below it. Remove it, or write the "
         'value in quotes and double those inside it: """Great"" indeed".'
         + ' If these lines are one value, set "guess" to false.'
-        * (stray not in strays[1:])
+        * (stray not in strays[1:]),
+        "open_quote",
     )
 
 

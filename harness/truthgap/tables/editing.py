@@ -60,7 +60,9 @@ def _spliced(source: SourceFile, text: str, edits: list[Edit], name: str) -> byt
         try:
             parts += [source.content[offset : offset + n_kept], new.encode(source.encoding)]
         except UnicodeEncodeError:
-            raise UserError(f'{name} is in {source.encoding}, which cannot hold "{new}". Save it as UTF-8.') from None
+            raise UserError(
+                f'{name} is in {source.encoding}, which cannot hold "{new}". Save it as UTF-8.', "cannot_correct"
+            ) from None
         done, offset = end, offset + n_kept + n_replaced
     return b"".join([*parts, source.content[offset:]])
 
@@ -95,7 +97,10 @@ def _fields_of_row(text: str, starts: list[int], table: Table, row: int) -> list
         fields = _fields(text, starts[table.lines[row] - 1], source.separator, quoted)
         if all((bare(fields[place][1]) if place < len(fields) else "") == cell for place, cell in cells.items()):
             return fields
-    raise UserError(f"{table.where(row)} has quotes or bytes that keep it from being corrected. Save the file again.")
+    raise UserError(
+        f"{table.where(row)} has quotes or bytes that keep it from being corrected. Save the file again.",
+        "cannot_correct",
+    )
 
 
 def _changed_field(text: str, starts: list[int], table: Table, column: str, row: int, value: object) -> Edit:
@@ -146,8 +151,12 @@ def _edited_parquet(content: bytes, place: int | None, column: str, values: Mapp
         field = table.field(place)
         try:
             array = pyarrow.array(cells, field.type)
-        except (pyarrow.ArrowException, OverflowError):  # a new class among the numbers, which is text
-            array = pyarrow.array([None if cell is None else tidy(cell) for cell in cells])
+        except (pyarrow.ArrowException, OverflowError):  # a new class, which the column's type cannot hold
+            texts = [None if cell is None else tidy(cell) for cell in cells]
+            is_whole = pyarrow.types.is_integer(field.type) and all(
+                re.fullmatch(r"-?\d{1,18}", t or "0") for t in texts
+            )
+            array = pyarrow.array(texts).cast("int64" if is_whole else "string")
             field = field.with_type(array.type)
         table = table.set_column(place, field, array)
     written = io.BytesIO()

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.errors import Note, UserError, listing, suggestion
 from truthgap.tables.cells import Mark, is_number, level_key, truth_value
 from truthgap.tables.scaling import Scaling
 from truthgap.tables.table import Table
@@ -41,6 +41,8 @@ _NANOSECONDS_A_DAY = 86_400e9
 class NothingToLearn(UserError):
     """No column can serve as a feature."""
 
+    code = "nothing_to_learn"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -54,6 +56,7 @@ class Column:
     # How it was written, for new rows that are too few to show it.
     decimal: Mark | None = None
     day_first: bool | None = None
+    unit: str | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -115,29 +118,54 @@ def write_features(table: Table, column: Column, rows: NDArray[np.int64], out: N
         out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
         new = [level for level, at in zip(levels.names, places, strict=True) if at < 0]
         if new and len(column.levels) < MAX_LEVELS:
-            note = f'Column "{name}" has levels that were not learnt, and count as missing: {listing(new, 5)}.'
+            note = Note(
+                f'Column "{name}" has levels that were not learnt, and count as missing: {listing(new, 5)}.',
+                "new_levels",
+                column=name,
+            )
             table.note(note)
             if len(new) == len(places):  # a few are to be expected; if all are new, the column is written another way
                 table.unread[name] = note
 
 
 def check_written_alike(table: Table, column: Column, values: NDArray[np.float64]) -> None:
-    """Refuse new rows whose column is written so differently that its `values` say nothing of it."""
+    """Refuse new rows whose column is written so differently that its `values` say nothing of it, or mislead."""
     name = own_name(table, column.name)
-    if name not in table.unread:
+    if column.use == "text":
+        # A single number may be somebody's whole text.
+        is_foreign, learnt = len(table) > 1 and table.kind(name) == "number", "text"
+    elif column.unit is not None and np.isfinite(values).any() and _unit(table, column) != column.unit:
+        is_foreign, learnt = True, f"numbers in {column.unit}" if column.unit else "numbers without a unit"
+    elif name not in table.unread:
         return
-    words = table.words(name).dropna()
-    if column.use == "nominal":
+    elif column.use == "nominal":
         # Levels that are all new may be new months or sites. Codes in place of words are not.
-        is_foreign = words.map(is_number).all() != all(map(is_number, column.levels))
+        is_foreign = table.words(name).dropna().map(is_number).all() != all(map(is_number, column.levels))
         learnt = f"the levels {listing(column.levels, 5)}"
     else:
-        is_foreign, learnt = np.isfinite(values).sum() < len(words) / 2, f"{column.use}s"
+        is_foreign, learnt = np.isfinite(values).sum() < table.words(name).count() / 2, f"{column.use}s"
     if is_foreign:
+        examples = listing(table.words(name).dropna().unique(), 3)
         raise UserError(
-            f'{table.name}, column "{name}" was learnt as {learnt}, but holds such as {listing(words.unique(), 3)}. '
-            "Write it as it was written then, or leave the cells empty whose values are unknown."
+            f'{table.name}, column "{name}" was learnt as {learnt}, but holds such as {examples}. '
+            "Write it as it was written then, or leave the cells empty whose values are unknown.",
+            "written_differently",
+            column=name,
         )
+
+
+def _unit(table: Table, column: Column) -> str:
+    return table.parse_numbers(own_name(table, column.name), column.decimal).unit
+
+
+def _without_rare_levels(table: Table, column: Column, min_frequency: int) -> Column:
+    if column.use != "nominal" or min_frequency <= 1:
+        return column
+    counts = dict(table.levels(column.name, noted=False).commonest_first())
+    levels = tuple(level for level in column.levels if counts[level] >= min_frequency)
+    if not levels:
+        return Column(column.name, "left out", remark=f"has no level that {min_frequency} rows share")
+    return replace(column, levels=levels)
 
 
 def in_code_order(words: Iterable[str]) -> list[str]:
@@ -153,7 +181,7 @@ def _parse_use(name: str, kind: str) -> Use:
         if str(kind).strip().lower() in spellings:
             return use
     hint = suggestion(str(kind).lower(), [spellings[0] for spellings in _KINDS.values()], "Kinds")
-    raise UserError(f'"{kind}", given for "{name}", is not a kind of column. {hint}')
+    raise UserError(f'"{kind}", given for "{name}", is not a kind of column. {hint}', "bad_setting", name=name)
 
 
 def _as_asked(table: Table, name: str, use: Use) -> Column:
@@ -170,7 +198,11 @@ def _as_asked(table: Table, name: str, use: Use) -> Column:
     write_features(table, column, np.arange(len(table)), values)
     if np.isnan(values).all():
         example = table.words(name).dropna().iloc[0][:60]
-        raise UserError(f'{table.name}, column "{name}" is to hold {use}s, but has none, only such as "{example}".')
+        raise UserError(
+            f'{table.name}, column "{name}" is to hold {use}s, but has none, only such as "{example}".',
+            "bad_cell",
+            column=name,
+        )
     return column
 
 
@@ -207,7 +239,8 @@ def _numbers_identify(table: Table, name: str) -> bool:
 
 
 def _number(table: Table, name: str) -> Column:
-    return Column(name, "number", decimal=table.parse_numbers(name).mark)
+    numbers = table.parse_numbers(name)
+    return Column(name, "number", decimal=numbers.mark, unit=numbers.unit)
 
 
 def _date(table: Table, name: str) -> Column:
@@ -222,7 +255,7 @@ def _nominal(table: Table, name: str, most: int) -> Column:
 
 # --- The one encoder: it turns a table into features for sweeps, the audit and `RobustClassifier`.
 
-VERSION = 1  # of its saved state
+VERSION = 2  # of its saved state; version 1 did not record units
 MAX_VALUES = 200_000_000
 
 
@@ -265,6 +298,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         The most features that a column of text becomes.
     sparse_output
         If true, return a sparse matrix that holds text as the weights of all its words and letters.
+    min_frequency
+        A level of fewer rows is not kept, and counts as missing.
 
     Attributes
     ----------
@@ -278,6 +313,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ['size', 'zip=10115', 'zip=80331']
     """
 
+    min_frequency = 1  # for an unfitted encoder that was pickled without it
+
     def __init__(
         self,
         *,
@@ -285,11 +322,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ignore: Iterable[str] = (),
         text_components: int = 128,
         sparse_output: bool = False,
+        min_frequency: int = 1,
     ) -> None:
         self.types = types
         self.ignore = ignore
         self.text_components = text_components
         self.sparse_output = sparse_output
+        self.min_frequency = min_frequency
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -324,11 +363,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def fit_features(self, X: Any, rows: NDArray[np.int64] | None = None) -> Features:
         """`fit` and `features` at once. Levels come from all rows, words and the scaling from `rows` alone."""
         if not isinstance(self.text_components, int | np.integer) or self.text_components < 1:
-            raise UserError(f"text_components must be a whole number of at least 1, not {self.text_components!r}.")
+            raise UserError(
+                f"text_components must be a whole number of at least 1, not {self.text_components!r}.", "bad_argument"
+            )
         table = X if isinstance(X, Table) else Table("X", _as_frame(X))
         ignored = [own_name(table, name) for name in ([self.ignore] if isinstance(self.ignore, str) else self.ignore)]
         asked = {own_name(table, name): kind for name, kind in (self.types or {}).items()}
         columns = plan_columns(table, ignored, asked if isinstance(X, Table) else _declared_numbers(table) | asked)
+        columns = [_without_rare_levels(table, column, self.min_frequency) for column in columns]
         texts, words = {}, {}
         for at, column in enumerate(columns):
             if column.use != "text":
@@ -352,7 +394,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         words = {column: text.weights(_texts(table, column, rows)) for column, text in self._texts.items()}
         features = self._features(table, rows, words)
         for column in self.columns_:
-            if rows is None and column.use not in ("text", "left out"):
+            if rows is None and column.use != "left out":
                 check_written_alike(table, column, features.values[:, features.spans[column.name]])
         _warn_of_unread(X, table)
         return features
@@ -363,7 +405,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if len(rows) * ends[-1] > MAX_VALUES:
             raise UserError(
                 f"{table.name} makes {len(rows):,} rows of {ends[-1]:,} features, over the limit of {MAX_VALUES:,} "
-                "values. Use fewer rows or columns."
+                "values. Use fewer rows or columns.",
+                "over_limit",
             )
         spans = {name: slice(end - len(own), end) for (name, own), end in zip(names.items(), ends, strict=True)}
         values, numeric = np.zeros((len(rows), ends[-1])), np.zeros(ends[-1], dtype=bool)
@@ -384,14 +427,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 if frame.shape[1] != self.n_features_in_:
                     raise UserError(
                         f"X has {frame.shape[1]} features, but TableEncoder is expecting {self.n_features_in_} "
-                        "features as input. Pass the columns that it was fitted on, in their order."
+                        "features as input. Pass the columns that it was fitted on, in their order.",
+                        "wrong_width",
                     )
                 frame = frame.set_axis(self._headings, axis=1)
             X = Table("X", frame)
         if absent := [f'"{name}"' for name in self._names() if name not in X.cells.columns and not X.find(name)]:
             raise UserError(
                 f"{X.name} lacks columns that were learnt from: {listing(absent)}. Add them, empty if their values "
-                f"are unknown, or fit again without them. It has: {listing(X.columns, 24)}."
+                f"are unknown, or fit again without them. It has: {listing(X.columns, 24)}.",
+                "missing_column",
             )
         return X
 
@@ -416,7 +461,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def from_state(cls, state: Mapping[str, NDArray[Any]]) -> Self:
         header = json.loads(bytes(state["header"]))
         if header["version"] > VERSION:
-            raise UserError(f"The saved encoder is of version {header['version']}, which is newer. Upgrade truthgap.")
+            raise UserError(
+                f"The saved encoder is of version {header['version']}, which is newer. Upgrade truthgap.",
+                "newer_format",
+            )
         columns = [Column(**column | {"levels": tuple(column["levels"])}) for column in header["columns"]]
         of_text = [column.name for column in columns if column.use == "text"]
         texts = {name: TextModel.from_arrays(under(state, f"text{at}")) for at, name in enumerate(of_text)}

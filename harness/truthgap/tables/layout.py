@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.tables.cells import MISSING_NUMBER, Mark, is_number, level_key, parse_number, proven_mark, tidy
 from truthgap.tables.table import FEW_ROWS, MAJORITY, SAMPLE_ROWS, SourceFile, Table, TableOptions, check_size
 
@@ -126,11 +126,19 @@ def subtotals(body: list[Row], width: int) -> tuple[list[Row], list[Row]]:
             by_word[word].append(at)
     sure, doubtful = [], []
     for word, own in by_word.items():
-        if len(agreeing.intersection(own)) >= _MOSTLY * len(own) and len(proven.intersection(own)) >= len(own) / 2:
+        add_up = len(agreeing.intersection(own)) >= _MOSTLY * len(own) and len(proven.intersection(own)) >= len(own) / 2
+        if add_up and not (len(own) == 1 and _may_be_chance(body, own[0])):
             sure += [at for at in own if at in agreeing]
         if not _IS_MEAN.fullmatch(word[1]):
             doubtful += [at for at in own if len(filled(body[at])) < len(filled(body[at - 1]))]
     return [body[at] for at in sorted(sure)], [body[at] for at in sorted(set(doubtful) - set(sure))]
+
+
+def _may_be_chance(body: list[Row], index: int) -> bool:
+    """A single number that adds up proves little in a row that has further words, and as many as the row above."""
+    texts = [body[index].text(place) for place in filled_places(body[index])]
+    n_numbers = sum(map(is_number, texts))
+    return n_numbers == 1 and len(texts) > 2 and len(texts) >= len(filled(body[index - 1]))
 
 
 def remarks(body: list[Row]) -> list[Row]:
@@ -207,27 +215,32 @@ _NO_UNIT = {"-", "–", "[-]"}
 _MAX_PADDING = 10_000_000  # cells that short rows may lack, if that is most of the table
 
 
-def table_in(rows: list[Row], name: str, options: TableOptions, source: SourceFile, notes: Sequence[str] = ()) -> Table:
+def table_in(
+    rows: list[Row], name: str, options: TableOptions, source: SourceFile, notes: Sequence[Note] = ()
+) -> Table:
     all_lines, rows = [row.line for row in rows], [row for row in rows if not is_blank(row)]
     if not rows:
-        raise UserError(f"{name} is empty.")
+        raise UserError(f"{name} is empty.", "no_rows")
     above, header, body = _split_at_header(rows, name, options)
     notes = list(notes)
     if header is None and options.header is None:
         notes.append(
-            f"Line {body[0].line} looks like data, so the columns are named by position: 1, 2 and so on. If it holds "
-            f'their names, set "header" to {body[0].line}.'
+            Note(
+                f"Line {body[0].line} looks like data, so the columns are named by position: 1, 2 and so on. If it "
+                f'holds their names, set "header" to {body[0].line}.',
+                "no_header",
+            )
         )
     if above:
-        notes.append(f"Left out rows above the {'header' if header else 'data'}: {_lines(above)}.")
+        notes.append(Note(f"Left out rows above the {'header' if header else 'data'}: {_lines(above)}.", "rows_above"))
     left_out: dict[str, list[Row]] = {}
     if options.guess and body:
         body = _without_what_is_no_data(header, body, left_out, notes)
     if not body:
-        raise UserError(f"{name} has column names but no rows of data.")
-    notes += [f"Left out rows {why}: {_lines(some)}." for why, some in left_out.items() if some]
+        raise UserError(f"{name} has column names but no rows of data.", "no_rows")
+    notes += [Note(f"Left out rows {why}: {_lines(some)}.", "rows_left_out") for why, some in left_out.items() if some]
     if any(left_out.values()):
-        notes[-1] += ' To keep every row, set "guess" to false.'
+        notes[-1] = notes[-1].reworded(f'{notes[-1]} To keep every row, set "guess" to false.')
     (cells, places), lines = _frame(header, body, name, notes), [row.line for row in body]
     source = replace(source, places=places, header_line=header.line if header else None)
     table = Table(name, cells, options, lines=lines, notes=notes, source=source, has_header=header is not None)
@@ -239,25 +252,29 @@ def _lines(rows: list[Row]) -> str:
     return f"line {listing((row.line for row in rows), FEW_ROWS)}"
 
 
-def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> tuple[pd.DataFrame, list[int]]:
+def _frame(header: Row | None, body: list[Row], name: str, notes: list[Note]) -> tuple[pd.DataFrame, list[int]]:
     """The cells, and the place of each of their columns in the file."""
     names = [tidy(cell) for cell in header.cells] if header else [""] * max(len(row.cells) for row in body)
     if _has_row_names(body, len(names)):
         names.insert(0, "")
-        notes.append("Each row has one field more than the header, so the first is taken for the row's name.")
+        notes.append(
+            Note("Each row has one field more than the header, so the first is taken for the row's name.", "row_names")
+        )
     check_size(name, n_rows=len(body), n_columns=len(names))
     n_present = sum(len(row.cells) for row in body)
     if len(body) * len(names) > max(_MAX_PADDING, 10 * n_present):
         raise UserError(
             f"{name} has a line of {len(names):,} fields, but its rows have about {n_present // len(body)}. "
-            'Mend that line, or set "header" to the line of the column names.'
+            'Mend that line, or set "header" to the line of the column names.',
+            "ragged_rows",
         )
     grid = np.full((len(body), len(names)), "", dtype=object)
     for index, row in enumerate(body):
         if header and any(tidy(cell) for cell in row.cells[len(names) :]):
             raise UserError(
                 f"{name}, line {row.line} has {len(row.cells)} fields, but the header on line {header.line} "
-                f"has {len(names)}. Put quotes around values that hold the separator."
+                f"has {len(names)}. Put quotes around values that hold the separator.",
+                "ragged_rows",
             )
         grid[index, : len(row.cells)] = row.cells[: len(names)]
     used = [index for index, text in enumerate(names) if text or any(map(tidy, grid[:, index]))]
@@ -265,7 +282,7 @@ def _frame(header: Row | None, body: list[Row], name: str, notes: list[str]) -> 
         names = [str(index + 1) for index in range(len(names))]
     n_named = max((index + 1 for index in used if names[index]), default=0)
     if short := [row for row in body if len(row.cells) < n_named]:
-        notes.append(f"Rows end early, so their last cells count as missing: {_lines(short)}.")
+        notes.append(Note(f"Rows end early, so their last cells count as missing: {_lines(short)}.", "short_rows"))
     grid = grid if len(used) == len(names) else grid[:, used]
     return pd.DataFrame(grid, columns=[names[index] for index in used], dtype=object, copy=False), used
 
@@ -279,7 +296,7 @@ def _has_row_names(body: list[Row], n_headings: int) -> bool:
 
 
 def _without_what_is_no_data(
-    header: Row | None, body: list[Row], left_out: dict[str, list[Row]], notes: list[str]
+    header: Row | None, body: list[Row], left_out: dict[str, list[Row]], notes: list[Note]
 ) -> list[Row]:
     def leave_out(why: str, some: list[Row]) -> list[Row]:
         left_out[why], gone = some, {row.line for row in some}
@@ -296,8 +313,11 @@ def _without_what_is_no_data(
     staying = {row.line for row in body}
     if doubtful := sorted({row.line: row for row in (*doubtful, *footer(body)) if row.line in staying}.values()):
         notes.append(
-            f"Kept rows that look like notes or totals, but do not add up: {_lines(doubtful)}. If they are no data, "
-            "delete them."
+            Note(
+                f"Kept rows that look like notes or totals, but do not add up: {_lines(doubtful)}. If they are no "
+                "data, delete them.",
+                "doubtful_totals",
+            )
         )
     return body
 
@@ -310,7 +330,9 @@ def _split_at_header(rows: list[Row], name: str, options: TableOptions) -> tuple
     elif given:
         at = next((at for at, row in enumerate(rows) if row.line == given), -1)
         if at < 0:
-            raise UserError(f'{name} has no row that starts on line {given}. Set "header" to the column names\' line.')
+            raise UserError(
+                f'{name} has no row that starts on line {given}. Set "header" to the column names\' line.', "bad_header"
+            )
     elif given is not None:
         at = _after_comments(rows) if options.guess else 0
         return rows[:at], None, rows[at:]
@@ -335,7 +357,8 @@ def _guessed_header(rows: list[Row], name: str) -> int:
     if len(may_be_data) > FEW_ROWS:
         raise UserError(
             f"{name} seems to have its column names on line {sample[at].line}, but {len(may_be_data)} rows above them "
-            'could be data too. Set "header" to the line of the names, or keep one table in the file.'
+            'could be data too. Set "header" to the line of the names, or keep one table in the file.',
+            "bad_header",
         )
     return start + at
 

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ from pandas.api import types
 from pydantic import NonNegativeInt, StrictBool
 
 from truthgap.base.config import Config
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.errors import Note, UserError, listing, suggestion
+from truthgap.base.settings import Flag
 from truthgap.tables import cells
 
 # --- How large a table may be, and how much of it may be left out on a guess.
@@ -30,10 +31,11 @@ FEW_ROWS = 8
 def check_size(name: str, *, n_bytes: int = 0, n_rows: int = 1, n_columns: int = 1, max_cells: int = MAX_CELLS) -> None:
     if n_bytes > MAX_BYTES or n_rows * n_columns > max_cells:
         raise UserError(
-            f"{name} is over the limit of 1 GB or {max_cells / 1e6:g} million cells. Use a sample of its rows."
+            f"{name} is over the limit of 1 GB or {max_cells / 1e6:g} million cells. Use a sample of its rows.",
+            "over_limit",
         )
     if n_columns > MAX_COLUMNS:
-        raise UserError(f"{name} is over the limit of a million columns. Has it lost its line breaks?")
+        raise UserError(f"{name} is over the limit of a million columns. Has it lost its line breaks?", "over_limit")
 
 
 # --- Parse one column: its kind, words, levels and numbers.
@@ -47,6 +49,7 @@ class Numbers(NamedTuple):
     values: NDArray[np.float64]  # NaN where a cell is missing or stray
     stray: NDArray[np.bool_]  # cells that hold something else
     mark: cells.Mark | None  # of decimals, where it is known
+    unit: str  # or currency, written beside the numbers
 
 
 class Levels(NamedTuple):
@@ -146,8 +149,8 @@ class ParsedColumn:
         parts = (distinct[odd], distinct[is_whole], distinct[~odd & ~is_whole])
         return [cell for part in parts for cell in part[:: len(part) // 1000 + 1] if isinstance(cell, str)]
 
-    def numbers_with(self, mark: cells.Mark) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Each row's value, and whether it is stray."""
+    def numbers_with(self, mark: cells.Mark) -> tuple[NDArray[np.float64], NDArray[np.bool_], str]:
+        """Each row's value, whether it is stray, and the column's unit."""
         (codes, distinct), values = self.distinct, self.plain.copy()
         odd = np.isnan(values)
         if mark == ",":
@@ -158,9 +161,11 @@ class ParsedColumn:
             text = cells.tidy(distinct[at])
             values[at], units[at] = cells.parse_number(text, mark) or (np.nan, "")
             stray[at] = np.isnan(values[at]) and text.lower() not in cells.MISSING_NUMBER
+        unit = ""
         if odd.any() and (present := Counter(units[~np.isnan(values)])):
-            stray |= ~np.isnan(values) & (units != present.most_common(1)[0][0])
-        return np.append(np.where(stray, np.nan, values), np.nan)[codes], np.append(stray, False)[codes]
+            unit = present.most_common(1)[0][0]
+            stray |= ~np.isnan(values) & (units != unit)
+        return np.append(np.where(stray, np.nan, values), np.nan)[codes], np.append(stray, False)[codes], unit
 
 
 # --- A table's columns, read as words, numbers or dates on request, so an unused column never causes a refusal.
@@ -169,11 +174,25 @@ class ParsedColumn:
 class TableOptions(Config):
     """Answers for what a file leaves open. None is needed until a message asks for it."""
 
-    sheet: str | None = None
-    decimal: cells.Mark | None = None
-    day_first: bool | None = None
-    header: StrictBool | NonNegativeInt | None = None  # its line; true for the first row; false or 0 for none
-    guess: bool = True  # if false, every row below the header is data, and the header is the first unless given
+    sheet: Annotated[
+        str | None, Flag("The sheet of a workbook that has several tables.", panel="Reading the table")
+    ] = None
+    decimal: Annotated[
+        cells.Mark | None, Flag('The mark of decimals, "." or ",", if unclear.', panel="Reading the table")
+    ] = None
+    day_first: Annotated[
+        bool | None, Flag("How to read 01/02/2024, if unclear.", opposite="month_first", panel="Reading the table")
+    ] = None
+    header: Annotated[
+        StrictBool | NonNegativeInt | None,
+        Flag("The line of the column names; 0 if there is none.", takes=int, panel="Reading the table"),
+    ] = None
+    guess: Annotated[
+        bool,
+        Flag(
+            "Look for the header, and leave out rows that are no data.", opposite="no_guess", panel="Reading the table"
+        ),
+    ] = True
 
 
 @dataclass(frozen=True)
@@ -204,19 +223,19 @@ class Table:
         options: TableOptions | None = None,
         *,
         lines: Sequence[int] | None = None,
-        notes: Sequence[str] = (),
+        notes: Sequence[Note] = (),
         source: SourceFile | None = None,
         has_header: bool = True,
     ) -> None:
         if frame.empty:
-            raise UserError(f"{name} has no rows of data.")
+            raise UserError(f"{name} has no rows of data.", "no_rows")
         self.name = name
         self.options = options or TableOptions()
         self.lines = lines
         self.source = source
         self.row_numbers = np.arange(1, len(frame) + 1) if lines is None else np.asarray(lines)
         self.notes = list(notes)
-        self.unread: dict[str, str] = {}  # by column: the note on cells that had to count as missing
+        self.unread: dict[str, Note] = {}  # by column: the note on cells that had to count as missing
         self.has_header = has_header
         self._noted = set(notes)
         self._separator = source.separator if source and source.format == "separated" else None
@@ -236,7 +255,7 @@ class Table:
         part._columns_parsed = {}
         return part
 
-    def note(self, text: str) -> None:
+    def note(self, text: Note) -> None:
         if text not in self._noted:
             self._noted.add(text)
             self.notes.append(text)
@@ -250,7 +269,11 @@ class Table:
         by_heading, by_key = self._lookup
         matches = by_heading.get(name) or by_key.get(cells.name_key(name), [])
         if len(matches) > 1:
-            raise UserError(f'{self.name} has {len(matches)} columns called "{name}". Rename all but one.')
+            raise UserError(
+                f'{self.name} has {len(matches)} columns called "{name}". Rename all but one.',
+                "ambiguous_column",
+                column=name,
+            )
         return matches[0] if matches else None
 
     def column(self, name: str) -> str:
@@ -258,7 +281,11 @@ class Table:
         found = self.find(name)
         if found is None:
             unnamed = "" if self.has_header else "It has no header, so its columns are named by position. "
-            raise UserError(f'{self.name} has no column "{name}". {unnamed}{suggestion(name, self.columns, "Columns")}')
+            raise UserError(
+                f'{self.name} has no column "{name}". {unnamed}{suggestion(name, self.columns, "Columns")}',
+                "missing_column",
+                column=name,
+            )
         return found
 
     def kind(self, column: str) -> Kind:
@@ -286,7 +313,7 @@ class Table:
         """`categories` as codes."""
         levels, merged = self._parsed(column).levels
         if merged and noted:
-            self.note(f'Column "{column}": read {listing(merged, 5)}.')
+            self.note(Note(f'Column "{column}": read {listing(merged, 5)}.', "merged_levels", column=column))
         return levels
 
     def numbers(self, column: str, *, strict: bool = True) -> pd.Series:
@@ -301,12 +328,12 @@ class Table:
         if usual not in parsed.numbers:
             if types.is_numeric_dtype(parsed.series):
                 values = parsed.series.to_numpy(dtype=float, na_value=np.nan)
-                stray, mark = np.zeros(len(values), dtype=bool), None
+                stray, mark, unit = np.zeros(len(values), dtype=bool), None, ""
             else:
                 mark = self._decimal_mark(column, parsed.sample_of_numbers, usual)
-                values, stray = parsed.numbers_with(mark or ".")
+                values, stray, unit = parsed.numbers_with(mark or ".")
             # Under its own mark too, by which the encoder asks next.
-            numbers = Numbers(np.where(np.isfinite(values), values, np.nan), stray, mark)
+            numbers = Numbers(np.where(np.isfinite(values), values, np.nan), stray, mark, unit)
             parsed.numbers[usual] = parsed.numbers[mark or usual] = numbers
         return parsed.numbers[usual]
 
@@ -341,7 +368,9 @@ class Table:
         row = int((words.codes == words.names.index(dates[0][0])).argmax())
         raise UserError(
             f'{self.where(row)}, column "{column}": in {dates[0][0]} either the day or the month '
-            'could come first. Set "day_first", or write dates as 2024-01-31.'
+            'could come first. Set "day_first", or write dates as 2024-01-31.',
+            "ambiguous_date",
+            column=column,
         )
 
     def report_strays(self, column: str, stray: NDArray[np.bool_], expected: str, *, strict: bool) -> None:
@@ -351,8 +380,10 @@ class Table:
         text = cells.tidy(self.cells[column].iloc[row])[:60]
         cause = f'{self.where(row)}, column "{column}": "{text}" is not {expected} like the others.'
         if strict:
-            raise UserError(f"{cause} Correct it or leave the cell empty.")
-        self.unread[column] = f"{cause} Such cells ({stray.sum()}) count as missing."
+            raise UserError(f"{cause} Correct it or leave the cell empty.", "bad_cell")
+        self.unread[column] = Note(
+            f"{cause} Such cells ({stray.sum()}) count as missing.", "stray_cells", column=column
+        )
         self.note(self.unread[column])
 
     def _parsed(self, column: str) -> ParsedColumn:
@@ -383,7 +414,9 @@ class Table:
             if written in unclear and is_open:
                 raise UserError(
                     f'{self.name}, column "{column}": the {name} in {unclear[written]} could mark decimals or '
-                    'thousands. Set "decimal" to the mark of decimals, "," or ".".'
+                    'thousands. Set "decimal" to the mark of decimals, "," or ".".',
+                    "ambiguous_decimal",
+                    column=column,
                 )
         return "." if unclear else None
 

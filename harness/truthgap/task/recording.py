@@ -19,7 +19,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from truthgap.analyses.changepoint.data import RECORDING_VERSION, flags
 from truthgap.analyses.changepoint.tasks import Sequences
 from truthgap.base.config import Config
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import UserError, listing, setting
 from truthgap.base.io import expanded, write_atomically
 from truthgap.tables import read_table
 from truthgap.tables.cells import tidy, word
@@ -130,7 +130,11 @@ class RecordingFolder:
         self.table = self.folder / "observations.csv"
         self._begun = self.folder / ".begun"
         if self.folder.is_file():
-            raise UserError(f"{folder} is a file. Recordings go into a folder: name one with the setting `out`.")
+            raise UserError(
+                f"{folder} is a file. Recordings go into a folder: name one with {setting('out')}.",
+                "cannot_write",
+                folder=folder,
+            )
         self._begun.mkdir(parents=True, exist_ok=True)
         self.lock = FileLock(self._begun / "lock")
         self._saved()  # refuse now, not after somebody has played
@@ -209,7 +213,8 @@ class RecordingFolder:
         if not as_written or (table.numbers("recording_version") != RECORDING_VERSION).any():
             raise UserError(
                 f"{self.table} is not a recording as this version writes them; was it saved by another program? "
-                "It was left as it is. Move it away, or record into another folder with the setting `out`."
+                f"It was left as it is. Move it away, or record into another folder with {setting('out')}.",
+                "damaged_file",
             )
         texts = ("subject", "task", "sequence_id", "started_at")
         rows = pd.DataFrame({column: table.words(column) for column in texts}).assign(
@@ -227,9 +232,11 @@ class RecordingFolder:
 
 def _check(begun: Begun, responses: list[Response]) -> None:
     if len(responses) > len(begun.outcome):
-        raise UserError(f"The session has {len(begun.outcome)} observations, but {len(responses)} responses came.")
+        raise UserError(
+            f"The session has {len(begun.outcome)} observations, but {len(responses)} responses came.", "bad_responses"
+        )
     if (np.diff([time for response in responses for time in (response.shown_ms, response.answered_ms)]) < 0).any():
-        raise UserError("The times of the responses are out of order.")
+        raise UserError("The times of the responses are out of order.", "bad_responses")
 
 
 def _name_key(name: str) -> str:

@@ -2,9 +2,9 @@
 
 import socket
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
+from typing import Annotated, Any
 from uuid import UUID
 
 import numpy as np
@@ -21,8 +21,10 @@ from truthgap.analyses.changepoint.sessions import Floats, mean_of_known
 from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.changepoint.tasks import SESSION_LENGTH, Sequences, apparent_learning_rate
 from truthgap.base.config import Config, validate
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import generator
+from truthgap.base.progress import Progress, silent
+from truthgap.base.settings import Flag
 from truthgap.results.figures import Figure, band, house_style, panels
 from truthgap.task.recording import (
     MAX_OBSERVATIONS,
@@ -101,9 +103,11 @@ _HEADERS = {
 class Design(Config):
     """How sessions are run. The defaults are the paper's."""
 
-    observations: int = Field(default=SESSION_LENGTH, ge=2, le=MAX_OBSERVATIONS)
-    interval: float = Field(default=1.5, ge=0.05, le=60)  # seconds from one observation to the next
-    seed: int = 0  # of the pool of sequences
+    observations: Annotated[int, Flag("Observations a session.")] = Field(
+        default=SESSION_LENGTH, ge=2, le=MAX_OBSERVATIONS
+    )
+    interval: Annotated[float, Flag("Seconds from one observation to the next.")] = Field(default=1.5, ge=0.05, le=60)
+    seed: Annotated[int, Flag("Of the pool of sequences.")] = 0
 
     @property
     def interval_ms(self) -> int:
@@ -111,7 +115,7 @@ class Design(Config):
 
 
 def task_server(
-    folder: str | Path, *, port: int = 0, design: Design | None = None, progress: Callable[[str], None] = lambda _: None
+    folder: str | Path, *, port: int = 0, design: Design | None = None, progress: Progress = silent, **flags: Any
 ) -> BaseWSGIServer:
     """A server of the two change-point tasks, listening on 127.0.0.1.
 
@@ -125,6 +129,8 @@ def task_server(
         The number of observations, their interval and the seed of the sequences. The default is the paper's.
     progress
         Gets a line for each session begun or saved, and at the start what the experimenter should know of the folder.
+    **flags
+        Changes to the design, as `truthgap task` takes them, such as `observations=20`.
 
     Returns
     -------
@@ -135,12 +141,15 @@ def task_server(
     --------
     >>> truthgap.task_server("recordings", port=8750).serve_forever()  # doctest: +SKIP
     """
+    design = (design or Design()).changed(flags, "task")
     try:
         listener = socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on port {port} ({error}). Choose another with the setting `port`.") from None
+        raise UserError(
+            f"Cannot listen on port {port} ({error}). Choose another with {setting('port')}.", "port_taken", port=port
+        ) from None
     with listener:
-        recording, design = RecordingFolder(folder), design or Design()
+        recording = RecordingFolder(folder)
         sessions = recording.sessions()
         for note in [*never_saved(sessions), *mixed_settings(sessions, design.observations, design.interval_ms)]:
             progress(note)
@@ -155,7 +164,7 @@ class _QuietHandler(WSGIRequestHandler):
         """The terminal shows saved sessions, not requests."""
 
 
-def _app(recording: RecordingFolder, design: Design, progress: Callable[[str], None]) -> Flask:
+def _app(recording: RecordingFolder, design: Design, progress: Progress) -> Flask:
     app = Flask(__name__, static_folder=None)
     # Checking the host's name keeps out a web page whose own name has been pointed at this machine.
     app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, TRUSTED_HOSTS=[HOST, "localhost"])
@@ -259,4 +268,4 @@ def _body() -> object:
     try:
         return request.get_json()
     except RecursionError:
-        raise UserError("The request is nested too deeply.") from None
+        raise UserError("The request is nested too deeply.", "over_limit") from None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.changepoint.data import NAME, describe_basis, read_rows, sessions_in
+from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.figures import study_figures
 from truthgap.analyses.changepoint.measures import (
     CONTROLS,
@@ -28,11 +28,12 @@ from truthgap.analyses.changepoint.sessions import Floats, design, mean_of_known
 from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.changepoint.tasks import errors
 from truthgap.analyses.study import Request
+from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.comparisons import with_facts
-from truthgap.analyses.trials.design import columns_read, validate_no_row_filters
-from truthgap.analyses.trials.settings import setting
+from truthgap.analyses.trials.design import validate_no_row_filters
+from truthgap.base.errors import Note, setting
 from truthgap.results.formatting import show, show_p
-from truthgap.results.result import Basis, ResultTable, Section, StudyResult, joined, prefixed
+from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
 from truthgap.stats import SIGNIFICANCE, mean_band, one_sample, pearson, spearman
 from truthgap.stats.groups import correlation
 
@@ -315,28 +316,22 @@ def _curves(tasks: Sequence[Measures]) -> ResultTable:
 
 # --- The change-point study, from a table to its result.
 
-VERSION = 2
+VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
-    basis: Basis
-    dropped: dict[str, int] = {}
     if request.path is None:
         validate_no_row_filters(settings)
         played = [simulated_sessions(task) for task in settings.tasks.values()]
-        source, basis, facts, columns = "simulated learners", "simulated", pd.DataFrame(), ""
-        notes = ["These are simulated learners, whose rates lie between a fixed one and the observer's."]
+        note = Note(
+            "These are simulated learners, whose rates lie between a fixed one and the observer's.", "simulated"
+        )
+        trials = Trials("simulated learners", "simulated", pd.DataFrame(), [note])
         settings = settings.model_copy(update={"estimate_timing": None})
     else:
         request.progress(f"Reading {request.path}")
-        rows = read_rows(request.path, settings)
-        played = sessions_in(rows, settings)
-        facts, notes, dropped = rows.people(), rows.notes, rows.dropped
-        columns = columns_read(rows, ("subject", "condition", "session", "trial", "outcome", "estimate", "hidden"))
-        basis = describe_basis(played)
-        own_name = rows.files[0].table.name if len(rows.files) == 1 else request.path.resolve().name
-        source = NAME if basis == "paper" else own_name
-    request.progress(f"{source}: {summary(played)}")
+        played, trials = read_sessions(request.path, settings)
+    request.progress(f"{trials.name}: {summary(played)}")
 
     tasks = []
     for sessions in played:
@@ -346,38 +341,64 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     values = study_values(tasks, people)
     results = Section(
         values,
-        findings(values, [measures.name for measures in tasks], simulated=basis == "simulated"),
-        study_tables(tasks, with_facts(people, facts), values),
+        findings(values, [measures.name for measures in tasks], simulated=trials.basis == "simulated"),
+        study_tables(tasks, with_facts(people, trials.facts), values),
         study_figures(tasks, people),
-        [*notes, *_notes(tasks, settings)],
+        [*trials.notes, *_notes(tasks, settings)],
+        design=["example"],
     )
     sections = [
-        design(played, columns, dropped, settings),
-        methods(played, dropped, settings, simulated=basis == "simulated"),
+        design(played, trials, settings),
+        methods(played, trials, settings),
         results,
-        comparisons(tasks, facts, settings),
+        comparisons(tasks, trials.facts, settings),
     ]
-    return joined(source, basis, sections)
+    return joined(trials.name, trials.basis, sections)
 
 
-def _notes(tasks: Sequence[Measures], settings: Settings) -> list[str]:
+def _notes(tasks: Sequence[Measures], settings: Settings) -> list[Note]:
     low, high = settings.rate_limits
     notes = [
-        f"Learning rates outside {low:g} to {high:g} are left out. In the magnitude task that alone can lower a noisy "
-        "learner's mean rate while errors are small, and so imitate a rise: see the delta rule with constant noise.",
-        "The feedback-truth gap in these tasks is this project's own exploratory analysis; neither paper reports it.",
+        Note(
+            f"Learning rates outside {low:g} to {high:g} are left out. In the magnitude task that alone can lower a "
+            "noisy learner's mean rate while errors are small, and so imitate a rise: see the delta rule with constant "
+            "noise.",
+            "rate_limits",
+        ),
+        Note(
+            "The feedback-truth gap in these tasks is this project's own exploratory analysis; neither paper reports "
+            "it.",
+            "exploratory",
+        ),
     ]
     if settings.start_is_change:
-        notes.append("Locked learning rates count a session's start as a change point (start_is_change).")
+        notes.append(
+            Note(
+                "Locked learning rates count a session's start as a change point (start_is_change).", "start_is_change"
+            )
+        )
     for measures in tasks:
         if not measures.bias.sequences:
-            notes.append(f"No {measures.name} sequence was seen by two people, so bias and variance are not computed.")
+            notes.append(
+                Note(
+                    f"No {measures.name} sequence was seen by two people, so bias and variance are not computed.",
+                    "no_shared_sequence",
+                )
+            )
         if not measures.sessions.has_truth:
             notes.append(
-                f"No column holds the {measures.name} task's hidden value, so there is no error and no gap, and change "
-                f"points are known only if a column marks them. Name such columns with {setting('hidden')} and "
-                f"{setting('change')}."
+                Note(
+                    f"No column holds the {measures.name} task's hidden value, so there is no error and no gap, and "
+                    f"change points are known only if a column marks them. Name such columns with {setting('hidden')} "
+                    f"and {setting('change')}.",
+                    "no_hidden_value",
+                )
             )
         elif not measures.sessions.change[:, 1:].any():
-            notes.append(f"The {measures.name} task has no change point, so there is no baseline to rise from.")
+            notes.append(
+                Note(
+                    f"The {measures.name} task has no change point, so there is no baseline to rise from.",
+                    "no_change_point",
+                )
+            )
     return notes

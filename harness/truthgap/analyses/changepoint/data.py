@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from truthgap.analyses.changepoint.sessions import Floats, Sessions, check_geometry, check_timing, summary, with_noise
 from truthgap.analyses.changepoint.settings import ObservationColumns, Settings
 from truthgap.analyses.changepoint.tasks import CENTRE, MagnitudeTask, Task, wrapped
+from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role
 from truthgap.analyses.trials.design import ask, check_joined, check_practice, restarts_with, validate_no_copies
 from truthgap.analyses.trials.files import open_tables
 from truthgap.analyses.trials.rows import TrialRows, join_screens, leave_out_other_screens
-from truthgap.analyses.trials.settings import setting
+from truthgap.analyses.trials.vocabulary import NO, YES, as_codes
 from truthgap.base.config import Config, find, read_yaml, validate
-from truthgap.base.errors import UserError, listing
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.hashing import digest
 from truthgap.datasets.access import DataAccess
 from truthgap.results.result import Basis
@@ -61,10 +62,6 @@ def describe_basis(tasks: Sequence[Sessions]) -> Basis:
 # --- The roles of a change-point table, and what is particular to recordings of the browser task.
 
 RECORDING_VERSION = 1  # of the table that the browser task writes
-_FLAGS = {
-    **dict.fromkeys(("true", "1", "yes", "y", "t", "wahr", "vrai", "verdadero"), True),
-    **dict.fromkeys(("false", "0", "no", "n", "f", "falsch", "faux", "falso"), False),
-}
 _NO_FLAG = "is neither true nor false. Write true and false, or 1 and 0."
 
 
@@ -85,7 +82,7 @@ def roles() -> dict[str, Role]:
 
 def _as_flags(words: pd.Series) -> pd.Series:
     """True and false, an empty cell being false; NaN for anything else."""
-    return words.fillna("false").str.lower().map(_FLAGS)
+    return as_codes(words.fillna("false")).map(dict.fromkeys(YES, True) | dict.fromkeys(NO, False))
 
 
 def flags(table: Table, column: str) -> pd.Series:
@@ -93,7 +90,9 @@ def flags(table: Table, column: str) -> pd.Series:
     values = _as_flags(words)
     if values.isna().any():
         row = int(values.isna().argmax())
-        raise UserError(f'{table.where(row)}, column "{column}": "{words[row][:60]}" {_NO_FLAG}')
+        raise UserError(
+            f'{table.where(row)}, column "{column}": "{words[row][:60]}" {_NO_FLAG}', "bad_cell", column=column
+        )
     return values.astype(bool)
 
 
@@ -113,20 +112,35 @@ def keep_finished_sessions(rows: TrialRows) -> None:
     if (unknown := version != str(RECORDING_VERSION)).any():
         raise UserError(
             f"{rows.where(rows.frame[unknown])}: this truthgap cannot read recordings of version "
-            f'"{version[unknown].iloc[0]}". Upgrade it.'
+            f'"{version[unknown].iloc[0]}". Upgrade it.',
+            "newer_format",
         )
     marks = [flags(file.table, file.table.column("finished")) for file in rows.files]
     finished = pd.concat(marks, ignore_index=True)[rows.frame.index]
     if not finished.any():
-        raise UserError(f"{rows.name} holds no finished session. Play one to its end with `truthgap task`.")
+        raise UserError(
+            f"{rows.name} holds no finished session. Play one to its end with `truthgap task`.", "no_finished_session"
+        )
     ids = rows.cells("session_id")[rows.frame.index]
     # A duplicated tab once stored a session as cut short, and then whole.
     if n_unfinished := ids[~finished & ~ids.isin(ids[finished])].nunique():
-        rows.note(f"Left out sessions that a reload or a closed tab cut short: {n_unfinished}.")
-    rows.leave_out(~finished, "rows of unfinished sessions")
+        rows.note(
+            Note(
+                f"Left out sessions that a reload or a closed tab cut short: {n_unfinished}.",
+                "unfinished_sessions",
+                n=n_unfinished,
+            )
+        )
+    rows.leave_out(~finished, Note("rows of unfinished sessions", "unfinished_sessions", were_trials=False))
     frame = rows.frame
     if n_paused := np.count_nonzero(pd.to_numeric(rows.cells("tab_hidden_ms")[frame.index], errors="coerce") > 0):
-        rows.note(f"Observations during which the tab was hidden and the task paused: {n_paused}. They are kept.")
+        rows.note(
+            Note(
+                f"Observations during which the tab was hidden and the task paused: {n_paused}. They are kept.",
+                "paused",
+                n=n_paused,
+            )
+        )
     described = frame.assign(interval=rows.cells("interval_ms"), sequence=rows.cells("sequence_id"))
     sessions = described.groupby(["task", "subject", "session"]).agg(
         interval=("interval", "first"), length=("row", "size"), pool=("sequence", "first")
@@ -142,8 +156,12 @@ def keep_finished_sessions(rows: TrialRows) -> None:
                     f"{setting('condition', 'interval_ms')}."
                 )
                 rows.note(
-                    f"The {task} sessions were run with different settings, and are pooled: {kinds}."
-                    + remedy * (key == "interval")
+                    Note(
+                        f"The {task} sessions were run with different settings, and are pooled: {kinds}."
+                        + remedy * (key == "interval"),
+                        "pooled_settings",
+                        task=task,
+                    )
                 )
 
 
@@ -153,10 +171,15 @@ MAX_CELLS = 2_000_000  # a task's sessions times the length of its longest
 LONGEST_SESSION = 10_000
 
 
-def read_sessions(path: Path, settings: Settings) -> tuple[list[Sessions], list[str]]:
-    """The sessions of each task at a path, and notes on what was assumed or left out."""
+def read_sessions(path: Path, settings: Settings) -> tuple[list[Sessions], Trials]:
+    """The sessions of each task at a path, and the trials that they were made from."""
     rows = read_rows(path, settings)
-    return sessions_in(rows, settings), rows.notes
+    played = sessions_in(rows, settings)
+    basis = describe_basis(played)
+    own_name = rows.files[0].table.name if len(rows.files) == 1 else path.resolve().name
+    columns = rows.columns_read(("subject", "condition", "session", "trial", "outcome", "estimate", "hidden"))
+    name = NAME if basis == "paper" else own_name
+    return played, Trials(name, basis, rows.frame, rows.notes, rows.people(), rows.dropped, columns)
 
 
 def read_rows(path: Path, settings: Settings) -> TrialRows:
@@ -182,12 +205,26 @@ def read_rows(path: Path, settings: Settings) -> TrialRows:
         rows.refuse(rows.frame[role].isna(), role, f"the value is missing. {remedy}")
     if not rows.heading("session") and len(rows.files) == 1:
         rows.note(
-            f"There is no session column, so each person's rows of a task are one session ({setting('session')})."
+            Note(
+                f"There is no session column, so each person's rows of a task are one session ({setting('session')}).",
+                "no_session_column",
+            )
         )
     if "trial" not in rows.frame:
-        rows.note(f"There is no trial column, so the rows are taken to be in the order seen ({setting('trial')}).")
+        rows.note(
+            Note(
+                f"There is no trial column, so the rows are taken to be in the order seen ({setting('trial')}).",
+                "no_trial_column",
+            )
+        )
     if n_missing := rows.frame.estimate.isna().sum():
-        rows.note(f"Missing estimates: {n_missing}. No learning rate is computed at or just after them.")
+        rows.note(
+            Note(
+                f"Missing estimates: {n_missing}. No learning rate is computed at or just after them.",
+                "missing_estimates",
+                n=n_missing,
+            )
+        )
     return rows
 
 
@@ -197,7 +234,10 @@ def sessions_in(rows: TrialRows, settings: Settings) -> list[Sessions]:
     )
     names = {label: _task_name(rows, str(label), part.outcome, settings) for label, part in frame.groupby("task")}
     if "magnitude" not in names.values() and (settings.circular or settings.noise_column):
-        raise UserError(f"{setting('circular')} and {setting('noise_column')} are for magnitudes. Here are none.")
+        raise UserError(
+            f"{setting('circular')} and {setting('noise_column')} are for magnitudes. Here are none.",
+            "conflicting_settings",
+        )
     tasks = [
         _sessions(rows, _on_unit_scale(rows, frame[frame.task.map(names) == name], task, settings), task, settings)
         for name, task in settings.tasks.items()
@@ -216,7 +256,7 @@ def _task_name(rows: TrialRows, label: str, outcomes: pd.Series, settings: Setti
     # "Mostly", so that a mistyped outcome is refused instead of turning a probability task into the other.
     name = "probability" if outcomes.value_counts().head(2).sum() > 0.9 * len(outcomes) else "magnitude"
     which = f'the task "{label}"' if label else "the table"
-    rows.note(f"Going by its outcomes, read {which} as the {name} task.")
+    rows.note(Note(f"Going by its outcomes, read {which} as the {name} task.", "task_inferred"))
     return name
 
 
@@ -227,12 +267,18 @@ def _on_unit_scale(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: S
         message = "{cell} is no outcome of the probability task. Code the outcome whose chance is estimated 1, else 0."
         rows.refuse(~frame.outcome.isin((0, 1)), "outcome", message)
     if frame.estimate.isna().all():
-        raise UserError(f'{rows.name}, column "{rows.heading("estimate")}" is empty for the {task.name} task.')
+        raise UserError(
+            f'{rows.name}, column "{rows.heading("estimate")}" is empty for the {task.name} task.', "empty_column"
+        )
     circular, scaled = is_magnitude and settings.circular, {}
     for role in ("estimate", "hidden", "outcome") if is_magnitude else ("estimate", "hidden"):
         if high >= 10 and frame[role].notna().any() and frame[role].dropna().between(0, 1).all():
             rows.note(
-                f'Column "{rows.heading(role)}" of the {task.name} task lies within 0 to 1, so it was not rescaled.'
+                Note(
+                    f'Column "{rows.heading(role)}" of the {task.name} task lies within 0 to 1, so it was not '
+                    "rescaled.",
+                    "not_rescaled",
+                )
             )
             continue
         own = (frame[role] - low) / (high - low)
@@ -270,7 +316,8 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
         raise UserError(
             f"{rows.name} has {shape[0]:,} sessions of up to {shape[1]:,} observations. The limits are "
             f"{LONGEST_SESSION:,} a session and {MAX_CELLS:,} a task. Check {setting('session')} and "
-            f"{setting('trial')}, or use a part."
+            f"{setting('trial')}, or use a part.",
+            "over_limit",
         )
 
     def grid(role: str) -> Floats:
@@ -285,14 +332,24 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
         marked = grid("change") == 1
         if n_unmarked := np.count_nonzero(change & ~marked):
             rows.note(
-                f'In the {task.name} task the hidden value moves {n_unmarked} times where "{rows.heading("change")}" '
-                "marks no change. That column was followed: it should be true on the first observation after a change."
+                Note(
+                    f"In the {task.name} task the hidden value moves {n_unmarked} times where "
+                    f'"{rows.heading("change")}" '
+                    "marks no change. That column was followed: it should be true on the first observation after a "
+                    "change.",
+                    "unmarked_changes",
+                    n=n_unmarked,
+                )
             )
         change = marked
     elif np.isfinite(hidden).sum() > 50 and change.sum() > 0.8 * np.isfinite(hidden).sum():
         rows.warnings.append(
-            f"The hidden value of the {task.name} task changes at nearly every observation, so there are no change "
-            f"points. Check {setting('hidden')}; if the value drifts, name a column of jumps with {setting('change')}."
+            Note(
+                f"The hidden value of the {task.name} task changes at nearly every observation, so there are no change "
+                f"points. Check {setting('hidden')}; if the value drifts, name a column of jumps with "
+                f"{setting('change')}.",
+                "drifting_hidden_value",
+            )
         )
     person, subjects = pd.factorize(frame.subject.groupby(session).first())
     change |= np.arange(shape[1]) == 0
@@ -329,15 +386,28 @@ def _times(rows: TrialRows, frame: pd.DataFrame, keys: list[str]) -> NDArray[np.
         remedy = f"Remove the copy, or tell sessions apart with {restarts_with(rows, frame, [*keys, 'trial'])}."
         if not rows.settings.accept_design:
             rows.refuse(twice, "trial", " ".join(["trial {cell} occurs twice in one session.", remedy, *rows.warnings]))
-        rows.warnings.append(f"Trial numbers repeat within sessions, so rows were taken in order. {remedy}")
+        rows.warnings.append(
+            Note(f"Trial numbers repeat within sessions, so rows were taken in order. {remedy}", "repeated_trial")
+        )
         return by_session.cumcount().to_numpy()
     # Where counting restarts in each session, one that starts later has lost its first rows.
     restarts = frame.duplicated(["subject", "task", "trial"]).mean() > 0.25
     time = frame.trial - (frame.trial.min() if restarts else by_session.trial.transform("min"))
     if n_skipped := int((time.groupby(frame.seen).max() + 1).sum() - len(frame)):
         if n_skipped > len(frame):
-            raise UserError(f'{rows.name}, column "{column}" skips most numbers. Count the observations 1, 2, 3.')
-        rows.note(f'Column "{column}" skips {n_skipped} observations, which the observer therefore does not see.')
+            raise UserError(
+                f'{rows.name}, column "{column}" skips most numbers. Count the observations 1, 2, 3.',
+                "skipped_trials",
+                column=column,
+            )
+        rows.note(
+            Note(
+                f'Column "{column}" skips {n_skipped} observations, which the observer therefore does not see.',
+                "skipped_trials",
+                column=column,
+                n=n_skipped,
+            )
+        )
     return time.to_numpy(dtype=np.intp)
 
 
@@ -346,8 +416,12 @@ def _note_short_sessions(rows: TrialRows, sessions: Sessions) -> None:
     lengths = np.count_nonzero(~np.isnan(sessions.outcome), axis=1)
     if short := [sessions.subjects[n] for n in np.unique(sessions.person[lengths < np.median(lengths) / 4])]:
         rows.note(
-            f"These have a {sessions.task.name} session far shorter than the others: {listing(short, 5)}. "
-            "It is kept. Is a name or a session mistyped?"
+            Note(
+                f"These have a {sessions.task.name} session far shorter than the others: {listing(short, 5)}. "
+                "It is kept. Is a name or a session mistyped?",
+                "short_session",
+                names=short,
+            )
         )
 
 
@@ -357,12 +431,20 @@ def _note_other_process(rows: TrialRows, sessions: Sessions) -> None:
     n_changes, expected = sessions.change[:, 1:].sum(), n / (task.shortest_run - 1 + 1 / task.hazard)
     if (n_changes or sessions.has_truth) and max(n_changes, expected) > 30 and not 0.5 < n_changes / expected < 2:
         rows.note(
-            f"The {task.name} task changes at {n_changes / n:.1%} of observations, but the observer assumes a hazard "
-            f"of {task.hazard:g}. Give your task's with {setting(f'{task.name}.hazard')}."
+            Note(
+                f"The {task.name} task changes at {n_changes / n:.1%} of observations, but the observer assumes a "
+                f"hazard of {task.hazard:g}. Give your task's with {setting(f'{task.name}.hazard')}.",
+                "other_hazard",
+            )
         )
     agreement = np.nansum((sessions.outcome - 0.5) * (sessions.hidden - 0.5))
     if not isinstance(task, MagnitudeTask) and n > 200 and agreement < 0:
-        rows.note("Outcomes of 1 are rarer where the hidden probability is high. Are 0 and 1 coded the other way?")
+        rows.note(
+            Note(
+                "Outcomes of 1 are rarer where the hidden probability is high. Are 0 and 1 coded the other way?",
+                "swapped_coding",
+            )
+        )
 
 
 def inputs_at_hand(access: DataAccess) -> list[Path]:

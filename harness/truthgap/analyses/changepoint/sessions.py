@@ -1,6 +1,6 @@
 """People's sessions of a change-point task, their design, and a simulated example."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,10 +21,10 @@ from truthgap.analyses.changepoint.tasks import (
     magnitude_observer,
     wrapped,
 )
-from truthgap.analyses.trials.design import design_section, exclusions, spread
+from truthgap.analyses.trials import Trials
+from truthgap.analyses.trials.design import spread
 from truthgap.analyses.trials.rows import TrialRows
-from truthgap.analyses.trials.settings import setting
-from truthgap.base.errors import counted
+from truthgap.base.errors import Note, counted, setting
 from truthgap.base.hashing import generator
 from truthgap.results.result import Section
 
@@ -111,8 +111,11 @@ def with_noise(sessions: Sessions, rows: TrialRows, column: Floats | None, *, is
         ratio = np.sqrt(mean_of_known((scatter / column).ravel() ** 2))
         if np.isfinite(scatter).sum() > 50 and not 0.6 < ratio < 1.6:
             rows.warnings.append(
-                f'Outcomes scatter {ratio:.2g} times as far as "{rows.heading("noise")}" says. It must hold the '
-                f"standard deviation, in the outcomes' units. Without {setting('noise_column')}, it is estimated."
+                Note(
+                    f'Outcomes scatter {ratio:.2g} times as far as "{rows.heading("noise")}" says. It must hold the '
+                    f"standard deviation, in the outcomes' units. Without {setting('noise_column')}, it is estimated.",
+                    "noise_units",
+                )
             )
         return replace(sessions, noise=column, mirrors_noise=True)
     if sessions.has_truth:
@@ -127,11 +130,15 @@ def with_noise(sessions: Sessions, rows: TrialRows, column: Floats | None, *, is
         return replace(sessions, mirrors_noise=sessions.circular or abs(noise / task.noise - 1) > _NULL_TOLERANCE)
     found = f"Outcomes scatter by {noise:.3f} of the {'circle' if sessions.circular else 'slider'}"
     if is_stated:
-        rows.note(f"{found}; the observer assumes the {task.noise:.3f} of {setting('magnitude.noise')}.")
+        rows.note(
+            Note(
+                f"{found}; the observer assumes the {task.noise:.3f} of {setting('magnitude.noise')}.", "noise_assumed"
+            )
+        )
         return replace(sessions, mirrors_noise=True)
     own = np.full(len(scatter), noise) if is_even else np.sqrt(mean_of_known(scatter**2, axis=1))
     uneven = f", unevenly. The observer is told each session's own; {setting('noise_column')} can give each outcome's"
-    rows.note(f"{found}{', which the observer is told' if is_even else uneven}.")
+    rows.note(Note(f"{found}{', which the observer is told' if is_even else uneven}.", "noise_estimated"))
     grid = np.broadcast_to(own.clip(min=MIN_NOISE)[:, None], scatter.shape)
     return replace(sessions, noise=grid, mirrors_noise=True)
 
@@ -172,13 +179,17 @@ def check_timing(rows: TrialRows, as_saved: Sessions, stated: str | None) -> Non
             f"{setting('estimate_timing', 'before')}"
         )
         if stated:
-            rows.note(f"{problem}.")
+            rows.note(Note(f"{problem}.", "estimate_timing"))
         else:
-            rows.warnings.append(f"{problem}; if not, {setting('estimate_timing', 'after')}.")
+            rows.warnings.append(Note(f"{problem}; if not, {setting('estimate_timing', 'after')}.", "estimate_timing"))
     elif stated == "before" and own > max(2 * previous, 0):
         rows.warnings.append(
-            f"In the {name} task, estimates follow their own row's outcome (weight {own:.2f}, against {previous:.2f} "
-            f"for the row before), so they cannot have come before it. Use {setting('estimate_timing', 'after')}."
+            Note(
+                f"In the {name} task, estimates follow their own row's outcome (weight {own:.2f}, against "
+                f"{previous:.2f} for the row before), so they cannot have come before it. Use "
+                f"{setting('estimate_timing', 'after')}.",
+                "estimate_timing",
+            )
         )
 
 
@@ -186,7 +197,11 @@ def check_geometry(rows: TrialRows, sessions: Sessions) -> None:
     """Whether the slider's two ends meet."""
     if sessions.circular:
         if np.isfinite(sessions.outcome).sum() > 50 and np.nanmax(sessions.outcome) - np.nanmin(sessions.outcome) < 0.3:
-            rows.warnings.append(f"Outcomes cover little of the circle. Are they in the units of {setting('scale')}?")
+            rows.warnings.append(
+                Note(
+                    f"Outcomes cover little of the circle. Are they in the units of {setting('scale')}?", "scale_units"
+                )
+            )
         return
     if sessions.has_truth:
         across = np.abs(sessions.outcome - sessions.hidden)
@@ -195,8 +210,12 @@ def check_geometry(rows: TrialRows, sessions: Sessions) -> None:
     n_across, near = np.count_nonzero(across > 0.85), np.abs(wrapped(across))
     if n_across >= 3 and n_across > 2 * np.count_nonzero(near > 0.35) and np.nanmedian(near) < 0.15:
         rows.warnings.append(
-            f"{n_across:,} outcomes lie at the other end of the scale from where they are expected, as angles on "
-            f"either side of zero do. If the two ends meet, use {setting('circular')}."
+            Note(
+                f"{n_across:,} outcomes lie at the other end of the scale from where they are expected, as angles on "
+                f"either side of zero do. If the two ends meet, use {setting('circular')}.",
+                "circular_outcomes",
+                n=n_across,
+            )
         )
 
 
@@ -214,9 +233,8 @@ def _noise(sessions: Sessions) -> str:
     return f"{spread(np.round(noise, 3))} of the {'circle' if sessions.circular else 'slider'}"
 
 
-def design(tasks: Sequence[Sessions], columns: str, dropped: Mapping[str, int], settings: Settings) -> Section:
-    facts: dict[str, object] = {"Columns": columns} if columns else {}
-    facts["Estimates"] = f"given {settings.estimate_timing or 'after'} their row's outcome"
+def design(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Section:
+    facts: dict[str, object] = {"Estimates": f"given {settings.estimate_timing or 'after'} their row's outcome"}
     values: dict[str, object] = {"magnitude.noise": None}
     for sessions in tasks:
         name, seen = sessions.task.name.capitalize(), np.isfinite(sessions.outcome)
@@ -235,12 +253,12 @@ def design(tasks: Sequence[Sessions], columns: str, dropped: Mapping[str, int], 
             facts[f"{name}: noise"] = _noise(sessions)
             told = sessions.task.noise if sessions.noise is None else mean_of_known(sessions.noise[seen])
             values["magnitude.noise"] = told
-    return Section(values).add(design_section(facts, dropped))
+    return Section(values).add(trials.design_section(facts))
 
 
-def methods(tasks: Sequence[Sessions], dropped: Mapping[str, int], settings: Settings, *, simulated: bool) -> Section:
-    described = summary(tasks, "simulated learner" if simulated else "participant")
-    sentences = [f"We analysed {described}, with truthgap {truthgap.__version__}.", *exclusions(dropped)]
+def methods(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Section:
+    described = summary(tasks, trials.who.removesuffix("s"))
+    sentences = [f"We analysed {described}, with truthgap {truthgap.__version__}.", *trials.exclusions_sentence]
     if settings.estimate_timing == "before":
         sentences.append("Each prediction was taken as the estimate after the preceding outcome.")
     for sessions in tasks:

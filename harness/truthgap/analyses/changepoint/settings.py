@@ -5,22 +5,23 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from truthgap.analyses.changepoint.tasks import RATE_LIMITS, MagnitudeTask, ProbabilityTask, Task
-from truthgap.analyses.trials.settings import Names, PeopleSettings
+from truthgap.analyses.trials.settings import Names, PeopleSettings, column
 from truthgap.base.config import Config
+from truthgap.base.settings import Flag
 from truthgap.tables import TableOptions
 
 
 class ObservationColumns(Config):
     """A table's own name for each role. A role left open is looked for under its own name and the published one."""
 
-    subject: str | None = None
-    task: str | None = None
-    session: Names = ()
-    trial: str | None = None
-    outcome: str | None = None
-    estimate: str | None = None
-    hidden: str | None = None
-    change: str | None = None
+    subject: Annotated[str | None, column("The person.")] = None
+    task: Annotated[str | None, column("The task: magnitude or probability.")] = None
+    session: Annotated[Names, column("The session.")] = ()
+    trial: Annotated[str | None, column("The observation's number.")] = None
+    outcome: Annotated[str | None, column("What was seen: a position, or 0/1.")] = None
+    estimate: Annotated[str | None, column("The person's estimate.")] = None
+    hidden: Annotated[str | None, column("The true mean or probability.")] = None
+    change: Annotated[str | None, column("True just after a change point.")] = None
 
 
 class LastLags(Config):
@@ -44,10 +45,18 @@ def _for_both_tasks(ends: object) -> object:
 class Settings(PeopleSettings):
     columns: ObservationColumns = ObservationColumns()
     table: TableOptions = TableOptions()
-    scale: Annotated[Scales, BeforeValidator(_for_both_tasks)] = Scales()
-    estimate_timing: Literal["before", "after"] | None = None  # against its row's outcome; unsaid, after, and checked
-    circular: bool = False  # whether the two ends of the magnitude task's scale meet
-    noise_column: str | None = None  # the standard deviation of each outcome, in its units
+    scale: Annotated[
+        Scales,
+        BeforeValidator(_for_both_tasks),
+        Flag("The slider's two ends, if not 0 and 1.", metavar="LOW HIGH", takes=tuple[float, float]),
+    ] = Scales()
+    # If it is not given, "after" is assumed, and checked.
+    estimate_timing: Annotated[
+        Literal["before", "after"] | None,
+        Flag("Whether a row's estimate was given before or after its outcome.", metavar="before|after"),
+    ] = None
+    circular: Annotated[bool, Flag("The two ends of the magnitude task's --scale meet, as angles do.")] = False
+    noise_column: Annotated[str | None, column("The standard deviation of each outcome, in its units.")] = None
     magnitude: MagnitudeTask = MagnitudeTask()
     probability: ProbabilityTask = ProbabilityTask()
     rate_limits: tuple[float, float] = RATE_LIMITS

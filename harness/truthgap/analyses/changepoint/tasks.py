@@ -1,7 +1,7 @@
 """The two change-point tasks, their normative observers, and delta-rule learners."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from truthgap.base.config import Config
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
+from truthgap.base.settings import Flag
 
 # --- The normative observers. Time is the last axis; a missing outcome (NaN) leaves the belief as it was.
 
@@ -61,7 +62,7 @@ def probability_observer(outcomes: ArrayLike, *, hazard: float, grid: int, limit
     """Bayesian filtering over those of `grid` points from 0 to 1 that lie within `limits`."""
     sequences = as_sequences(outcomes)
     if not np.isin(sequences[~np.isnan(sequences)], (0, 1)).all():
-        raise UserError("The outcomes of the probability task must be 0 or 1.")
+        raise UserError("The outcomes of the probability task must be 0 or 1.", "bad_argument")
     points = grid_points(grid, limits)
     beliefs = np.empty((3, *sequences.shape))
     posterior = np.full((*sequences.shape[:-1], len(points)), 1 / len(points))
@@ -87,7 +88,7 @@ def grid_points(grid: int, limits: tuple[float, float]) -> NDArray[np.float64]:
 def as_sequences(values: ArrayLike) -> NDArray[np.float64]:
     sequences = np.asarray(values, dtype=float)
     if sequences.ndim == 0:
-        raise UserError("Give a sequence of observations, not a single number.")
+        raise UserError("Give a sequence of observations, not a single number.", "bad_argument")
     return sequences
 
 
@@ -122,7 +123,7 @@ class Task(Config):
     def generate(self, n: int, length: int = SESSION_LENGTH, *, seed: int = 0) -> Sequences:
         """`n` independent sequences of `length` observations."""
         if n < 1 or length < 1:
-            raise UserError(f"Ask for at least one sequence of one observation, not {n} of {length}.")
+            raise UserError(f"Ask for at least one sequence of one observation, not {n} of {length}.", "bad_argument")
         rng = generator("changepoint", self.name, seed)
         hidden, change = np.empty((n, length)), np.ones((n, length), dtype=bool)
         hidden[:, 0] = rng.uniform(*self.limits, n)
@@ -173,7 +174,9 @@ class ProbabilityTask(Task):
     hazard: float = Field(default=0.05, gt=0, lt=1)
     shortest_run: int = Field(default=6, ge=1)
     odds_change: float = Field(default=4, ge=1)  # the least factor by which a change point moves the odds
-    grid: int = Field(default=20, ge=2, le=2001)  # points of the observer's posterior, from 0 to 1
+    grid: Annotated[int, Flag("Points of the probability observer's posterior. 401 is fine-grained.")] = Field(
+        default=20, ge=2, le=2001
+    )
 
     @model_validator(mode="after")
     def _grid_has_points(self) -> Self:
@@ -193,7 +196,9 @@ class ProbabilityTask(Task):
         down, up = (hidden / (hidden + (1 - hidden) * factor) for factor in (self.odds_change, 1 / self.odds_change))
         below, above = (down - low).clip(min=0), (high - up).clip(min=0)
         if not (below + above).all():
-            raise UserError(f"The limits leave no room to change the odds {self.odds_change:g}-fold. Widen them.")
+            raise UserError(
+                f"The limits leave no room to change the odds {self.odds_change:g}-fold. Widen them.", "bad_setting"
+            )
         along = rng.uniform(0, below + above)
         return np.where(along < below, low + along, up + along - below)
 
@@ -222,7 +227,7 @@ def delta_rule(
     """
     sequences, rates, noises = as_sequences(outcomes), np.asarray(rate), np.asarray(noise)
     if (noises < 0).any():
-        raise UserError("The noise of a delta rule cannot be negative.")
+        raise UserError("The noise of a delta rule cannot be negative.", "bad_argument")
     rng = generator("delta rule", error_scaled, seed)
     estimate = np.full(np.broadcast_shapes(sequences.shape[:-1], rates.shape, noises.shape), CENTRE)
     if circular:

@@ -25,11 +25,10 @@ from truthgap.analyses.drug.settings import Alignment, Inclusion, Settings
 from truthgap.analyses.study import Request
 from truthgap.analyses.trials.comparisons import compare, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
-from truthgap.analyses.trials.nulls import accuracy_null, chance_null
-from truthgap.base.errors import UserError
-from truthgap.base.hashing import generator
+from truthgap.analyses.trials.measures import accuracy_null, chance_null
+from truthgap.base.errors import Note, UserError, setting
 from truthgap.results.formatting import show, show_p
-from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
+from truthgap.results.result import Keyed, ResultTable, Section, StudyResult, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
 
 # --- Treatment against control: the paper's tests beside their nulls, each stimulus pair, and order.
@@ -58,58 +57,64 @@ def main_effects(crossover: Crossover, settings: Settings) -> Section:
     measured = observed(crossover, specification)
     usable = np.isfinite(measured).all(axis=(0, 1))
     if not usable.any():
-        raise UserError(f"Nobody has sessions longer than the window of {settings.window}. Lower the setting `window`.")
+        raise UserError(
+            f"Nobody has sessions longer than the window of {settings.window}. Lower {setting('window')}.",
+            "too_few_trials",
+        )
     chance, accuracy = (
         under_null(crossover, specification, null, settings.permutations) for null in (chance_null, accuracy_null)
     )
-    values = {"n_subjects": usable.sum()}
-    people = {"subject": list(crossover.people)}
+    section, people = Section({"n_subjects": usable.sum()}), {"subject": list(crossover.people)}
     tests, levels = [], []
     for index, (key, label) in enumerate(MEASURES.items()):
         change, alternative = difference(measured[index]), settings.alternatives[key]
-        test, rank_p = stats.one_sample(change, alternative), stats.wilcoxon_p(change, alternative)
-        null = against_null(change, difference(accuracy[index]), alternative)
-        values |= prefixed(key, test) | {
-            f"{key}_wilcoxon_p": rank_p,
-            f"{key}_accuracy_null_mean": null.null_mean,
-            f"{key}_accuracy_null_excess": null.excess,
-            f"{key}_accuracy_null_p": null.p,
-        }
-        change_shown, null_shown = SHOWN_TIMES[key] * np.array([test.mean, null.null_mean])
-        tests.append((label, alternative, change_shown, test.t, test.d, test.p, rank_p, null_shown, null.p))
+        test, null = (
+            stats.one_sample(change, alternative),
+            against_null(change, difference(accuracy[index]), alternative),
+        )
+        keyed, times = keyed_under(f"{key}_"), SHOWN_TIMES[key]
+        section.record(f"{key}_", n=test.n, mean=test.mean, sd=test.sd)
+        section.record(f"{key}_accuracy_null_", mean=null.null_mean, excess=null.excess)
+        tests.append(
+            {
+                "Measure": label,
+                "Alternative": alternative,
+                "Difference": times * test.mean,
+                "t": keyed("t", test.t),
+                "d": keyed("d", test.d),
+                "p": keyed("p", test.p),
+                "Wilcoxon p": keyed("wilcoxon_p", stats.wilcoxon_p(change, alternative)),
+                "Accuracy alone": times * null.null_mean,
+                "p against it": keyed("accuracy_null_p", null.p),
+            }
+        )
         for arm, condition in enumerate(crossover.conditions):
             level = stats.mean_interval(measured[index, arm])
-            nulls = [draws[index, :, arm][:, usable].mean() for draws in (chance, accuracy)]
+            section.record(f"{key}_{_ARMS[arm]}_", mean=level.value, sd=pd.Series(measured[index, arm]).std())
             levels.append(
-                (label, condition, *SHOWN_TIMES[key] * np.array([level.value, level.low, level.high, *nulls]))
+                {
+                    "Measure": label,
+                    "Condition": condition,
+                    "Mean": times * level.value,
+                    "95% low": times * level.low,
+                    "95% high": times * level.high,
+                    "Chance": times * chance[index, :, arm][:, usable].mean(),
+                    "Accuracy alone": times * accuracy[index, :, arm][:, usable].mean(),
+                }
             )
-            values[f"{key}_{_ARMS[arm]}_mean"] = level.value
-            values[f"{key}_{_ARMS[arm]}_sd"] = pd.Series(measured[index, arm]).std()
             people[f"{key}_{_ARMS[arm]}"] = measured[index, arm]
             people[f"{key}_{_ARMS[arm]}_accuracy_null"] = accuracy[index, :, arm].mean(axis=0)
-    notes = [] if usable.all() else [f"Left out people with a session no longer than the window: {(~usable).sum()}."]
+    if not usable.all():
+        section.notes.append(
+            Note(f"Left out people with a session no longer than the window: {(~usable).sum()}.", "short_session")
+        )
     treatment, control = crossover.conditions
-    test_columns = [
-        "Measure",
-        "Alternative",
-        "Difference",
-        "t",
-        "d",
-        "p",
-        "Wilcoxon p",
-        "Accuracy alone",
-        "p against it",
-    ]
-    level_columns = ["Measure", "Condition", "Mean", "95% low", "95% high", "Chance", "Accuracy alone"]
-    tables = {
-        "effects": ResultTable(pd.DataFrame(tests, columns=test_columns), f"{treatment} minus {control}, paired."),
-        "levels": ResultTable(
-            pd.DataFrame(levels, columns=level_columns), "The gap's slope and its AUG_pos, beside both nulls."
-        ),
-        "people": ResultTable(pd.DataFrame(people), "A row a person.", in_report=False),
-    }
-    drawn = {"effects": figures.effects(crossover, specification, measured)}
-    return Section(values, _findings(values, crossover, settings), tables, drawn, notes)
+    section.add_table("effects", tests, f"{treatment} minus {control}, paired.")
+    section.add_table("levels", levels, "The gap's slope and its AUG_pos, beside both nulls.")
+    section.tables["people"] = ResultTable(pd.DataFrame(people), "A row a person.", in_report=False)
+    section.figures["effects"] = figures.effects(crossover, specification, measured)
+    section.findings += _findings(section.values, crossover, settings)
+    return section
 
 
 def _findings(values: dict[str, float], crossover: Crossover, settings: Settings) -> list[str]:
@@ -142,16 +147,17 @@ def balance(crossover: Crossover) -> Section:
         ("accuracy", "Accuracy"): lambda s: s.correct[s.answered].mean(),
         ("noise_rate", "Noise rate"): lambda s: (s.correct != s.reward)[s.answered].mean(),
     }
-    values: dict[str, float] = {}
-    rows = []
+    section, rows = Section(), []
     for (key, label), of_session in checks.items():
         own = by_condition(crossover, of_session)
+        row: dict[str, object] = {"Measure": label}
+        for arm, condition, values in zip(_ARMS, crossover.conditions, own, strict=True):
+            row[f"Under {condition}"] = Keyed(f"{key}_{arm}_mean", values.mean())
+            section.record(f"{key}_{arm}_", sd=pd.Series(values).std())
         test = stats.one_sample(difference(own))
-        values |= {f"{key}_{arm}_mean": mean for arm, mean in zip(_ARMS, own.mean(axis=1), strict=True)}
-        values |= {f"{key}_{arm}_sd": pd.Series(each).std() for arm, each in zip(_ARMS, own, strict=True)}
-        rows.append((label, *own.mean(axis=1), test.d, test.p))
-    frame = pd.DataFrame(rows, columns=["Measure", *(f"Under {name}" for name in crossover.conditions), "d", "p"])
-    return Section(values, tables={"balance": ResultTable(frame, "The sessions themselves (two-sided paired tests).")})
+        rows.append(row | {"d": test.d, "p": test.p})
+    section.add_table("balance", rows, "The sessions themselves (two-sided paired tests).")
+    return section
 
 
 def pairs(crossover: Crossover, settings: Settings) -> Section:
@@ -164,26 +170,45 @@ def pairs(crossover: Crossover, settings: Settings) -> Section:
     shown, noisy = map(np.concatenate, zip(*trials, strict=True))
     noise = pd.Series(noisy).groupby(shown).mean().sort_values()
     if noise.empty or len(noise) > MAX_PAIRS:
-        return Section(notes=[f"Stimulus pairs are compared if there are 1 to {MAX_PAIRS}; there are {len(noise)}."])
+        return Section(
+            notes=[
+                Note(
+                    f"Stimulus pairs are compared if there are 1 to {MAX_PAIRS}; there are {len(noise)}.",
+                    "too_many_pairs",
+                )
+            ]
+        )
     specification = Specification.of(settings)
-    values: dict[str, float] = {}
-    rows, changes = [], {}
+    section, rows, changes = Section(), [], {}
     for pair, rate in noise.items():
         changes[pair] = difference(observed(crossover, specification, pair))
         draws = difference(under_null(crossover, specification, accuracy_null, settings.permutations, pair))
-        values[f"pair.{pair}.noise_rate"] = rate
+        keyed = keyed_under(f"pair.{pair}.")
         for index, (key, label) in enumerate(MEASURES.items()):
             test = stats.one_sample(changes[pair][index], settings.alternatives[key])
             null = against_null(changes[pair][index], draws[index], settings.alternatives[key])
-            values |= {f"pair.{pair}.{key}_d": test.d, f"pair.{pair}.{key}_p": test.p}
-            times = SHOWN_TIMES[key]
-            rows.append((pair, rate, label, times * test.mean, test.d, test.p, times * null.null_mean, null.p))
-    columns = ["Pair", "Noise rate", "Measure", "Difference", "d", "p", "Accuracy alone", "p against it"]
-    notes = []
+            rows.append(
+                {
+                    "Pair": pair,
+                    "Noise rate": keyed("noise_rate", rate),
+                    "Measure": label,
+                    "Difference": SHOWN_TIMES[key] * test.mean,
+                    "d": keyed(f"{key}_d", test.d),
+                    "p": keyed(f"{key}_p", test.p),
+                    "Accuracy alone": SHOWN_TIMES[key] * null.null_mean,
+                    "p against it": null.p,
+                }
+            )
     if unknown := int(pd.isna(shown).sum()):
-        notes.append(f"Trials without a known stimulus pair count everywhere but in the table of pairs: {unknown}.")
-    table = ResultTable(pd.DataFrame(rows, columns=columns), "The paired tests within each stimulus pair, uncorrected.")
-    return Section(values, tables={"pairs": table}, figures={"pairs": figures.pairs(changes, noise)}, notes=notes)
+        section.notes.append(
+            Note(
+                f"Trials without a known stimulus pair count everywhere but in the table of pairs: {unknown}.",
+                "unknown_pair",
+            )
+        )
+    section.add_table("pairs", rows, "The paired tests within each stimulus pair, uncorrected.")
+    section.figures["pairs"] = figures.pairs(changes, noise)
+    return section
 
 
 def order(crossover: Crossover, settings: Settings) -> Section:
@@ -191,8 +216,12 @@ def order(crossover: Crossover, settings: Settings) -> Section:
     visits = by_condition(crossover, lambda s: np.array(nan if s.visit is None else s.visit, dtype=float))
     first, second = difference(visits) < 0, difference(visits) > 0
     if min(first.sum(), second.sum()) < 2:
-        return Section(notes=["Order effects need numbered sessions, and two people or more in each order."])
-    values, rows = {"n_treatment_first": first.sum(), "n_control_first": second.sum()}, []
+        return Section(
+            notes=[
+                Note("Order effects need numbered sessions, and two people or more in each order.", "no_order_effects")
+            ]
+        )
+    section, rows = Section({"n_treatment_first": first.sum(), "n_control_first": second.sum()}), []
     for (key, label), own in zip(MEASURES.items(), observed(crossover, Specification.of(settings)), strict=True):
         half, total = difference(own) / 2, own.sum(axis=0)
         effects = {
@@ -204,11 +233,12 @@ def order(crossover: Crossover, settings: Settings) -> Section:
             ),
         }
         for name, (effect, test) in effects.items():
-            values |= {f"{key}_{name}_t": test.t, f"{key}_{name}_p": test.p}
-            rows.append((label, effect, SHOWN_TIMES[key] * test.mean, test.t, test.p))
+            keyed = keyed_under(f"{key}_{name}_")
+            row = {"Measure": label, "Effect": effect, "Estimate": SHOWN_TIMES[key] * test.mean}
+            rows.append(row | {"t": keyed("t", test.t), "p": keyed("p", test.p)})
     caption = f"Order effects, two-sided: {first.sum()} had the treatment first, {second.sum()} the control."
-    frame = pd.DataFrame(rows, columns=["Measure", "Effect", "Estimate", "t", "p"])
-    return Section(values, tables={"order": ResultTable(frame, caption)})
+    section.add_table("order", rows, caption)
+    return section
 
 
 # --- Whether the treatment's effect differs between groups of people, or with a covariate.
@@ -261,12 +291,14 @@ def joint_p(differences: Floats, alternative: stats.Alternative, flips: int) -> 
     if not testable.any():
         return nan
     known, n = known[testable], n[testable]
-    signs = generator("sign flips").choice(np.array([-1, 1], dtype=np.int8), (flips + 1, known.shape[1]))
-    signs[0] = 1
-    mean = signs @ known.T / n
-    variance = ((known**2).sum(axis=1) - n * mean**2) / (n - 1)
-    medians = as_expected(np.median(mean / np.sqrt(variance.clip(min=1e-300) / n), axis=1), alternative)
-    return stats.against_null(medians[0], medians[1:]).p
+    squares = (known**2).sum(axis=1)
+
+    def median_t(signs: Floats) -> Floats:
+        mean = signs @ known.T / n
+        variance = (squares - n * mean**2) / (n - 1)
+        return as_expected(np.median(mean / np.sqrt(variance.clip(min=1e-300) / n), axis=-1), alternative)
+
+    return stats.sign_flip_p(np.ones(known.shape[1]), median_t, flips)
 
 
 def specification_curve(crossover: Crossover, settings: Settings) -> Section:
@@ -276,20 +308,26 @@ def specification_curve(crossover: Crossover, settings: Settings) -> Section:
         [(s.window, s.edges, s.inclusion.replace("_", " "), s == main) for s in specifications],
         columns=["window", "edges", "trials", "is_main"],
     )
-    values: dict[str, float] = {"n_specifications": len(frame)}
-    summary = []
+    section, summary = Section({"n_specifications": len(frame)}), []
     for index, (key, label) in enumerate(MEASURES.items()):
         tests = pd.DataFrame([stats.one_sample(change, settings.alternatives[key]) for change in changes[:, index]])
         frame[[f"{key}_{column}" for column in tests]] = tests
-        own = {
-            "significant_share": (tests.p < SIGNIFICANCE).sum() / max(tests.p.count(), 1),
-            "min_p": tests.p.min(),
-            "max_p": tests.p.max(),
-            "median_d": tests.d.median(),
-            "joint_p": joint_p(changes[:, index], settings.alternatives[key], settings.sign_flips),
-        }
-        values |= {f"{key}_{name}": value for name, value in own.items()}
-        summary.append((label, *own.values()))
+        keyed = keyed_under(f"{key}_")
+        significant = (tests.p < SIGNIFICANCE).sum() / max(tests.p.count(), 1)
+        summary.append(
+            {
+                "Measure": label,
+                f"Share with p < {SIGNIFICANCE}": keyed("significant_share", significant),
+                "Least p": keyed("min_p", tests.p.min()),
+                "Greatest p": keyed("max_p", tests.p.max()),
+                "Median d": keyed("median_d", tests.d.median()),
+                "Joint p": keyed(
+                    "joint_p", joint_p(changes[:, index], settings.alternatives[key], settings.sign_flips)
+                ),
+            }
+        )
+    section.add_table("specification_summary", summary, f"The paired tests across {len(frame)} specifications.")
+    values = section.values
     for name, other in (
         ("centred", replace(main, alignment="centred", partial_windows=True)),
         ("full_windows", replace(main, alignment="trailing", partial_windows=False)),
@@ -297,26 +335,24 @@ def specification_curve(crossover: Crossover, settings: Settings) -> Section:
         row = frame.iloc[specifications.index(other)]
         values |= {f"slope_{name}_t": row.slope_t, f"slope_{name}_p": row.slope_p}
     if frame.slope_p.isna().all():
-        return Section(values, notes=["There are too few people for tests or a specification curve."])
+        return Section(
+            values, notes=[Note("There are too few people for tests or a specification curve.", "too_few_people")]
+        )
     finding = (
         f"Across {frame.slope_p.count()} ways to smooth and select trials, the slope's p runs from "
         f"{show(values['slope_min_p'])} to {show(values['slope_max_p'])} and is below {SIGNIFICANCE} in "
         f"{values['slope_significant_share']:.0%} of them; a joint permutation test gives "
         f"{show_p(values['slope_joint_p'])}."
     )
-    columns = ["Measure", f"Share with p < {SIGNIFICANCE}", "Least p", "Greatest p", "Median d", "Joint p"]
-    tables = {
-        "specification_summary": ResultTable(
-            pd.DataFrame(summary, columns=columns), f"The paired tests across {len(frame)} specifications."
-        ),
-        "specifications": ResultTable(frame, "The paired tests under each specification.", in_report=False),
-    }
-    return Section(values, [finding], tables, {"specification_curve": figures.specification_curve(frame)})
+    section.findings.append(finding)
+    section.tables["specifications"] = ResultTable(frame, "The paired tests under each specification.", in_report=False)
+    section.figures["specification_curve"] = figures.specification_curve(frame)
+    return section
 
 
-# --- Run the drug study.
+# --- The drug study, from its sessions to its result.
 
-VERSION = 2
+VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
@@ -335,8 +371,11 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     notes = [*source.notes, *crossover.notes]
     if source.basis == "own" and not settings.model_fields_set & {"slope_alternative", "aug_alternative"}:
         notes.append(
-            "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
-            "and aug_alternative to two-sided."
+            Note(
+                "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
+                "and aug_alternative to two-sided.",
+                "one_sided",
+            )
         )
     main = main_effects(crossover, settings)
     main.tables["people"] = replace(main.tables["people"], frame=with_facts(main.tables["people"].frame, source.facts))

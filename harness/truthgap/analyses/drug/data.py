@@ -3,7 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import nan
 from pathlib import Path
 from typing import Self
@@ -15,17 +16,20 @@ from numpy.typing import NDArray
 import truthgap
 from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.learning_models import simulate
+from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.codes import TrialReader
 from truthgap.analyses.trials.columns import Role, fact, get_person_facts, missing_column, selected
 from truthgap.analyses.trials.comparisons import choices_of_session
-from truthgap.analyses.trials.design import ask, check_joined, columns_read, design_section, exclusions, spread
-from truthgap.analyses.trials.files import TrialFile, bids_entity, get_notes, open_tables, path_facts, table_names
-from truthgap.analyses.trials.settings import Code, CodeList, Layout, read_mapping, setting
+from truthgap.analyses.trials.design import ask, check_joined, spread
+from truthgap.analyses.trials.files import TrialFile, get_notes, open_tables, path_facts, table_names
+from truthgap.analyses.trials.rows import MISSED
+from truthgap.analyses.trials.settings import Code, CodeList, Layout, read_mapping
+from truthgap.analyses.trials.vocabulary import event_key, is_control, path_entities, person_key
 from truthgap.base.config import Config, validate
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
-from truthgap.results.result import Basis, Section
+from truthgap.results.result import Section
 from truthgap.tables import Table, read_table
 from truthgap.tables.cells import parse_number
 
@@ -33,7 +37,6 @@ from truthgap.tables.cells import parse_number
 
 Floats = NDArray[np.float64]
 MIN_TRIALS = 2  # for a slope
-_CONTROLS = {"placebo", "pbo", "control", "sham", "vehicle", "saline", "baseline", "off"}
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,33 @@ class DrugSession:
         return ~np.isnan(self.reward)
 
 
+class DrugTrials(Trials):
+    """Its frame has `condition`, `session`, `visit`, `correct`, `reward`, and `pair` if the pairs are known."""
+
+    @cached_property
+    def sessions(self) -> list[DrugSession]:
+        sessions = []
+        for (subject, condition, _), trials in self.frame.groupby(["subject", "condition", "session"], sort=False):
+            visit = trials.visit.iat[0]
+            sessions.append(
+                DrugSession(
+                    subject,
+                    condition,
+                    trials.correct.to_numpy(),
+                    trials.reward.to_numpy(),
+                    visit=None if pd.isna(visit) else visit,
+                    pair=trials.pair.to_numpy(dtype=np.object_, na_value=None) if "pair" in trials else None,
+                )
+            )
+        return sessions
+
+
 @dataclass(frozen=True)
 class Crossover:
     conditions: tuple[str, str]  # treatment, control
     people: dict[str, tuple[list[DrugSession], list[DrugSession]]]  # each person's sessions under the two
     n_incomplete: int
-    notes: list[str]
+    notes: list[Note]
 
     @classmethod
     def of(cls, sessions: Sequence[DrugSession], settings: Settings) -> Self:
@@ -75,7 +99,8 @@ class Crossover:
         if not people:
             raise UserError(
                 f'Nobody has trials under both "{conditions[0]}" and "{conditions[1]}". The study compares conditions '
-                "within people, so a person needs the same subject code under both."
+                "within people, so a person needs the same subject code under both.",
+                "no_crossover",
             )
         incomplete = [subject for subject in own if subject not in people]
         remarks = {
@@ -86,7 +111,11 @@ class Crossover:
                 subject for subject, arms in people.items() if max(map(len, arms)) > 1
             ],
         }
-        notes = [f"{remark} ({len(names)}): {listing(names, 8)}." for remark, names in remarks.items() if names]
+        notes = [
+            Note(f"{remark} ({len(names)}): {listing(names, 8)}.", "incomplete_crossover")
+            for remark, names in remarks.items()
+            if names
+        ]
         return cls(conditions, people, len(incomplete), notes)
 
     @property
@@ -98,24 +127,30 @@ def _conditions(found: list[str], settings: Settings) -> tuple[str, str]:
     def spelled(name: str | None) -> str | None:
         match = next((known for known in found if name and known.casefold() == name.casefold()), None)
         if name and match is None:
-            raise UserError(f'There is no condition "{name}". {suggestion(name, found, "Conditions")}')
+            raise UserError(
+                f'There is no condition "{name}". {suggestion(name, found, "Conditions")}',
+                "unknown_condition",
+                name=name,
+            )
         return match
 
     if len(found) < 2:
         raise UserError(
-            f"Two conditions are needed, but the trials have only {listing(found)}. Check {setting('condition')}."
+            f"Two conditions are needed, but the trials have only {listing(found)}. Check {setting('condition')}.",
+            "no_crossover",
         )
     treatment, control = spelled(settings.treatment), spelled(settings.control)
     if control is None:
         rest = [name for name in found if name != treatment]
-        likely = rest if len(rest) == 1 else [name for name in rest if name.casefold() in _CONTROLS]
+        likely = rest if len(rest) == 1 else [name for name in rest if is_control(name)]
         control = likely[0] if len(likely) == 1 else None
     if treatment is None and control and len(found) == 2:
         treatment = next(name for name in found if name != control)
     if treatment is None or control is None or treatment == control:
         raise UserError(
             f"The conditions are {listing(found)}. Which is the treatment ({setting('treatment', 'NAME')}), "
-            f"and which the control ({setting('control', 'NAME')})?"
+            f"and which the control ({setting('control', 'NAME')})?",
+            "ambiguous_conditions",
         )
     return treatment, control
 
@@ -140,20 +175,19 @@ class EventMapping(Config):
     fingerprint: str | None = None  # of the paper's own data
 
 
-def read_events(
-    folder: Path, mapping: EventMapping, settings: Settings
-) -> tuple[list[DrugSession], list[str], pd.DataFrame, dict[str, int]]:
-    """The sessions to which participants.tsv gives a condition, notes, its facts by subject, and what was left out."""
+def read_events(folder: Path, mapping: EventMapping, settings: Settings) -> DrugTrials:
+    """The sessions to which participants.tsv gives a condition."""
     participants = read_table(folder / "participants.tsv", settings.table)
     conditions = _conditions_by_session(participants, mapping)
     files = [TrialFile("participants.tsv", participants, is_one_person=False)]
     names = [name.as_posix() for name in table_names(folder) if name.name.endswith("_events.tsv")]
-    keys = {name: (_label(bids_entity(name, "sub") or ""), _label(bids_entity(name, "ses") or "")) for name in names}
+    labels = {name: path_entities(name) for name in names}
+    keys = {name: (person_key(own.get("sub", "")), _session_key(own.get("ses", ""))) for name, own in labels.items()}
     unassigned = [name.rpartition("/")[2] for name in names if keys[name] not in conditions]
     names = [name for name in names if keys[name] in conditions]
     about = pd.DataFrame(
         [
-            {"subject": f"sub-{bids_entity(name, 'sub')}", "condition": conditions[keys[name]], **path_facts(name)}
+            {"subject": f"sub-{labels[name]['sub']}", "condition": conditions[keys[name]], **path_facts(name)}
             for name in names
         ]
     )
@@ -164,36 +198,58 @@ def read_events(
         own = fact(about, name) if listed is None else about.subject.map(listed)
         if own is None:
             hint = suggestion(name, [*about, *facts], "Whole files of events are chosen, by")
-            raise UserError(f'participants.tsv has no column "{name}". {hint}')
+            raise UserError(f'participants.tsv has no column "{name}". {hint}', "missing_column", column=name)
         return own
 
     stays, dropped = selected(len(names), column, settings, "events files") if names else (np.ones(0, bool), {})
     sessions, counts = [], Counter(dropped)
     for name in (name for name, kept in zip(names, stays, strict=True) if kept):
         files.append(TrialFile(name, read_table(folder / name, settings.table), is_one_person=True))
-        correct, reward, pair = _trials(files[-1].table, mapping.events, counts)
-        visit = [_label(label) for label in mapping.conditions].index(keys[name][1])
-        subject = f"sub-{bids_entity(name, 'sub')}"
-        sessions.append(DrugSession(subject, conditions[keys[name]], correct, reward, visit, pair))
-    if not any(session.answered.any() for session in sessions):
+        trials = _trials(files[-1].table, mapping.events, counts)
+        visit = [_session_key(label) for label in mapping.conditions].index(keys[name][1])
+        subject = f"sub-{labels[name]['sub']}"
+        sessions.append(trials.assign(subject=subject, condition=conditions[keys[name]], session=name, visit=visit))
+    if not any(trials.reward.notna().any() for trials in sessions):
         raise UserError(
             f"{folder} has no events file with trials for a session that participants.tsv gives a condition. "
-            f"Check the codes and session labels in {setting('mapping')}."
+            f"Check the codes and session labels in {setting('mapping')}.",
+            "too_few_trials",
+            folder=folder,
         )
     notes = get_notes(files)
+    if empty := [file.name for file, trials in zip(files[1:], sessions, strict=True) if trials.empty]:
+        notes.append(
+            Note(
+                f"Left out events files without trials ({len(empty)}): {listing(empty, 3)}.",
+                "files_without_trials",
+                names=empty,
+            )
+        )
     if unassigned:
-        notes.append(f"Left out events files without a condition ({len(unassigned)}): {listing(unassigned, 3)}.")
+        notes.append(
+            Note(
+                f"Left out events files without a condition ({len(unassigned)}): {listing(unassigned, 3)}.",
+                "files_without_condition",
+                names=unassigned,
+            )
+        )
     present = {keys[name][0] for name in names}
     if absent := sorted({subject for subject, _ in conditions} - present):
         notes.append(
-            f"participants.tsv gives conditions to subjects without events ({len(absent)}): {listing(absent)}."
+            Note(
+                f"participants.tsv gives conditions to subjects without events ({len(absent)}): {listing(absent)}.",
+                "subjects_without_events",
+                names=absent,
+            )
         )
-    return sessions, notes, facts, dict(+counts)
+    notes += [what.reworded(f"Left out {what}: {count}.") for what, count in (+counts).items()]
+    frame = pd.concat(sessions, ignore_index=True)
+    return DrugTrials(folder.resolve().name, "own", frame, notes, facts, dict(+counts))
 
 
-def _label(text: str) -> str:
-    """The same for `sub-01`, `01` and the 1 that YAML or a spreadsheet makes of it."""
-    return text.removeprefix("sub-").removeprefix("ses-").lstrip("0")
+def _session_key(label: str) -> str:
+    """The same for `ses-01`, `01` and the 1 that YAML makes of it."""
+    return label.removeprefix("ses-").lstrip("0")
 
 
 def _conditions_by_session(participants: Table, mapping: EventMapping) -> dict[tuple[str, str], str]:
@@ -203,29 +259,26 @@ def _conditions_by_session(participants: Table, mapping: EventMapping) -> dict[t
     for session, column in mapping.conditions.items():
         for row, code in participants.categories(participants.column(column))[subjects.notna()].dropna().items():
             name = spelling.setdefault(code.casefold(), code)
-            if conditions.setdefault((_label(subjects[row]), _label(session)), name) != name:
-                raise UserError(f"{participants.where(row)} gives {subjects[row]} a second, different condition.")
+            if conditions.setdefault((person_key(subjects[row]), _session_key(session)), name) != name:
+                raise UserError(
+                    f"{participants.where(row)} gives {subjects[row]} a second, different condition.", "repeated_row"
+                )
     return conditions
 
 
-def _key(code: str) -> str:
-    """Files and their sidecars differ in padding: `S  8`, `S 8`, `S_8`."""
-    return re.sub(r"[\s_]", "", code).casefold()
-
-
-def _trials(table: Table, codes: EventCodes, counts: Counter[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _trials(table: Table, codes: EventCodes, counts: Counter[Note]) -> pd.DataFrame:
     """A trial is a response and the feedback that follows it before the next stimulus or response."""
-    responses = {_key(code): value for own, value in ((codes.correct, 1.0), (codes.wrong, 0.0)) for code in own}
-    feedback = {_key(code): value for own, value in ((codes.reward, 1.0), (codes.no_reward, 0.0)) for code in own}
-    missed = set(map(_key, codes.missed))
-    stimuli = {_key(code): name for name, own in codes.pairs.items() for code in own}
+    responses = {event_key(code): value for own, value in ((codes.correct, 1.0), (codes.wrong, 0.0)) for code in own}
+    feedback = {event_key(code): value for own, value in ((codes.reward, 1.0), (codes.no_reward, 0.0)) for code in own}
+    missed = set(map(event_key, codes.missed))
+    stimuli = {event_key(code): name for name, own in codes.pairs.items() for code in own}
     events = table.words(table.column(codes.column))
     onset = table.find("onset")
     if onset and (times := table.numbers(onset, strict=False)).notna().all():  # BIDS does not require sorted rows
         events = events.iloc[np.argsort(times.to_numpy(), kind="stable")]
     trials: list[tuple[float, float, str | None]] = []
     pair, response = None, None
-    keys = [_key(code) for code in events.dropna().tolist()]
+    keys = [event_key(code) for code in events.dropna().tolist()]
     for code in keys:
         if code in stimuli:
             pair, response = stimuli[code], None
@@ -238,11 +291,12 @@ def _trials(table: Table, codes: EventCodes, counts: Counter[str]) -> tuple[np.n
             trials.append((response, feedback[code], pair))
             pair, response = None, None
     n_missed = sum(code in missed for code in keys)
-    counts["missed trials"] += n_missed
-    counts["responses without feedback"] += sum(code in responses for code in keys) - len(trials) + n_missed
-    counts["feedback without a response"] += sum(code in feedback for code in keys) - len(trials) + n_missed
-    columns = np.array(trials, dtype=object).reshape(-1, 3).T
-    return columns[0].astype(float), columns[1].astype(float), columns[2]
+    n_whole = len(trials) - n_missed
+    counts[MISSED] += n_missed
+    counts[Note("responses without feedback", "incomplete_trials")] += sum(code in responses for code in keys) - n_whole
+    counts[Note("feedback without a response", "incomplete_trials")] += sum(code in feedback for code in keys) - n_whole
+    frame = pd.DataFrame(trials, columns=["correct", "reward", "pair"], dtype=object)
+    return frame.astype({"correct": float, "reward": float})
 
 
 # --- Read the sessions at a path: BIDS events, or a table of trials.
@@ -250,31 +304,18 @@ def _trials(table: Table, codes: EventCodes, counts: Counter[str]) -> tuple[np.n
 PAPER_DATASET = "ds004532"
 
 
-@dataclass(frozen=True)
-class DrugData:
-    name: str
-    basis: Basis
-    sessions: list[DrugSession]
-    notes: list[str]
-    facts: pd.DataFrame = field(default_factory=pd.DataFrame)  # by subject: the user's columns, such as group
-    dropped: dict[str, int] = field(default_factory=dict)
-    columns: str = ""  # which were read, in words
-
-
 def inputs_at_hand(access: DataAccess) -> list[Path]:
     folder = access.local(PAPER_DATASET)
     return [folder] if folder else []
 
 
-def read_source(path: Path, settings: Settings) -> DrugData:
+def read_source(path: Path, settings: Settings) -> DrugTrials:
     mapping = _mapping(path, settings)
     if isinstance(mapping, Layout):
         return _read_tables(path, settings.over(mapping), settings)
-    sessions, notes, facts, dropped = read_events(path, mapping, settings)
-    notes += [f"Left out {what}: {count}." for what, count in dropped.items()]
-    if fingerprint(sessions) == mapping.fingerprint:
-        return DrugData(PAPER_DATASET, "paper", sessions, notes, facts, dropped)
-    return DrugData(path.resolve().name, "own", sessions, notes, facts, dropped)
+    trials = read_events(path, mapping, settings)
+    is_papers = fingerprint(trials.sessions) == mapping.fingerprint
+    return replace(trials, name=PAPER_DATASET, basis="paper") if is_papers else trials
 
 
 def fingerprint(sessions: list[DrugSession]) -> str:
@@ -292,7 +333,7 @@ def _mapping(path: Path, settings: Settings) -> EventMapping | Layout:
     return Layout()
 
 
-def _read_tables(path: Path, layout: Layout, settings: Settings) -> DrugData:
+def _read_tables(path: Path, layout: Layout, settings: Settings) -> DrugTrials:
     reader = TrialReader(open_tables(path, settings.table), layout, settings, condition=Role(), pair=Role())
     rows = reader.rows
     if "condition" not in rows.frame:
@@ -306,22 +347,11 @@ def _read_tables(path: Path, layout: Layout, settings: Settings) -> DrugData:
     ask(rows, f"{trials.subject.nunique():,} people with {numbers.nunique():,} sessions and {len(trials):,} trials")
     # Only numbers tell which session came first: the names of files or of conditions do not.
     file_names = {file.name for file in rows.files}
-    visits = {
-        label: (bids_entity(label, "ses") or "") if label in file_names else label for label in trials.session.unique()
-    }
-    sessions = [
-        DrugSession(
-            subject,
-            condition,
-            part.correct.to_numpy(),
-            part.reward.to_numpy(),
-            visit=_number_in(visits[label]),
-            pair=part.pair.to_numpy(dtype=np.object_, na_value=None) if "pair" in part else None,
-        )
-        for (subject, condition, label), part in trials.groupby(["subject", "condition", "session"], sort=False)
-    ]
-    columns = columns_read(rows, ("subject", "condition", "session", "trial", "pair", *reader.coded))
-    return DrugData(path.resolve().name, "own", sessions, rows.notes, rows.people(), rows.dropped, columns)
+    labels = trials.session.unique()
+    numbered = {label: path_entities(label).get("ses", "") if label in file_names else label for label in labels}
+    trials = trials.assign(visit=trials.session.map({label: _number_in(text) for label, text in numbered.items()}))
+    columns = rows.columns_read(("subject", "condition", "session", "trial", "pair", *reader.coded))
+    return DrugTrials(path.resolve().name, "own", trials, rows.notes, rows.people(), rows.dropped, columns)
 
 
 def _number_in(label: str) -> float | None:
@@ -338,7 +368,7 @@ _PAIRS = {"AB": 0.8, "CD": 0.7, "EF": 0.6}
 _TRIALS_A_PAIR = 40
 
 
-def simulated_source(n_people: int = 30, *, slowing: float = 0.3, seed: int = 0) -> DrugData:
+def simulated_source(n_people: int = 30, *, slowing: float = 0.3, seed: int = 0) -> DrugTrials:
     """The drug multiplies each learning rate by `slowing`."""
     rng = generator("drug example", seed)
     alpha, beta = rng.uniform(0.1, 0.4, n_people), rng.uniform(4, 9, n_people)
@@ -352,15 +382,18 @@ def simulated_source(n_people: int = 30, *, slowing: float = 0.3, seed: int = 0)
             for pays in _PAIRS.values()
         ]
         interleaved = np.stack([(play.choice == 0, play.reward) for play in plays], axis=-1).reshape(2, n_people, -1)
-        sessions += [
-            DrugSession(f"simulated {n + 1}", condition, correct, reward, (n + arm) % 2, pair)
-            for n, (correct, reward) in enumerate(zip(*interleaved, strict=True))
-        ]
+        for n, (correct, reward) in enumerate(zip(*interleaved, strict=True)):
+            trials = pd.DataFrame({"correct": correct, "reward": reward, "pair": pair})
+            sessions.append(
+                trials.assign(subject=f"simulated {n + 1}", condition=condition, session="", visit=(n + arm) % 2)
+            )
     note = (
         f"Simulated data: Rescorla-Wagner learners whose learning rate the drug multiplies by {slowing:g}. "
         "It says nothing about people."
     )
-    return DrugData("simulated learners", "simulated", sessions, [note])
+    return DrugTrials(
+        "simulated learners", "simulated", pd.concat(sessions, ignore_index=True), [Note(note, "simulated")]
+    )
 
 
 # --- The design of a crossover as it was read, and the methods of its analysis.
@@ -372,12 +405,11 @@ _INCLUDED = {
 }
 
 
-def design(source: DrugData, crossover: Crossover) -> Section:
+def design(source: DrugTrials, crossover: Crossover) -> Section:
     sessions = crossover.sessions
     correct, reward = np.concatenate([(s.correct[s.answered], s.reward[s.answered]) for s in sessions], axis=1)
     if_correct, otherwise = (pd.Series(reward[correct == kind]).mean() for kind in (1, 0))
-    facts: dict[str, object] = {"Columns": source.columns} if source.columns else {}
-    facts |= {
+    facts: dict[str, object] = {
         "People with both conditions": len(crossover.people),
         "Treatment": crossover.conditions[0],
         "Control": crossover.conditions[1],
@@ -388,19 +420,18 @@ def design(source: DrugData, crossover: Crossover) -> Section:
     first = sessions[0]
     trials = first.correct[first.answered].astype(int), first.reward[first.answered]
     picture = choices_of_session(f"{first.subject} under {first.condition}", *trials, None, ("wrong", "correct"))
-    return design_section(facts, source.dropped, picture)
+    return source.design_section(facts, picture)
 
 
-def methods(source: DrugData, crossover: Crossover, settings: Settings) -> Section:
-    who = "simulated learners" if source.basis == "simulated" else "participants"
+def methods(source: DrugTrials, crossover: Crossover, settings: Settings) -> Section:
     treatment, control = crossover.conditions
     edges = "shorter at a session's edges" if settings.partial_windows else "full windows only"
     sides = {"greater": "one-sided, for a rise", "less": "one-sided, for a fall", "two-sided": "two-sided"}
     return Section(
         methods=[
-            f"We compared {treatment} with {control} within {len(crossover.people):,} {who}, with truthgap "
+            f"We compared {treatment} with {control} within {len(crossover.people):,} {source.who}, with truthgap "
             f"{truthgap.__version__}.",
-            *exclusions(source.dropped),
+            *source.exclusions_sentence,
             _INCLUDED[settings.inclusion],
             f"The feedback-truth gap, reward minus accuracy, was smoothed by a {settings.alignment} mean of "
             f"{settings.window} trials ({edges}). Each session gave its least-squares slope and the mean of its "

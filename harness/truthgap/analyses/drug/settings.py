@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from truthgap.analyses.trials.settings import Code, Reading
+from truthgap.base.settings import Flag
 from truthgap.stats import Alternative
 
 Window = Annotated[int, Field(ge=1, le=500)]
@@ -13,8 +14,10 @@ Inclusion = Literal["answered", "missed_as_wrong", "equal_length"]
 
 
 class Settings(Reading):
-    treatment: Code | None = None
-    control: Code | None = None
+    without_flags = ("condition", "columns.age")
+
+    treatment: Annotated[Code | None, Flag("The condition that is tested.", metavar="NAME")] = None
+    control: Annotated[Code | None, Flag("The condition that it is compared with.", metavar="NAME")] = None
     window: Window = 20
     alignment: Alignment = "trailing"
     partial_windows: bool = True

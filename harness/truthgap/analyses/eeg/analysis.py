@@ -21,12 +21,11 @@ from truthgap.analyses.eeg.behaviour import (
     truths_section,
 )
 from truthgap.analyses.eeg.data import read_dataset
-from truthgap.analyses.eeg.extraction import DECODED_COLUMNS, NO_SIGNALS, Sample
+from truthgap.analyses.eeg.extraction import DECODED_COLUMNS, NO_SIGNALS, EEGTrials
 from truthgap.analyses.eeg.feature_table import read_feature_table
 from truthgap.analyses.eeg.figures import smoothed_by_trial
 from truthgap.analyses.eeg.measures import Neural, PersonTask, decode_person, people_in
 from truthgap.analyses.eeg.neural import (
-    TaskSection,
     cross_modal_section,
     decoder_section,
     feature_section,
@@ -42,10 +41,11 @@ from truthgap.analyses.eeg.recordings import MAIN_SUFFIXES, recordings_at
 from truthgap.analyses.eeg.settings import Settings, read_mapping
 from truthgap.analyses.eeg.signals import OWN_REFERENCE
 from truthgap.analyses.eeg.simulated import EXAMPLE_MAPPING, write_example
-from truthgap.analyses.study import Progress, Request
-from truthgap.analyses.trials.design import design_section, exclusions, spread, validate_no_row_filters
-from truthgap.base.errors import UserError, listing
+from truthgap.analyses.study import Request
+from truthgap.analyses.trials.design import spread, validate_no_row_filters
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.parallel import Pool, core_count
+from truthgap.base.progress import Progress
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import ResultTable, Section, StudyResult, Value, joined
 from truthgap.stats import SIGNIFICANCE
@@ -56,7 +56,7 @@ from truthgap.tables import TABLE_SUFFIXES
 Values = Mapping[str, Any]  # of one task
 
 
-def findings(sample: Sample, values: Mapping[str, Value]) -> list[str]:
+def findings(sample: EEGTrials, values: Mapping[str, Value]) -> list[str]:
     def say(sentence: str, needed: str, phrase: Callable[[Values, str], str], joint: str = " and ") -> list[str]:
         """The sentence with a phrase for each task that has the value `needed`; nothing if none has."""
         phrases = []
@@ -88,7 +88,7 @@ def findings(sample: Sample, values: Mapping[str, Value]) -> list[str]:
             lambda v, where: show(v["noise_aug_pos"]) + where,
         )
     if len(found) < 2:
-        found.append(f"Trials read: {len(sample.trials):,}. People: {sample.trials['subject'].nunique()}.")
+        found.append(f"Trials read: {len(sample.frame):,}. People: {sample.frame['subject'].nunique()}.")
     if sample.features and (n_looks := values["n_need_a_look"]):
         found.append(f"People whose data needs a look: {n_looks}. The quality page says who, and why.")
     if sample.basis == "simulated":
@@ -129,13 +129,13 @@ def _decoders(v: Values, where: str) -> str:
     return " and ".join(phrases) + where
 
 
-def _why_no_gap(sample: Sample) -> str:
+def _why_no_gap(sample: EEGTrials) -> str:
     if sample.signals and not sample.features:
         return "no epoch gave a feature"
     if not sample.features:
         failed = any(exclusion.left_out_of == "EEG" for exclusion in sample.exclusions)
         return "no signals could be used" if failed else "the data has events but no signals"
-    if sample.trials["expectation"].isna().all():
+    if sample.frame["expectation"].isna().all():
         return "there are no expectation ratings"
     return "nobody has enough usable trials of each class"
 
@@ -143,28 +143,28 @@ def _why_no_gap(sample: Sample) -> str:
 # --- The design as it was read, and the methods paragraph, both from the data and the settings used.
 
 
-def describe_design(sample: Sample) -> Section:
-    facts: dict[str, object] = {"People": sample.trials["subject"].nunique()}
+def describe_design(sample: EEGTrials) -> Section:
+    facts: dict[str, object] = {"People": sample.frame["subject"].nunique()}
     runs = [run for own in sample.signals.values() for run in own]
     if runs:
         facts["Recordings with signals"] = len(runs)
         facts["Scalp channels"] = spread([len(run.channels) for run in runs])
         facts["Sampling rate (Hz)"] = spread([run.rate for run in runs])
     for task in sample.tasks:
-        trials = sample.trials[sample.trials["task"] == task]
+        trials = sample.frame[sample.frame["task"] == task]
         facts[f"{task}: trials a person"] = spread(trials.groupby("subject").size())
         for column in ("feedback", "expectation"):
             if trials[column].notna().any():
                 facts[f"{task}: positive {column}"] = f"{trials[column].mean():.0%}"
     facts["Features"] = listing(sample.features) or "none"
-    return design_section(facts, sample.dropped)
+    return sample.design_section(facts)
 
 
-def methods(sample: Sample, settings: Settings, *, n_decoded: int, has_gap: bool, has_commitment: bool) -> list[str]:
-    trials = sample.trials
+def methods(sample: EEGTrials, settings: Settings, *, n_decoded: int, has_gap: bool, has_commitment: bool) -> list[str]:
+    trials = sample.frame
     kind = "simulated participants" if sample.basis == "simulated" else "participants"
     sentences = [f"We analysed {len(trials):,} trials of {trials['subject'].nunique()} {kind} with truthgap."]
-    sentences += exclusions(sample.dropped)
+    sentences += sample.exclusions_sentence
     if sample.signals:
         sentences += [*_preprocessing(sample, settings), _features(sample, settings)]
         kept, recorded = (trials["rejected"] == "").sum(), (trials["rejected"] != NO_SIGNALS).sum()
@@ -197,7 +197,7 @@ def _ms(span: tuple[float, float]) -> str:
     return f"{1000 * span[0]:g} to {1000 * span[1]:g} ms"
 
 
-def _preprocessing(sample: Sample, settings: Settings) -> list[str]:
+def _preprocessing(sample: EEGTrials, settings: Settings) -> list[str]:
     signal = settings.signal
     steps = {
         "filter": f"filtered at {signal.passband[0]:g} to {signal.passband[1]:g} Hz (zero-phase FIR)",
@@ -230,7 +230,7 @@ def _preprocessing(sample: Sample, settings: Settings) -> list[str]:
     return sentences
 
 
-def _features(sample: Sample, settings: Settings) -> str:
+def _features(sample: EEGTrials, settings: Settings) -> str:
     signal, sites = settings.signal, settings.mapping.channels.of_features
     described = {
         name: f"{name} power ({own.band[0]:g} to {own.band[1]:g} Hz, Morlet wavelets of {own.cycles:g} cycles, "
@@ -247,12 +247,12 @@ def _features(sample: Sample, settings: Settings) -> str:
 
 
 def export_section(
-    sample: Sample, people: Sequence[PersonTask], by_task: dict[str, list[Neural]], settings: Settings
-) -> TaskSection:
-    section = TaskSection()
+    sample: EEGTrials, people: Sequence[PersonTask], by_task: dict[str, list[Neural]], settings: Settings
+) -> Section:
+    section = Section()
     decoded = {(one.person.subject, task): one for task, group in by_task.items() for one in group}
     rows = [_person_row(person, decoded.get((person.subject, person.task))) for person in people]
-    section.table("people", rows, "A row for each person and task.", in_report=False)
+    section.add_table("people", rows, "A row for each person and task.", in_report=False, hide_empty=True)
     if sample.features:
         caption = "A row a trial. It can be analysed again as a table of features."
         section.tables["trials"] = ResultTable(_trials(sample, list(decoded.values())), caption, in_report=False)
@@ -285,8 +285,8 @@ def _person_row(person: PersonTask, neural: Neural | None) -> dict[str, object]:
     return row
 
 
-def _trials(sample: Sample, decoded: Sequence[Neural]) -> pd.DataFrame:
-    trials = sample.trials.astype({"task": str})
+def _trials(sample: EEGTrials, decoded: Sequence[Neural]) -> pd.DataFrame:
+    trials = sample.frame.astype({"task": str})
     named = ["condition"] if "condition" in trials else []
     columns = ["subject", "task", *named, "trial", "feedback", "expectation", "choice", *sample.features, "rejected"]
     trials = trials[columns]
@@ -301,7 +301,7 @@ def _trials(sample: Sample, decoded: Sequence[Neural]) -> pd.DataFrame:
 
 # --- The study from end to end.
 
-VERSION = 2
+VERSION = 3
 # Every result has these keys, for the paper's two tasks and for its own.
 _FIXED_TASKS = ("reward", "punishment")
 _FIXED_KEYS = (
@@ -334,20 +334,21 @@ def _workers_that_fit() -> int:
     return max(1, min(core_count(), int(psutil.virtual_memory().available / _WORKER_BYTES)))
 
 
-def _example(settings: Settings, pool: Pool, progress: Progress) -> Sample:
+def _example(settings: Settings, pool: Pool, progress: Progress) -> EEGTrials:
     progress("Simulating recordings")
     with TemporaryDirectory() as folder:
         return read_dataset(write_example(Path(folder)), settings, Path(folder, "features"), pool, progress)
 
 
-def _read(path: Path, request: Request, settings: Settings, pool: Pool) -> Sample:
+def _read(path: Path, request: Request, settings: Settings, pool: Pool) -> EEGTrials:
     has_tables = path.is_dir() and any(file.suffix.lower() in _TABLES for file in path.rglob("*"))
     if (path.is_dir() and not has_tables) or recordings_at(path):
         return read_dataset(path, settings, request.access.cache / "eeg-features", pool, request.progress)
     if path.is_file() and path.suffix and path.suffix.lower() not in _TABLES:
         raise UserError(
             f"{path.name} is neither a recording nor a table. Give a BIDS folder, a recording's main file "
-            f"({listing(MAIN_SUFFIXES, 6)}) or a table of features, such as a CSV file."
+            f"({listing(MAIN_SUFFIXES, 6)}) or a table of features, such as a CSV file.",
+            "unsupported_file",
         )
     return read_feature_table(path, settings)
 
@@ -357,7 +358,7 @@ def _is_recorded(person: PersonTask) -> bool:
 
 
 def _decode_all(
-    people: Sequence[PersonTask], sample: Sample, settings: Settings, pool: Pool, progress: Progress
+    people: Sequence[PersonTask], sample: EEGTrials, settings: Settings, pool: Pool, progress: Progress
 ) -> list[Neural]:
     recorded = [person for person in people if _is_recorded(person)]
     if recorded:
@@ -374,11 +375,11 @@ def _decode_all(
 
 
 def _result(
-    sample: Sample, people: list[PersonTask], decoded: list[Neural], compared: Section, settings: Settings
+    sample: EEGTrials, people: list[PersonTask], decoded: list[Neural], compared: Section, settings: Settings
 ) -> StudyResult:
     by_task = {task: [person for person in people if person.task == task] for task in sample.tasks}
     neural = {task: [one for one in decoded if one.person.task == task] for task in sample.tasks}
-    rated = set(sample.trials.dropna(subset="expectation")["task"])
+    rated = set(sample.frame.dropna(subset="expectation")["task"])
     # A task without ratings has no neural gap for anyone to be left out of.
     undecoded = [one.exclusion for one in decoded if one.exclusion and (one.person.task in rated or not one.draws)]
     exclusions = [*sample.exclusions, *undecoded]
@@ -406,7 +407,7 @@ def _result(
         export_section(sample, people, neural, settings),
     ]
     values: dict[str, Value] = {f"{task}.{key}": None for task in (*_FIXED_TASKS, *by_task) for key in _FIXED_KEYS}
-    values["n_subjects"] = sample.trials["subject"].nunique()
+    values["n_subjects"] = sample.frame["subject"].nunique()
     described = methods(
         sample,
         settings,
@@ -414,13 +415,13 @@ def _result(
         has_gap=bool(with_gap(decoded)),
         has_commitment=any(isfinite(person.commitment) for person in people),
     )
-    opening = TaskSection(values, notes=list(sample.notes), methods=described)
-    result = joined(sample.source, sample.basis, [opening, *sections])
+    opening = Section(values, notes=list(sample.notes), methods=described)
+    result = joined(sample.name, sample.basis, [opening, *sections])
     return replace(result, findings=[*findings(sample, dict(result.values)), *compared.findings])
 
 
-def _behaviour_figures(by_task: dict[str, list[PersonTask]], sample: Sample, settings: Settings) -> TaskSection:
-    section = TaskSection()
+def _behaviour_figures(by_task: dict[str, list[PersonTask]], sample: EEGTrials, settings: Settings) -> Section:
+    section = Section()
     people = [person for group in by_task.values() for person in group]
     committed = any(isfinite(person.commitment) for person in people)
     if committed:
@@ -431,15 +432,18 @@ def _behaviour_figures(by_task: dict[str, list[PersonTask]], sample: Sample, set
         win_stay = show(nan_mean([person.win_stay_in_events for person in people]))
         commitment = "comes from participants.tsv" if committed else "cannot be computed"
         section.notes.append(
-            f"The choice markers give the side of the screen, not the stimulus (win-stay from them is {win_stay}), "
-            f"so commitment {commitment}. The HMM and RL truths and the parameters fitted to events rest on those "
-            "markers, and so do not describe what people learnt."
+            Note(
+                f"The choice markers give the side of the screen, not the stimulus (win-stay from them is {win_stay}), "
+                f"so commitment {commitment}. The HMM and RL truths and the parameters fitted to events rest on those "
+                "markers, and so do not describe what people learnt.",
+                "choices_are_sides",
+            )
         )
     return section
 
 
-def _neural_figures(by_task: dict[str, list[Neural]], sample: Sample, settings: Settings) -> TaskSection:
-    section = TaskSection()
+def _neural_figures(by_task: dict[str, list[Neural]], sample: EEGTrials, settings: Settings) -> Section:
+    section = Section()
     if any(with_gap(people) for people in by_task.values()):
         section.figures["neural_gap"] = figures.gap_figure(by_task, settings)
     section.figures["decoders"] = figures.decoder_figure(by_task, sample.features)

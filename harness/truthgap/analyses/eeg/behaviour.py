@@ -8,24 +8,31 @@ import numpy as np
 import pandas as pd
 
 from truthgap import stats
-from truthgap.analyses.eeg.extraction import Sample
-from truthgap.analyses.eeg.measures import PARAMETERS, TRUTHS, Floats, Neural, PersonTask, hmm_correct, stay_and_shift
-from truthgap.analyses.eeg.neural import TaskSection, feature_effects, nan_mean, null_test
+from truthgap.analyses.eeg.extraction import EEGTrials
+from truthgap.analyses.eeg.measures import (
+    PARAMETERS,
+    TRUTHS,
+    Floats,
+    Neural,
+    PersonTask,
+    hmm_correct,
+    win_stay_and_lose_shift,
+)
+from truthgap.analyses.eeg.neural import feature_effects, nan_mean, null_test, record_null
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.comparisons import compare
-from truthgap.analyses.trials.settings import setting
-from truthgap.base.errors import listing
+from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.base.io import file_name
-from truthgap.results.result import Section
+from truthgap.results.result import Keyed, Section, keyed_under
 
 # --- Commitment, learning parameters, and how the four truths agree: all that needs no signals.
 
 _HMM_SHUFFLES = 99
 
 
-def commitment_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
-    section, rows = TaskSection(), []
+def commitment_section(by_task: dict[str, list[PersonTask]]) -> Section:
+    section, rows = Section(), []
     for task, people in by_task.items():
         test = stats.one_sample([person.commitment for person in people])
         # Commitment is 1 for someone who never changes, whatever the feedback. This is what feedback changes.
@@ -35,35 +42,36 @@ def commitment_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
             for name in ("win_stay", "lose_shift", "win_stay_in_events")
         )
         section.record(
-            task,
+            f"{task}.",
             n_subjects=len(people),
             n_trials=sum(len(person.trials) for person in people),
             n_positive_feedback=int(sum(person.trials["feedback"].sum() for person in people)),
             n_positive_expectation=int(sum(person.trials["expectation"].sum() for person in people)),
-            win_stay=win_stay,
-            lose_shift=lose_shift,
             win_stay_in_events=in_events,
-            commitment_n=test.n,
-            commitment_mean=test.mean,
-            commitment_sd=test.sd,
-            commitment_t=test.t,
-            commitment_d=test.d,
             commitment_p=test.p,
             commitment_positive_share=sum(p.commitment > 0 for p in people) / test.n if test.n else None,
-            feedback_effect=effect.mean,
-            feedback_effect_p=effect.p,
         )
+        keyed = keyed_under(f"{task}.")
+        row = {
+            "Task": task,
+            "People": keyed("commitment_n", test.n),
+            "Win-stay": keyed("win_stay", win_stay),
+            "Lose-shift": keyed("lose_shift", lose_shift),
+            "Commitment": keyed("commitment_mean", test.mean),
+            "SD": keyed("commitment_sd", test.sd),
+            "t": keyed("commitment_t", test.t),
+            "d": keyed("commitment_d", test.d),
+            "Effect of feedback": keyed("feedback_effect", effect.mean),
+            "p of that effect": keyed("feedback_effect_p", effect.p),
+        }
+        section.record_cells(row)  # also where nobody has choices, and so there is no row
         if test.n:
-            rows.append(
-                {"Task": task, "People": test.n, "Win-stay": win_stay, "Lose-shift": lose_shift}
-                | {"Commitment": test.mean, "SD": test.sd, "t": test.t, "d": test.d}
-                | {"Effect of feedback": effect.mean, "p of that effect": effect.p}
-            )
+            rows.append(row)
     caption = (
         "Commitment is win-stay minus lose-shift, which any habit of staying raises. The effect of feedback is "
         "how much more often people stay after positive than after negative feedback."
     )
-    section.table("commitment", rows, caption)
+    section.add_table("commitment", rows, caption, hide_empty=True)
     if len(by_task) == 2:
         first, second = ({person.subject: person.commitment for person in people} for people in by_task.values())
         difference = stats.one_sample([second[subject] - first[subject] for subject in first if subject in second])
@@ -71,27 +79,34 @@ def commitment_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
     return section
 
 
-def learning_section(by_task: dict[str, list[PersonTask]]) -> TaskSection:
-    section, rows = TaskSection(), []
+def learning_section(by_task: dict[str, list[PersonTask]]) -> Section:
+    section, rows = Section(), []
     for task, people in by_task.items():
         for name in PARAMETERS:
             reported = stats.one_sample([person.reported[name] for person in people])
             fitted = stats.one_sample([person.fitted.get(name, np.nan) for person in people])
             best = reported if reported.n else fitted
-            section.record(task, **{f"{name}_mean": best.mean, f"{name}_sd": best.sd, f"{name}_fitted": fitted.mean})
-            section.record(task, learning_n=best.n)
+            section.record(
+                f"{task}.", **{f"{name}_mean": best.mean, f"{name}_sd": best.sd, f"{name}_fitted": fitted.mean}
+            )
+            section.record(f"{task}.", learning_n=best.n)
             if best.n:
                 rows.append(
                     {"Task": task, "Parameter": name.replace("_", " "), "People": best.n}
                     | {"Reported": reported.mean, "Reported SD": reported.sd}
                     | {"Fitted to events": fitted.mean, "Fitted SD": fitted.sd}
                 )
-    section.table("learning", rows, "Rescorla-Wagner parameters, with decay of the unchosen option: means over people.")
+    section.add_table(
+        "learning",
+        rows,
+        "Rescorla-Wagner parameters, with decay of the unchosen option: means over people.",
+        hide_empty=True,
+    )
     return section
 
 
-def truths_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> TaskSection:
-    section = TaskSection()
+def truths_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> Section:
+    section = Section()
     pairs = {pair: {"Truths": " and ".join(TRUTHS[name] for name in pair)} for pair in combinations(TRUTHS, 2)}
     agreements: dict[tuple[str, str], dict[str, float]] = {}
     validations = []
@@ -100,28 +115,35 @@ def truths_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> 
         among_others: list[float] = []
         for first, second in pairs:
             share = nan_mean([1 - (person.truths[first] - person.truths[second]).abs().mean() for person in people])
-            section.record(task, **{f"agreement_{first}_{second}": share})
+            section.record(f"{task}.", **{f"agreement_{first}_{second}": share})
             (with_expectation if "expectation" in (first, second) else among_others).append(share)
             if not np.isnan(share):
                 agreements.setdefault((first, second), {})[f"Agreement, {task}"] = share
-        section.record(task, agreement_with_expectation=np.mean(with_expectation))
-        section.record(task, agreement_among_others=np.mean(among_others))
+        section.record(f"{task}.", agreement_with_expectation=np.mean(with_expectation))
+        section.record(f"{task}.", agreement_among_others=np.mean(among_others))
         if choosers := [person for person in people if person.has_choices]:
             when_correct, when_wrong = np.mean([_hmm_reward_rates(person, settings) for person in choosers], axis=0)
             test = null_test(when_correct - when_wrong)
-            section.record(task, hmm_reward_correct=when_correct[0], hmm_reward_wrong=when_wrong[0])
-            section.record_null(task, "hmm_validation", test)
+            record_null(section, f"{task}.hmm_validation", test)
             validations.append(
-                {"Task": task, "When correct": when_correct[0], "When wrong": when_wrong[0]}
-                | {"Shuffled, correct": when_correct[1:].mean(), "Shuffled, wrong": when_wrong[1:].mean(), "p": test.p}
+                {
+                    "Task": task,
+                    "When correct": Keyed(f"{task}.hmm_reward_correct", when_correct[0]),
+                    "When wrong": Keyed(f"{task}.hmm_reward_wrong", when_wrong[0]),
+                    "Shuffled, correct": when_correct[1:].mean(),
+                    "Shuffled, wrong": when_wrong[1:].mean(),
+                    "p": test.p,
+                }
             )
     rows = [pairs[pair] | shares for pair, shares in agreements.items()]
-    section.table("truth_agreement", rows, "The share of trials on which two definitions of the truth agree.")
+    section.add_table(
+        "truth_agreement", rows, "The share of trials on which two definitions of the truth agree.", hide_empty=True
+    )
     caption = (
         "The paper's check of the HMM: how often feedback is positive when the HMM calls a choice correct or wrong. "
         "The HMM infers that from the same feedback, so the check is repeated with each person's choices shuffled."
     )
-    section.table("hmm_validation", validations, caption)
+    section.add_table("hmm_validation", validations, caption, hide_empty=True)
     return section
 
 
@@ -150,20 +172,22 @@ _MEASURES = {
 _MAX_FEATURES_COMPARED = 4
 
 
-def split_by_condition(people: Sequence[PersonTask], sample: Sample) -> list[PersonTask]:
+def split_by_condition(people: Sequence[PersonTask], sample: EEGTrials) -> list[PersonTask]:
     """Those whose trials are of several conditions, once for each."""
     parts = []
     for person in people:
         if "condition" not in person.trials or person.trials["condition"].nunique() < 2:
             continue
         for _, trials in person.trials.groupby("condition"):
-            win_stay, lose_shift = (np.nan, np.nan) if sample.choices_are_sides else stay_and_shift(trials)
+            win_stay, lose_shift = (np.nan, np.nan) if sample.choices_are_sides else win_stay_and_lose_shift(trials)
             truths = person.truths.loc[trials.index]
             parts.append(replace(person, trials=trials, truths=truths, win_stay=win_stay, lose_shift=lose_shift))
     return parts
 
 
-def comparison_section(whole: Sequence[Neural], parts: Sequence[Neural], sample: Sample, settings: Settings) -> Section:
+def comparison_section(
+    whole: Sequence[Neural], parts: Sequence[Neural], sample: EEGTrials, settings: Settings
+) -> Section:
     """`whole` has each person in each task, and `parts` those of `split_by_condition`."""
     features = sample.features[:_MAX_FEATURES_COMPARED]
     measures = _MEASURES | {f"{name}_by_feedback_difference": f"{name}, positive − negative" for name in features}
@@ -181,7 +205,10 @@ def comparison_section(whole: Sequence[Neural], parts: Sequence[Neural], sample:
         section.add(_of_task(compared, task) if len(tasks) > 1 else compared, f"{task}." if task else "")
     if section.findings and len(features) < len(sample.features):
         section.notes.append(
-            f"Of the features, only {listing(features)} are compared. Choose with {setting('feature')}."
+            Note(
+                f"Of the features, only {listing(features)} are compared. Choose with {setting('feature')}.",
+                "features_not_compared",
+            )
         )
     section.notes = list(dict.fromkeys(section.notes))
     return section

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap.analyses.eeg.settings import Channels, channel_key
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError, setting
 from truthgap.tables import read_table
 
 Microvolts = NDArray[np.float32]  # (epochs, channels, times)
@@ -41,6 +41,8 @@ _MIN_FOR_A_MEDIAN = 4
 class UnitsError(UserError):
     """Amplitudes that are not those of EEG."""
 
+    code = "wrong_units"
+
 
 @dataclass(frozen=True)
 class Cap:
@@ -54,8 +56,8 @@ class Cap:
 
 class Scale(NamedTuple):
     factor: float = 1  # by which the values become microvolts
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 def get_cap(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
@@ -78,7 +80,9 @@ def get_cap(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
         if (stated_kind != scalp_kind and not is_mistyped) or _NOT_SCALP.search(key) or ignored & {key, own}:
             continue
         if key in picks:
-            raise UserError(f"Two channels are called {name}. List one under channels.ignore in the mapping.")
+            raise UserError(
+                f"Two channels are called {name}. List one under channels.ignore in the mapping.", "repeated_channel"
+            )
         spellings[key] = spelling
         if own not in in_file:
             unusable[key] = ABSENT
@@ -89,7 +93,9 @@ def get_cap(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
         else:
             picks[key] = index
     if not picks:
-        raise UserError("It has no EEG channel that is not marked bad. Check the channels' types and status.")
+        raise UserError(
+            "It has no EEG channel that is not marked bad. Check the channels' types and status.", "no_channels"
+        )
     units = set(stated["units"][stated.index.isin(in_file) & stated.index.isin(list(picks))])
     return Cap(picks, spellings, unusable, units.pop() if len(units) == 1 else None)
 
@@ -102,7 +108,10 @@ def _stated(sidecar: Path | None) -> pd.DataFrame:
     table = read_table(sidecar)
     stated["name"] = table.words(table.column("name")).fillna("")
     if (stated["name"] == "").all():
-        raise UserError(f'{table.name}, column "name" is empty. Write each channel\'s name, as the recording has it.')
+        raise UserError(
+            f'{table.name}, column "name" is empty. Write each channel\'s name, as the recording has it.',
+            "empty_column",
+        )
     for name in stated.columns[1:]:
         found = table.find(name)
         stated[name] = table.words(found).fillna("").str.casefold().str.removesuffix(".") if found else ""
@@ -118,13 +127,17 @@ def get_scale(epochs: Microvolts, stated_unit: str | None, rescale: float | None
     typical, (low, high) = float(np.median(spans[spans > 0])), _PLAUSIBLE_MICROVOLTS
     is_plausible, decades = low <= typical <= high, np.log10(_TYPICAL_MICROVOLTS / typical)
     if not is_plausible and low <= typical * (factor := _VOLTS_IN.get(stated_unit or "", 1)) <= high:
-        return Scale(factor, ("Its header gives no usable unit, so that of channels.tsv was taken.",))
+        return Scale(
+            factor, (Note("Its header gives no usable unit, so that of channels.tsv was taken.", "unit_from_table"),)
+        )
     if rescale == 1:
         return Scale()
     if rescale and low <= typical * rescale <= high and abs(decades - np.log10(rescale)) < abs(decades):
-        return Scale(rescale, (f"Its values were multiplied by {rescale:g}, as asked.",))
+        return Scale(rescale, (Note(f"Its values were multiplied by {rescale:g}, as asked.", "rescaled"),))
     notes = (
-        (f"Its values were not multiplied by {rescale:g}: they are nearer to EEG's as they are.",) if rescale else ()
+        (Note(f"Its values were not multiplied by {rescale:g}: they are nearer to EEG's as they are.", "not_rescaled"),)
+        if rescale
+        else ()
     )
     # A wrong gain is in every epoch. Where the quiet ones are as usual, the others hold artefacts.
     quiet = np.quantile(np.median(np.nan_to_num(spans), axis=1), _QUIET_SHARE)
@@ -136,11 +149,11 @@ def get_scale(epochs: Microvolts, stated_unit: str | None, rescale: float | None
     question = (
         f"Is the file's unit right? Its epochs span about {float(f'{typical:.2g}'):g} µV, too {size} for EEG, which "
         f"spans 10 to 200. If the values are {max(likely, 1 / likely):,.0f} times too {size}, give the setting "
-        f"`rescale={likely:g}`; to take them as they are, the setting `rescale=1`."
+        f"`rescale={likely:g}`; to take them as they are, {setting('rescale', '1')}."
     )
     if not is_plausible:
         raise UnitsError(question)
-    return Scale(1, notes, (question,))
+    return Scale(1, notes, (Note(question, "wrong_units"),))
 
 
 def faulty_channels(epochs: Microvolts, limit: float) -> tuple[dict[int, str], NDArray[np.bool_], NDArray[np.float32]]:

@@ -14,15 +14,14 @@ from truthgap.analyses.eeg.events import chosen_recordings, chosen_trials, event
 from truthgap.analyses.eeg.extraction import (
     NO_FEATURES,
     NO_SIGNALS,
+    EEGTrials,
     Exclusion,
     Extraction,
     NoFeedbackError,
-    Sample,
     extract,
     numbered,
 )
 from truthgap.analyses.eeg.recordings import (
-    BY_PATH,
     AbsentDataError,
     Recording,
     check_pooling,
@@ -30,17 +29,19 @@ from truthgap.analyses.eeg.recordings import (
     conditions_apart,
     dataset_root,
     find_recordings,
+    note_on_paths,
     other_names,
     recordings_among,
     with_tasks_matched,
 )
 from truthgap.analyses.eeg.settings import PAPER_MAPPING, EventMapping, Settings, read_mapping
 from truthgap.analyses.eeg.signals import FEATURES, Signals
-from truthgap.analyses.study import Progress
-from truthgap.analyses.trials.columns import fact, get_person_facts, person_key, subject_column
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.analyses.trials.columns import fact, get_person_facts, subject_column
+from truthgap.analyses.trials.vocabulary import person_key
+from truthgap.base.errors import Note, UserError, listing, suggestion
 from truthgap.base.io import natural_order
 from truthgap.base.parallel import Pool
+from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.results.result import Basis
 from truthgap.tables import Table, read_table
@@ -76,7 +77,11 @@ def facts_about(recordings: Sequence[Recording], participants: Table | None, set
     for name in filter(None, (settings.group, *settings.covariate)):
         if fact(facts, name) is None:
             hint = suggestion(name, facts, "Its columns") if participants else "There is none beside the recordings."
-            raise UserError(f'Groups and covariates come from participants.tsv, which needs a column "{name}". {hint}')
+            raise UserError(
+                f'Groups and covariates come from participants.tsv, which needs a column "{name}". {hint}',
+                "missing_column",
+                column=name,
+            )
     return facts
 
 
@@ -97,7 +102,10 @@ def subjects_in(participants: Table) -> list[str]:
     column = subject_column(participants, "participant_id") or participants.column("participant_id")
     names = participants.words(column).fillna("").str.removeprefix("sub-")
     if (twice := names.duplicated() & (names != "")).any():
-        raise UserError(f"{participants.where(twice.argmax())} repeats {names[twice.argmax()]}. Keep one row a person.")
+        raise UserError(
+            f"{participants.where(twice.argmax())} repeats {names[twice.argmax()]}. Keep one row a person.",
+            "repeated_row",
+        )
     return list(names)
 
 
@@ -114,12 +122,20 @@ def reported_measures(participants: Table, mapping: EventMapping) -> dict[tuple[
             if measure != "inverse_temperature" and (outside := (values < 0) | (values > 1)).any():
                 raise UserError(
                     f'{participants.where(outside.argmax())}, column "{column}": {values[outside.argmax()]:g} is '
-                    "not between 0 and 1. Give a share, not a percentage."
+                    "not between 0 and 1. Give a share, not a percentage.",
+                    "bad_cell",
+                    column=column,
                 )
             for subject, value in zip(subjects_in(participants), values, strict=True):
                 reported.setdefault((subject, task), {})[measure] = value
     if absent:
-        participants.note(f"The mapping names columns that are not there: {listing(absent, 4)}.")
+        participants.note(
+            Note(
+                f"The mapping names columns that are not there: {listing(absent, 4)}.",
+                "mapping_columns_absent",
+                names=absent,
+            )
+        )
     return reported
 
 
@@ -180,7 +196,7 @@ def _description(path: Path) -> dict[str, Any]:
 _WORTH_WORKERS_BYTES = 200e6
 
 
-def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool, progress: Progress) -> Sample:
+def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool, progress: Progress) -> EEGTrials:
     everything = find_recordings(path, one_file_a_person=settings.one_file_a_person)
     participants = read_participants(dataset_root(path.absolute()) or path, settings)
     subjects = chosen_subjects(settings.subjects, [recording.subject for recording in everything])
@@ -191,7 +207,11 @@ def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool,
     meant = [run for run in recordings if settings.mapping.of_recording(run.labels.get("task")).tasks]
     if not meant:
         present = listing(sorted({run.labels.get("task", "") for run in recordings} - {""})) or "none"
-        raise UserError(f"No recording of {path} is of the mapping's bids_tasks. Tasks in the files' names: {present}.")
+        raise UserError(
+            f"No recording of {path} is of the mapping's bids_tasks. Tasks in the files' names: {present}.",
+            "no_recordings",
+            path=path,
+        )
     may_ask = event_columns(settings) or len({tuple(run.labels.items()) for run in meant}) > 1
     if may_ask and all(run.events for run in meant):  # then ask before the signals are read
         events = [extract(replace(run, signals=None), settings, cache_folder) for run in meant]
@@ -203,7 +223,10 @@ def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool,
     trials, dropped_trials, notes = _joined(extractions, settings)
     if others := {run.labels.get("task") for run in recordings} - {e.recording.labels.get("task") for e in extractions}:
         notes.append(
-            f"Left out the recordings of other tasks: {listing(sorted(task or 'unnamed' for task in others))}."
+            Note(
+                f"Left out the recordings of other tasks: {listing(sorted(task or 'unnamed' for task in others))}.",
+                "other_tasks",
+            )
         )
     is_whole = not (settings.subjects or dataset_root(path))
     incomplete = _incomplete(
@@ -222,23 +245,25 @@ def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool,
             reported_measures(participants, settings.mapping),
             remarks_on(participants, settings.mapping),
         )
-        notes += [f"{participants.name}: {note}" for note in participants.notes]
-    return Sample(
+        notes += [note.reworded(f"{participants.name}: {note}") for note in participants.notes]
+    return EEGTrials(
         *recognise(path, extractions, settings.mapping),
         trials,
-        features,
-        settings.mapping.choices_are_sides,
-        signals,
-        reported,
-        {subject: remark for subject, remark in remarks.items() if subject in {run.subject for run in recordings}},
-        _exclusions(extractions),
         [*filter(None, [incomplete]), *notes, *_notes_on_recordings(extractions)],
         facts,
         dropped | dropped_trials,
+        features=features,
+        choices_are_sides=settings.mapping.choices_are_sides,
+        signals=signals,
+        reported=reported,
+        remarks={
+            subject: remark for subject, remark in remarks.items() if subject in {run.subject for run in recordings}
+        },
+        exclusions=_exclusions(extractions),
     )
 
 
-def _joined(extractions: Sequence[Extraction], settings: Settings) -> tuple[pd.DataFrame, dict[str, int], list[str]]:
+def _joined(extractions: Sequence[Extraction], settings: Settings) -> tuple[pd.DataFrame, dict[Note, int], list[Note]]:
     """Everyone's chosen trials, how many were not chosen, and notes on what was pooled."""
     runs = []
     for found in extractions:
@@ -250,7 +275,7 @@ def _joined(extractions: Sequence[Extraction], settings: Settings) -> tuple[pd.D
     trials = conditions_apart(trials)
     labels = {found.recording.name: found.recording.labels for found in extractions}
     mapped = [name for name, codes in settings.mapping.tasks.items() if codes.bids_tasks]
-    aside = BY_PATH * any(BY_PATH in found.recording.notes for found in extractions)
+    aside = note_on_paths() * any(note_on_paths() in found.recording.notes for found in extractions)
     notes = check_pooling(trials, labels, settings.pool, mapped=mapped, aside=aside)
     return numbered(trials, list(settings.mapping.tasks)), dropped, notes
 
@@ -279,7 +304,7 @@ def _of_tasks_with_feedback(extractions: list[Extraction]) -> list[Extraction]:
 def _check_usable(path: Path, extractions: Sequence[Extraction], settings: Settings) -> None:
     in_other_units = [found for found in extractions if isinstance(found.error, UnitsError)]
     if in_other_units and not any(found.signals for found in extractions):
-        raise UserError(f"{in_other_units[0].recording.name}: {in_other_units[0].error}")
+        raise UserError(f"{in_other_units[0].recording.name}: {in_other_units[0].error}", "wrong_units")
     failed = [found for found in extractions if found.trials is None]
     most = max((len(found.trials) for found in extractions if found.trials is not None), default=0)
     # Another experiment's codes match a few events by chance.
@@ -287,7 +312,7 @@ def _check_usable(path: Path, extractions: Sequence[Extraction], settings: Setti
         causes = {str(found.error): found.recording.name for found in failed}
         some = [f"{name}: {reason}" for reason, name in causes.items()][:3]
         rest = f" Those that the mapping fits have {most} trials at most." if most else ""
-        raise UserError("\n".join([f"No recording of {path} can be used.{rest}", *some]))
+        raise UserError("\n".join([f"No recording of {path} can be used.{rest}", *some]), "no_recordings", path=path)
 
 
 def _exclusions(extractions: Sequence[Extraction]) -> list[Exclusion]:
@@ -301,7 +326,7 @@ def _exclusions(extractions: Sequence[Extraction]) -> list[Exclusion]:
     return exclusions
 
 
-def _incomplete(extractions: Sequence[Extraction], absent: set[str]) -> str | None:
+def _incomplete(extractions: Sequence[Extraction], absent: set[str]) -> Note | None:
     """A sentence on what of the dataset is not here. Events without any signals are a dataset of their own kind."""
     n_here = sum(bool(e.recording.signals) and not isinstance(e.error, AbsentDataError) for e in extractions)
     lacks = []
@@ -311,25 +336,34 @@ def _incomplete(extractions: Sequence[Extraction], absent: set[str]) -> str | No
         names = listing(sorted(absent, key=natural_order), 5)
         lacks.append(f"participants.tsv lists people of whom no recording is here ({names})")
     return (
-        f"The dataset seems partly downloaded, and is analysed as far as it goes: {'; '.join(lacks)}."
+        Note(
+            f"The dataset seems partly downloaded, and is analysed as far as it goes: {'; '.join(lacks)}.",
+            "partly_downloaded",
+        )
         if lacks
         else None
     )
 
 
-def _notes_on_recordings(extractions: Sequence[Extraction]) -> list[str]:
+def _notes_on_recordings(extractions: Sequence[Extraction]) -> list[Note]:
     """Each note once, after the names of the recordings that have it."""
-    names: dict[str, dict[str, None]] = defaultdict(dict)
+    names: dict[Note, dict[str, None]] = defaultdict(dict)
     for found in extractions:
         notes = list(found.recording.notes)
         if signals := found.signals:
             notes += [*signals.warnings, *signals.notes]
             for health in signals.health.values():
-                notes += [f"{feature} is left out: {reason}." for feature, reason in health.left_out.items()]
+                notes += [
+                    Note(f"{feature} is left out: {reason}.", "feature_left_out", feature=feature)
+                    for feature, reason in health.left_out.items()
+                ]
         for note in notes:
             names[note][found.recording.name] = None
     of_events = [note for found in extractions for note in found.notes]
-    return [*dict.fromkeys(of_events), *(f"{listing(these, 3)}: {note}" for note, these in names.items())]
+    return [
+        *dict.fromkeys(of_events),
+        *(note.reworded(f"{listing(these, 3)}: {note}") for note, these in names.items()),
+    ]
 
 
 def _extract_all(
@@ -345,7 +379,7 @@ def _extract_all(
         if isinstance(found, OSError):  # such as a cache that cannot be written, which is everyone's problem
             raise found
         if isinstance(found, Exception):
-            found = Extraction(recording, error=UserError(f"Its processing failed: {found}"))
+            found = Extraction(recording, error=UserError(f"Its processing failed: {found}", "unreadable_recording"))
         done[index] = found
         if with_signals:
             state = "left out" if found.exclusion else "from the cache" if found.from_cache else "read"

@@ -13,9 +13,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap.analyses.eeg.recordings import LABELS, Recording
-from truthgap.analyses.eeg.settings import EventMapping, Pooled, Settings, code_key
+from truthgap.analyses.eeg.settings import EventMapping, Pooled, Settings
 from truthgap.analyses.trials.columns import fact, matching, selected
-from truthgap.base.errors import UserError, suggestion
+from truthgap.analyses.trials.vocabulary import event_key
+from truthgap.base.errors import Note, UserError, suggestion
 from truthgap.tables import Table, read_table
 
 # --- From a stream of events to trials.
@@ -48,7 +49,7 @@ class Interruptions:
 class Events:
     onsets: NDArray[np.float64]  # seconds from the first sample
     codes: list[str]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     breaks: Interruptions = field(default_factory=Interruptions)
     columns: pd.DataFrame | None = None  # whatever else is known of each event
 
@@ -63,14 +64,18 @@ class Events:
         return replace(self, codes=codes, notes=self.notes + notes)
 
 
-def trigger_mask(values: NDArray[np.int64], mapping: EventMapping) -> tuple[int, tuple[str, ...]]:
+def trigger_mask(values: NDArray[np.int64], mapping: EventMapping) -> tuple[int, tuple[Note, ...]]:
     """The trigger lines that carry the codes, and a note if that is not all. Unconnected lines rest high."""
     resting = int(np.bitwise_and.reduce(values, initial=TRIGGER_BITS)) & ~_FIRST_EIGHT_LINES if len(values) else 0
     feedback = {code for code, meanings in mapping.meanings().items() if meanings[0].column == "feedback"}
     masks = (TRIGGER_BITS, TRIGGER_BITS & ~resting, _FIRST_EIGHT_LINES) if resting else (TRIGGER_BITS,)
     fitting = (mask for mask in masks if not feedback.isdisjoint(map(str, values & mask)))
     mask = mapping.trigger_mask or next(fitting, TRIGGER_BITS & ~resting)
-    note = f"Some trigger lines rest high, so the codes are read through the mask {mask} (trigger_mask in the mapping)."
+    note = Note(
+        f"Some trigger lines rest high, so the codes are read through the mask {mask} (trigger_mask in the mapping).",
+        "trigger_mask",
+        mask=mask,
+    )
     return mask, () if mask in (TRIGGER_BITS, mapping.trigger_mask) else (note,)
 
 
@@ -84,7 +89,7 @@ def interruptions(
     known, bad = mapping.meanings(), []
     cuts: list[float] = []
     for onset, duration, text in zip(onsets, np.nan_to_num(list(durations)), texts, strict=True):
-        if code_key(text) in known:
+        if event_key(text) in known:
             continue
         if is_cut(text):  # a boundary's duration is what was cut out, but a skip's was filled with zeros
             cuts += [onset, onset + duration] if "skip" in text.casefold() else [onset]
@@ -102,23 +107,25 @@ def read_events(path: Path, mapping: EventMapping) -> Events:
     else:
         names = [found for name in ("value", "trial_type") if (found := table.find(name))]
     if not names:
-        raise UserError(f'{table.name} has no column "value" or "trial_type". Set event_column in the mapping.')
+        raise UserError(
+            f'{table.name} has no column "value" or "trial_type". Set event_column in the mapping.', "missing_column"
+        )
     known = mapping.meanings()
     columns = [table.words(name).fillna("") for name in names]
-    codes = max(columns, key=lambda column: column.map(code_key).isin(known).sum())
+    codes = max(columns, key=lambda column: column.map(event_key).isin(known).sum())
     timed = onsets.notna()
-    if n_untimed := (~timed & codes.map(code_key).isin(known)).sum():
-        table.note(f"Left out events without an onset: {n_untimed}.")
+    if n_untimed := (~timed & codes.map(event_key).isin(known)).sum():
+        table.note(Note(f"Left out events without an onset: {n_untimed}.", "events_without_onset", n=n_untimed))
     duration = table.find("duration")
     durations = table.numbers(duration, strict=False) if duration else onsets * 0
-    unknown = timed & ~codes.map(code_key).isin(known)
+    unknown = timed & ~codes.map(event_key).isin(known)
     breaks = Interruptions()
     for name in dict.fromkeys(filter(None, [*names, *map(table.find, _CODE_COLUMNS)])):
         breaks += interruptions(onsets[unknown], durations[unknown], table.words(name).fillna("")[unknown], mapping)
     if (uncoded := timed & (codes == "")).any():  # elsewhere the word may name a condition
         for name in table.columns:
             breaks += Interruptions(tuple(onsets[uncoded & (table.words(name).str.casefold() == "boundary")]))
-    notes = tuple(f"{table.name}: {note}" for note in table.notes)
+    notes = tuple(note.reworded(f"{table.name}: {note}") for note in table.notes)
     others = table.cells[timed].reset_index(drop=True)
     return Events(onsets[timed].to_numpy(), list(codes[timed]), notes, breaks, others).unmasked(mapping)
 
@@ -132,7 +139,7 @@ def trials_in(events: Events, mapping: EventMapping) -> pd.DataFrame:
     rows = {}
     pending: dict[tuple[str, str], int] = {}
     for index in np.argsort(events.onsets, kind="stable"):
-        for task, column, value in meanings.get(code_key(events.codes[index]), ()):
+        for task, column, value in meanings.get(event_key(events.codes[index]), ()):
             if column != "feedback":
                 pending[task, column] = value
                 continue
@@ -159,7 +166,7 @@ def markers(raw: mne.io.BaseRaw, file: Path, mapping: EventMapping) -> Events:
     """The file's own annotations, and the pulses of its trigger channel."""
     onsets, codes = list(raw.annotations.onset - raw.first_time), [str(code) for code in raw.annotations.description]
     breaks = interruptions(onsets, raw.annotations.duration, codes, mapping)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     if "stim" in raw.get_channel_types():
         samples, before, after = mne.find_stim_steps(raw, pad_start=None).T
         times = (samples - raw.first_samp) / raw.info["sfreq"]
@@ -191,16 +198,16 @@ def epoch_markers(epochs: mne.BaseEpochs, file: Path, mapping: EventMapping) -> 
         else:
             own = [*_from_metadata(epochs, index, mapping), names[number], str(number)]
         spellings = [part for code in own for part in _spellings(code)]
-        feedback = next((code for code in spellings if roles.get(code_key(code)) == "feedback"), None)
+        feedback = next((code for code in spellings if roles.get(event_key(code)) == "feedback"), None)
         led_to: list[str] = []
         for code in [code for time, code in marks if time < -sample]:
-            led_to = [] if roles.get(code_key(code)) == "feedback" else [*led_to, code]
-        context = [code for code in [*led_to, *spellings] if roles.get(code_key(code), "feedback") != "feedback"]
-        found = [*context, feedback] if feedback else [code for code in own[:1] if code_key(code) not in roles]
+            led_to = [] if roles.get(event_key(code)) == "feedback" else [*led_to, code]
+        context = [code for code in [*led_to, *spellings] if roles.get(event_key(code), "feedback") != "feedback"]
+        found = [*context, feedback] if feedback else [code for code in own[:1] if event_key(code) not in roles]
         numbers += [index] * len(found)
         codes += found
         inside = [code for time, code in marks if epochs.tmin + sample < time < epochs.tmax - sample]
-        if any(is_cut(code) and code_key(code) not in roles for code in inside):
+        if any(is_cut(code) and event_key(code) not in roles for code in inside):
             cuts.append(float(index))
     columns = None if epochs.metadata is None else epochs.metadata.iloc[numbers].reset_index(drop=True)
     return Events(np.array(numbers, dtype=float), codes, breaks=Interruptions(tuple(cuts)), columns=columns)
@@ -217,7 +224,7 @@ def _from_metadata(epochs: mne.BaseEpochs, index: int, mapping: EventMapping) ->
         return []
     if mapping.event_column not in metadata:
         hint = suggestion(mapping.event_column, map(str, metadata.columns), "Columns")
-        raise UserError(f'The metadata of the epochs has no column "{mapping.event_column}". {hint}')
+        raise UserError(f'The metadata of the epochs has no column "{mapping.event_column}". {hint}', "missing_column")
     return [str(metadata[mapping.event_column].iloc[index]).removesuffix(".0")]
 
 
@@ -256,7 +263,7 @@ _EVENT = "event:"  # before the name of a column of the events, among those of t
 
 def chosen_recordings(
     recordings: Sequence[Recording], facts: pd.DataFrame, settings: Settings
-) -> tuple[list[Recording], Settings, dict[str, int]]:
+) -> tuple[list[Recording], Settings, dict[Note, int]]:
     """Those that stay, each with its condition; the settings left for the events; and how many went, and why."""
     known = pd.DataFrame([{"subject": run.subject, "file": run.name, **run.labels} for run in recordings], dtype="str")
 
@@ -322,14 +329,16 @@ def is_chosen(trials: pd.DataFrame, settings: Settings) -> NDArray[np.bool_]:
     return np.all([np.ones(len(trials), dtype=bool), *kept, *not_dropped], axis=0)
 
 
-def chosen_trials(trials: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, dict[str, int]]:
+def chosen_trials(trials: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, dict[Note, int]]:
     """Of everyone's trials: those that stay, with their condition and session, and how many went, and why."""
 
     def column(name: str) -> pd.Series:
         if _EVENT + name not in trials:
             raise UserError(
                 f'There is no column "{name}". Name one of events.tsv, participants.tsv or the epochs\' metadata, '
-                "or a label in the recordings' names, such as subject, session, task or run."
+                "or a label in the recordings' names, such as subject, session, task or run.",
+                "missing_column",
+                column=name,
             )
         return trials[_EVENT + name]
 

@@ -27,10 +27,10 @@ from truthgap.analyses.eeg.events import (
 from truthgap.analyses.eeg.recordings import Recording, data_files, open_recording, reading
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.eeg.signals import Health, Signals, measure
-from truthgap.base.errors import UserError, listing
+from truthgap.analyses.trials import Trials
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import atomic_path, natural_order
-from truthgap.results.result import Basis
 
 # --- The people of a study and their trials, whether they came from recordings or from a table.
 
@@ -52,28 +52,24 @@ class Exclusion(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Sample:
-    source: str
-    basis: Basis
-    trials: pd.DataFrame
+@dataclass(frozen=True, kw_only=True)
+class EEGTrials(Trials):
+    """Its frame has the `COLUMNS`, then the features."""
+
     features: tuple[str, ...]  # none where there are only events
     choices_are_sides: bool = False
     signals: dict[str, list[Signals]] = field(default_factory=dict)  # by subject
     reported: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)  # by subject and task
     remarks: dict[str, str] = field(default_factory=dict)
     exclusions: list[Exclusion] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    facts: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row a subject: their group, age and the like
-    dropped: dict[str, int] = field(default_factory=dict)  # what the settings left out, and how much
 
     @property
     def tasks(self) -> list[str]:
-        return [task for task in self.trials["task"].cat.categories if (self.trials["task"] == task).any()]
+        return [task for task in self.frame["task"].cat.categories if (self.frame["task"] == task).any()]
 
     def of_task(self, task: str) -> Iterator[tuple[str, pd.DataFrame]]:
         """Each person's trials of a task, in order."""
-        for subject, trials in self.trials[self.trials["task"] == task].groupby("subject", sort=False):
+        for subject, trials in self.frame[self.frame["task"] == task].groupby("subject", sort=False):
             yield str(subject), trials
 
 
@@ -91,7 +87,7 @@ def numbered(trials: pd.DataFrame, tasks: list[str]) -> pd.DataFrame:
 # --- Keep each recording's features, under a hash of its content and of the settings that decide them.
 
 # Raise this when an entry's layout changes, or when the same recording would give other features.
-FORMAT = 4
+FORMAT = 5
 _ARRAYS = ("times", "erps")
 
 
@@ -120,6 +116,7 @@ def load(entry: Path, file: Path) -> Signals | None:
     facts["trials"] = pd.DataFrame(facts["trials"])
     facts["conditions"] = [tuple(condition) for condition in facts["conditions"]]
     facts["health"] = {task: Health(**health) for task, health in facts["health"].items()}
+    facts |= {kind: list(map(Note.from_json, facts[kind])) for kind in ("notes", "warnings")}
     return Signals(**arrays, **facts)
 
 
@@ -128,6 +125,7 @@ def save(entry: Path, signals: Signals, file: Path, data_files: Iterable[Path]) 
     facts = {field.name: getattr(signals, field.name) for field in fields(signals) if field.name not in _ARRAYS}
     facts["trials"] = signals.trials.to_dict("list")
     facts["health"] = {task: asdict(health) for task, health in signals.health.items()}
+    facts |= {kind: [note.to_json() for note in facts[kind]] for kind in ("notes", "warnings")}
     facts["data_files"] = _digests(file, {path.name for path in data_files})
     with atomic_path(entry) as partial, partial.open("wb") as part:
         np.savez(part, facts=json.dumps(facts | {"format": FORMAT}), times=signals.times, erps=signals.erps)
@@ -151,6 +149,8 @@ def _marker_file(file: Path) -> Path | None:
 class NoFeedbackError(UserError):
     """A recording without a trial: of another task, or read with the wrong mapping."""
 
+    code = "no_feedback"
+
 
 @dataclass(frozen=True)
 class Extraction:
@@ -161,7 +161,7 @@ class Extraction:
     signals: Signals | None = None
     error: UserError | None = None
     from_cache: bool = False
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @property
     def exclusion(self) -> Exclusion | None:
@@ -214,7 +214,7 @@ def _usable_trials(events: Events, settings: Settings, *, may_lack_choices: bool
     trials = trials_in(events, settings.mapping)
     if trials.empty:
         raise NoFeedbackError(
-            "No event has a feedback code of the mapping. Name your codes in a file for the setting `mapping`. "
+            f"No event has a feedback code of the mapping. Name your codes in a file for {setting('mapping')}. "
             f"Codes found: {listing(commonest_codes(events)) or 'none'}."
         )
     trials = with_event_columns(trials, events, settings)
@@ -226,6 +226,7 @@ def _usable_trials(events: Events, settings: Settings, *, may_lack_choices: bool
         raise UserError(
             f"{stray.sum()} of {len(trials)} feedback events follow no choice, so the markers cannot be trusted. "
             "Check the mapping's choices, or raise max_feedback_without_choice to leave out only those events. "
-            f"Codes found: {listing(commonest_codes(events))}."
+            f"Codes found: {listing(commonest_codes(events))}.",
+            "untrusted_markers",
         )
     return trials[~stray]

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.eeg.extraction import COLUMNS, DECODED_COLUMNS, FURTHER_COLUMNS, Sample, numbered
+from truthgap.analyses.eeg.extraction import COLUMNS, DECODED_COLUMNS, FURTHER_COLUMNS, EEGTrials, numbered
 from truthgap.analyses.eeg.recordings import check_pooling, chosen_subjects, conditions_apart
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, Role
 from truthgap.analyses.trials.design import ask, check_practice
 from truthgap.analyses.trials.files import open_tables
 from truthgap.analyses.trials.rows import TrialRows
-from truthgap.analyses.trials.settings import setting
-from truthgap.base.errors import UserError, listing
+from truthgap.analyses.trials.vocabulary import YES, as_binary, as_codes
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import natural_order
 
 MAX_FEATURES = 32
@@ -33,12 +33,10 @@ _ROLES = {
     "choice": Role(),
 }
 _FEATURE_NAME = re.compile(r"theta|beta|p300|rewp|frn", re.IGNORECASE)
-_YES = {"1", "+1", "true", "yes", "positive", "pos", "win", "gain", "reward", "correct", "expected", "sure"}
-_NO = {"0", "-1", "false", "no", "negative", "neg", "loss", "lose", "no reward", "incorrect", "unexpected", "unsure"}
 _PAPER_SCALE, _PAPER_EXPECTS_FROM = {0, 1, 2, 3}, 2
 
 
-def read_feature_table(path: Path, settings: Settings) -> Sample:
+def read_feature_table(path: Path, settings: Settings) -> EEGTrials:
     """A table, or a folder of them."""
     named: dict[Any, Any] = {**settings.table.columns, "session": settings.session}
     rows = TrialRows(open_tables(path, settings.table), _ROLES, named, settings, remedy=_name_it)
@@ -75,11 +73,11 @@ def read_feature_table(path: Path, settings: Settings) -> Sample:
 
     tasks = sorted(trials["whole_task"].unique(), key=lambda task: (task != DEFAULT_TASK, natural_order(task)))
     simulated, sides = (_is_marked(rows, name) for name in ("simulated", "choices_are_sides"))
-    return Sample(
+    return EEGTrials(
         path.resolve().name,
         "simulated" if simulated else "own",
         numbered(trials, tasks),
-        tuple(features),
+        features=tuple(features),
         choices_are_sides=sides,
         notes=[*rows.notes, *pooled],
         facts=rows.people(),
@@ -101,44 +99,55 @@ def _feature_columns(rows: TrialRows, named: tuple[str, ...]) -> dict[str, str]:
     columns = [table.column(name) for name in named]
     if not columns:
         columns = [column for column in table.columns if _FEATURE_NAME.search(column) and column not in taken]
-        rows.note(f"Features, found by their names: {listing(columns)}. Choose others with {setting('feature')}.")
+        rows.note(
+            Note(
+                f"Features, found by their names: {listing(columns)}. Choose others with {setting('feature')}.",
+                "features_found",
+            )
+        )
     if not columns:
         others = listing(column for column in table.columns if column not in taken) or "none"
         raise UserError(
-            f"{table.name} has no column theta, beta or p300. Name yours with {setting('feature')}. Columns: {others}."
+            f"{table.name} has no column theta, beta or p300. Name yours with {setting('feature')}. Columns: {others}.",
+            "missing_column",
         )
     if len(columns) > MAX_FEATURES:
         raise UserError(
-            f"{len(columns)} features are over the limit of {MAX_FEATURES}. Choose some with {setting('feature')}."
+            f"{len(columns)} features are over the limit of {MAX_FEATURES}. Choose some with {setting('feature')}.",
+            "over_limit",
         )
     features: dict[str, str] = {}
     for column in dict.fromkeys(columns):
         name = re.sub(r"\W+", "_", column.casefold()).strip("_")
         if column in taken or name in (*COLUMNS, *FURTHER_COLUMNS, *rows.frame, *DECODED_COLUMNS.values(), *features):
-            raise UserError(f'"{column}" cannot be a feature: that name has another use. Rename it or leave it out.')
+            raise UserError(
+                f'"{column}" cannot be a feature: that name has another use. Rename it or leave it out.',
+                "reserved_name",
+                column=column,
+            )
         n_values = _numbers(rows, column).nunique()
         if n_values == 0:
-            raise UserError(f'{rows.name}, column "{column}" is empty. Choose the features with {setting("feature")}.')
+            raise UserError(
+                f'{rows.name}, column "{column}" is empty. Choose the features with {setting("feature")}.',
+                "empty_column",
+                column=column,
+            )
         if n_values == 1:
-            rows.note(f'Column "{column}" has one value throughout, so it tells the decoders nothing.')
+            rows.note(
+                Note(
+                    f'Column "{column}" has one value throughout, so it tells the decoders nothing.',
+                    "constant_feature",
+                    column=column,
+                )
+            )
         features[name] = column
     return features
-
-
-def _as_binary(words: pd.Series) -> pd.Series | None:
-    """1 and 0, if the words are a known way to write yes and no."""
-    keys = words.str.casefold().str.replace("−", "-").str.removesuffix(".")
-    present = set(keys.dropna())
-    # With both -1 and 0 there are three outcomes, or 0 is the good one.
-    if not present <= _YES | _NO or {"0", "-1"} <= present:
-        return None
-    return keys.isin(_YES).astype(float).where(keys.notna())
 
 
 def _feedback(rows: TrialRows, positive: str | None) -> pd.Series:
     words = rows.frame["feedback"]
     levels = list(words.value_counts().index)
-    binary = _as_binary(words) if positive is None else None
+    binary = as_binary(words) if positive is None else None
     if binary is not None:
         return binary
     if len(levels) > 2:
@@ -151,7 +160,8 @@ def _feedback(rows: TrialRows, positive: str | None) -> pd.Series:
     if positive is None or positive.casefold() not in map(str.casefold, levels):
         raise UserError(
             f'{rows.name}, column "{rows.heading("feedback")}" holds {listing(levels)}. Name the good one with '
-            f"{setting('positive')}."
+            f"{setting('positive')}.",
+            "ambiguous_codes",
         )
     return (words.str.casefold() == positive.casefold()).astype(float).where(words.notna())
 
@@ -160,7 +170,7 @@ def _expectation(rows: TrialRows, expects_from: float | None) -> pd.Series | flo
     column = rows.heading("expectation")
     if column is None:
         return np.nan
-    binary = _as_binary(rows.frame["expectation"]) if expects_from is None else None
+    binary = as_binary(rows.frame["expectation"]) if expects_from is None else None
     if binary is not None:
         return binary
     ratings = _numbers(rows, column)
@@ -171,10 +181,18 @@ def _expectation(rows: TrialRows, expects_from: float | None) -> pd.Series | flo
         if not {0, 3} <= levels <= _PAPER_SCALE:
             raise UserError(
                 f'{rows.name}, column "{column}" runs from {ratings.min():g} to {ratings.max():g}. Say from which '
-                f"rating a person expects to be correct, with {setting('table.expects_from', 'NUMBER')}."
+                f"rating a person expects to be correct, with {setting('table.expects_from', 'NUMBER')}.",
+                "ambiguous_codes",
+                column=column,
             )
         expects_from = _PAPER_EXPECTS_FROM
-        rows.note(f'Column "{column}": a rating of {expects_from} or more counts as expecting to be correct.')
+        rows.note(
+            Note(
+                f'Column "{column}": a rating of {expects_from} or more counts as expecting to be correct.',
+                "rating_threshold",
+                column=column,
+            )
+        )
     return (ratings >= expects_from).astype(float).where(ratings.notna())
 
 
@@ -184,8 +202,11 @@ def _choice(rows: TrialRows) -> pd.Series | float:
     options = sorted(rows.frame["choice"].dropna().unique())
     if len(options) > 2:
         rows.note(
-            f'Column "{rows.heading("choice")}" is not used: the analyses of choices need two options, not '
-            f"{listing(options, 5)}."
+            Note(
+                f'Column "{rows.heading("choice")}" is not used: the analyses of choices need two options, not '
+                f"{listing(options, 5)}.",
+                "choice_not_used",
+            )
         )
         return np.nan
     return rows.frame["choice"].map({option: float(index) for index, option in enumerate(options)}).astype(float)
@@ -197,14 +218,15 @@ def _leave_out_incomplete(rows: TrialRows) -> None:
         if role == "choice":  # an unanswered trial, unless the person's choices are not recorded at all
             lacking &= rows.frame.groupby(["subject", "task"])["choice"].transform("count") > 0
         if lacking.any():
-            rows.leave_out(lacking, f"rows without a {role} (first at {rows.where(rows.frame[lacking])})")
+            reason, first = f"rows without a {role}", rows.where(rows.frame[lacking])
+            rows.leave_out(lacking, Note(f"{reason} (first at {first})", "incomplete_trials", reason=reason))
     if rows.frame.empty:
-        raise UserError(f"{rows.name} has no row with both a subject and a feedback.")
+        raise UserError(f"{rows.name} has no row with both a subject and a feedback.", "too_few_trials")
 
 
 def _is_marked(rows: TrialRows, name: str) -> bool:
     is_there = any(file.table.find(name) for file in rows.files)
-    return is_there and bool(rows.cells(name).str.casefold().isin(_YES).any())
+    return is_there and bool(as_codes(rows.cells(name)).isin(YES).any())
 
 
 def _check_rows(rows: TrialRows, trials: pd.DataFrame) -> None:
@@ -212,9 +234,14 @@ def _check_rows(rows: TrialRows, trials: pd.DataFrame) -> None:
         row = trials[twice].iloc[0]
         raise UserError(
             f"{rows.where(trials[twice])} repeats trial {row['trial']:g} of {row['subject']}. Name the column in which "
-            f"the count restarts with {_name_it('session')}, or that of tasks with {_name_it('task')}."
+            f"the count restarts with {_name_it('session')}, or that of tasks with {_name_it('task')}.",
+            "repeated_trial",
         )
     if trials["task"].nunique() > MAX_TASKS:
-        raise UserError(f"{rows.name} has {trials['task'].nunique()} tasks, over the limit of {MAX_TASKS}. Split it.")
+        raise UserError(
+            f"{rows.name} has {trials['task'].nunique()} tasks, over the limit of {MAX_TASKS}. Split it.", "over_limit"
+        )
     if trials.groupby(["subject", "task"]).size().max() > MAX_TRIALS:
-        raise UserError(f"{rows.name} is over the limit of {MAX_TRIALS:,} trials a person and task. Split it.")
+        raise UserError(
+            f"{rows.name} is over the limit of {MAX_TRIALS:,} trials a person and task. Split it.", "over_limit"
+        )

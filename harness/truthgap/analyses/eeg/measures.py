@@ -7,12 +7,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.signal import lfilter
 from scipy.special import expit
-from scipy.stats import pearsonr, rankdata
+from scipy.stats import mannwhitneyu, pearsonr
 
 from truthgap import metrics
-from truthgap.analyses.eeg.extraction import Exclusion, Sample
+from truthgap.analyses.eeg.extraction import EEGTrials, Exclusion
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.learning_models import Choices, fit, option_values
+from truthgap.analyses.trials.measures import stay_and_shift
+from truthgap.base.errors import Note
 from truthgap.base.hashing import generator
 from truthgap.datasets.splits import contiguous_folds, stratified_folds
 
@@ -105,9 +107,9 @@ def _fit(design: Floats, labels: NDArray[np.bool_], weights: Floats) -> Floats:
 
 
 def _auroc(scores: Floats, labels: NDArray[np.bool_]) -> Floats:
-    """The Mann-Whitney form. Shape (orders, trials) -> (orders,)."""
-    n_positive = labels.sum()
-    return (rankdata(scores, axis=1)[:, labels].mean(axis=1) - (n_positive + 1) / 2) / (len(labels) - n_positive)
+    """Shape (orders, trials) -> (orders,)."""
+    wins = mannwhitneyu(scores[:, labels], scores[:, ~labels], axis=1, method="asymptotic").statistic
+    return wins / (labels.sum() * (~labels).sum())
 
 
 # --- The paper's four readings of "the truth" on a trial, each as a label: was the choice a good one?
@@ -196,14 +198,11 @@ class PersonTask:
         return bool(self.fitted)
 
 
-def stay_and_shift(trials: pd.DataFrame) -> tuple[float, float]:
-    """How often a choice is repeated after positive feedback, and changed after negative, within a run."""
-    following = trials["next_choice"]
-    stays = (following == trials["choice"]).astype(float).where(following.notna())
-    return float(stays[trials["feedback"] == 1].mean()), float(1 - stays[trials["feedback"] == 0].mean())
+def win_stay_and_lose_shift(trials: pd.DataFrame) -> tuple[float, float]:
+    return stay_and_shift(trials["choice"], trials["next_choice"], trials["feedback"])
 
 
-def people_in(sample: Sample, settings: Settings) -> list[PersonTask]:
+def people_in(sample: EEGTrials, settings: Settings) -> list[PersonTask]:
     units = [(subject, task, trials) for task in sample.tasks for subject, trials in sample.of_task(task)]
     choosers = {(subject, task): trials for subject, task, trials in units if trials["choice"].notna().all()}
     fitted, values = {}, {}
@@ -224,7 +223,7 @@ def people_in(sample: Sample, settings: Settings) -> list[PersonTask]:
     people = []
     for subject, task, trials in units:
         reported = sample.reported.get((subject, task), {})
-        in_events = stay_and_shift(trials)
+        in_events = win_stay_and_lose_shift(trials)
         win_stay, lose_shift = (np.nan, np.nan) if sample.choices_are_sides else in_events
         people.append(
             PersonTask(
@@ -309,7 +308,10 @@ def decode_person(person: PersonTask, features: tuple[str, ...], settings: Setti
         reason = f"Feedback {obstacle}"
         if n_epochs < len(person.trials) / 2:
             commonest = person.trials["rejected"].mode()[0]
-            reason = f"Only {n_epochs} of {len(person.trials)} epochs are kept; the commonest cause: {commonest}."
+            reason = Note(
+                f"Only {n_epochs} of {len(person.trials)} epochs are kept; the commonest cause: {commonest}.",
+                "few_epochs",
+            )
         return Neural(person, exclusion=Exclusion(person.subject, person.task, "EEG", reason))
 
     labels = person.truths.loc[kept.index].assign(feedback=kept["feedback"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,25 +11,14 @@ from scipy.stats import rankdata
 from truthgap import metrics, stats
 from truthgap.analyses.eeg.measures import REGIONS, TRUTHS, Floats, Neural, PersonTask, dominance, gap_of_noise
 from truthgap.analyses.eeg.settings import Settings
-from truthgap.results import result
 from truthgap.results.figures import INK, NULL, SERIES, Figure, literal, panels, scatter_with_fit, zero_line
-from truthgap.results.result import ResultTable
+from truthgap.results.result import Keyed, Section, keyed_under
 
 # --- One part of the study's result, and the group statistics that the parts share.
 
 
-class TaskSection(result.Section):
-    def record(self, task: str, **values: Any) -> None:
-        self.values |= {f"{task}.{key}": value for key, value in values.items()}
-
-    def record_null(self, task: str, key: str, test: stats.NullTest) -> None:
-        parts = {"": test.value, "_null": test.null_mean, "_excess": test.excess, "_p": test.p}
-        self.record(task, **{key + ending: value for ending, value in parts.items()})
-
-    def table(self, name: str, rows: Sequence[dict[str, Any]], caption: str, *, in_report: bool = True) -> None:
-        """Add a table, without its empty columns, unless it has no rows."""
-        if rows:
-            self.tables[name] = ResultTable(pd.DataFrame(rows).dropna(axis=1, how="all"), caption, in_report)
+def record_null(section: Section, key: str, test: stats.NullTest) -> None:
+    section.record(key, **{"": test.value}, _null=test.null_mean, _excess=test.excess, _p=test.p)
 
 
 def task_colors(tasks: Iterable[str]) -> dict[str, str]:
@@ -82,39 +70,56 @@ def with_gap(people: Sequence[Neural], max_imbalance: float = 1) -> list[Neural]
     return [one for one in people if one.curves is not None and one.person.imbalance <= max_imbalance + 1e-9]
 
 
-def null_row(task: str, measure: str, n: int, test: stats.NullTest) -> dict[str, object]:
-    numbers = {"Value": test.value, "Null": test.null_mean, "Excess": test.excess, "p": test.p}
-    return {"Task": task, "Measure": measure, "People": n, **numbers}
+def null_row(task: str, key: str, measure: str, n: int, test: stats.NullTest) -> dict[str, object]:
+    keyed = keyed_under(f"{task}.{key}")
+    return {
+        "Task": task,
+        "Measure": measure,
+        "People": n,
+        "Value": keyed("", test.value),
+        "Null": keyed("_null", test.null_mean),
+        "Excess": keyed("_excess", test.excess),
+        "p": keyed("_p", test.p),
+    }
 
 
-def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
-    section, rows = TaskSection(), []
+def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
+    """How well each label is decoded from the features."""
+    section, rows = Section(), []
     for task, people in by_task.items():
         for name, label in LABELS.items():
             aurocs = get_draws(people, f"{name}_auroc")[:, 0]
             if not len(aurocs):
                 continue
+            prefix = f"{task}.{name}_auroc"
+            keyed = keyed_under(prefix)
             test, interval = null_test(mean_draws(people, f"{name}_auroc")), stats.mean_interval(aurocs)
             against_chance = stats.one_sample(aurocs - _CHANCE, "greater")
-            section.record_null(task, f"{name}_auroc", test)
-            section.record(task, **{f"{name}_auroc_t": against_chance.t, f"{name}_auroc_t_p": against_chance.p})
-            row = {"Task": task, "Label": label, "People": len(aurocs), "AUROC": test.value}
-            row |= {"95% low": interval.low, "95% high": interval.high, "Null": test.null_mean, "p": test.p}
+            section.record(prefix, _excess=test.excess, _t=against_chance.t, _t_p=against_chance.p)
+            row = {
+                "Task": task,
+                "Label": label,
+                "People": len(aurocs),
+                "AUROC": keyed("", test.value),
+                "95% low": interval.low,
+                "95% high": interval.high,
+                "Null": keyed("_null", test.null_mean),
+                "p": keyed("_p", test.p),
+            }
             for region in REGIONS:
                 regional = [one.variants.get((name, region), np.nan) for one in people]
-                row[f"{region.capitalize()} only"] = nan_mean(regional)
-                section.record(task, **{f"{name}_auroc_{region}": nan_mean(regional)})
+                row[f"{region.capitalize()} only"] = keyed(f"_{region}", nan_mean(regional))
             rows.append(row)
             if name != "feedback":
-                section.record_null(task, f"{name}_auroc_gap", null_test(mean_draws(people, f"{name}_auroc_gap")))
+                record_null(section, f"{prefix}_gap", null_test(mean_draws(people, f"{name}_auroc_gap")))
         _record_regions(section, task, people)
     caption = "How well each label is decoded from held-out trials; p is against features permuted across trials."
-    section.table("decoders", rows, caption)
+    section.add_table("decoders", rows, caption, hide_empty=True)
     _add_switch_sweep(section, by_task, settings)
     return section
 
 
-def _record_regions(section: TaskSection, task: str, people: Sequence[Neural]) -> None:
+def _record_regions(section: Section, task: str, people: Sequence[Neural]) -> None:
     """Whether feedback leads expectation by more in the frontal features than in the posterior one."""
 
     def aurocs(name: str, region: str) -> Floats:
@@ -122,11 +127,11 @@ def _record_regions(section: TaskSection, task: str, people: Sequence[Neural]) -
 
     frontal, posterior = (aurocs("feedback", region) - aurocs("expectation", region) for region in REGIONS)
     hmm_p = [stats.one_sample(aurocs("hmm", region) - _CHANCE, "greater").p for region in REGIONS]
-    section.record(task, frontal_auroc_gap=nan_mean(frontal), posterior_auroc_gap=nan_mean(posterior))
-    section.record(task, hmm_region_least_p=np.min(hmm_p))
+    section.record(f"{task}.", frontal_auroc_gap=nan_mean(frontal), posterior_auroc_gap=nan_mean(posterior))
+    section.record(f"{task}.", hmm_region_least_p=np.min(hmm_p))
 
 
-def _add_switch_sweep(section: TaskSection, by_task: dict[str, list[Neural]], settings: Settings) -> None:
+def _add_switch_sweep(section: Section, by_task: dict[str, list[Neural]], settings: Settings) -> None:
     rows = []
     for task, people in by_task.items():
         p_values = []
@@ -139,12 +144,17 @@ def _add_switch_sweep(section: TaskSection, by_task: dict[str, list[Neural]], se
                     {"Task": task, "Switch probability": switch, "People": test.n, "AUROC": interval.value}
                     | {"95% low": interval.low, "95% high": interval.high, "p": test.p}
                 )
-        section.record(task, hmm_switch_least_p=np.min(p_values))
-    section.table("hmm_switch", rows, "Decoding the HMM's truth at each switch probability; p is a t-test against 0.5.")
+        section.record(f"{task}.", hmm_switch_least_p=np.min(p_values))
+    section.add_table(
+        "hmm_switch",
+        rows,
+        "Decoding the HMM's truth at each switch probability; p is a t-test against 0.5.",
+        hide_empty=True,
+    )
 
 
-def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
-    section, rows = TaskSection(), []
+def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
+    section, rows = Section(), []
     for task, everyone in by_task.items():
         people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)
         if not people:
@@ -161,12 +171,11 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSec
             ("early_late_rho", "ρ of the first and last third", even, correlation_draws(early, late)),
         ):
             test = null_test(mean_draws(group, key) if draws is None else draws)
-            section.record_null(task, key, test)
-            rows.append(null_row(task, measure, len(group), test))
+            rows.append(null_row(task, key, measure, len(group), test))
         aug, dominance = get_draws(people, "neural_aug_pos")[:, 0], get_draws(even, "dominance")[:, 0]
         size, decline = stats.one_sample(aug), stats.one_sample(get_draws(people, "decline")[:, 0])
         section.record(
-            task,
+            f"{task}.",
             neural_n=len(people),
             neural_aug_pos_sd=size.sd,
             neural_aug_pos_d=size.d,
@@ -180,7 +189,7 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSec
         "The neural gap beside its null, the same statistic with features permuted across trials. Dominance and "
         f"early against late leave out people with one expectation on over {settings.max_imbalance:.0%} of trials."
     )
-    section.table("neural_gap", rows, caption)
+    section.add_table("neural_gap", rows, caption, hide_empty=True)
     if len(by_task) == 2:
         first, second = (
             {one.person.subject: one.draws["neural_aug_pos"][0] for one in with_gap(people)}
@@ -191,8 +200,8 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSec
     return section
 
 
-def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -> TaskSection:
-    section, rows = TaskSection(), []
+def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -> Section:
+    section, rows = Section(), []
     for task, people in by_task.items():
         for feature in features:
             for label in ("feedback", "expectation"):
@@ -200,15 +209,21 @@ def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -
                 test = stats.one_sample(differences)
                 if not test.n:
                     continue
-                parts = {"difference": test.mean, "z": nan_mean(standardised), "t": test.t, "p": test.p}
-                section.record(task, **{f"{feature}_by_{label}_{name}": value for name, value in parts.items()})
-                headings = ("Difference", "In SDs", "t", "p")
+                keyed = keyed_under(f"{task}.{feature}_by_{label}_")
                 rows.append(
-                    {"Task": task, "Feature": feature, "Label": label, "People": test.n}
-                    | dict(zip(headings, parts.values(), strict=True))
+                    {
+                        "Task": task,
+                        "Feature": feature,
+                        "Label": label,
+                        "People": test.n,
+                        "Difference": keyed("difference", test.mean),
+                        "In SDs": keyed("z", nan_mean(standardised)),
+                        "t": keyed("t", test.t),
+                        "p": keyed("p", test.p),
+                    }
                 )
     caption = "Each feature on positive minus negative trials, in its own unit and in the person's standard deviations."
-    section.table("features", rows, caption)
+    section.add_table("features", rows, caption, hide_empty=True)
     return section
 
 
@@ -225,8 +240,8 @@ def feature_effects(people: Sequence[Neural], feature: str, label: str) -> tuple
 _DRAWS = 20
 
 
-def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> TaskSection:
-    section, rows, points = TaskSection(), [], {}
+def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> Section:
+    section, rows, points = Section(), [], {}
     for task, everyone in by_task.items():
         found = [(person, gap) for person in everyone if (gap := gap_of_noise(person, _DRAWS, settings)) is not None]
         if not found:
@@ -234,20 +249,22 @@ def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> T
         people = [person for person, _ in found]
         aug = np.array([metrics.aug_norm(gap) for _, gap in found])
         commitment = np.array([[person.commitment] for person in people])
-        values = {
-            "noise_aug_pos": aug.mean(),
-            "noise_positive_share": (aug > 0).mean(),
-            "noise_d": np.mean([stats.one_sample(draw).d for draw in aug.T]),
-            "noise_dominance": np.mean([dominance(gap) for _, gap in found]),
-            "noise_commitment_rho": correlation_draws(commitment, aug).mean(),
-        }
-        section.record(task, **values)
-        headings = ("AUG_pos", "Share above 0", "d against 0", "Dominance", "ρ with commitment")
-        rows.append({"Task": task, "People": len(people), **dict(zip(headings, values.values(), strict=True))})
+        keyed = keyed_under(f"{task}.noise_")
+        rows.append(
+            {
+                "Task": task,
+                "People": len(people),
+                "AUG_pos": keyed("aug_pos", aug.mean()),
+                "Share above 0": keyed("positive_share", (aug > 0).mean()),
+                "d against 0": keyed("d", np.mean([stats.one_sample(draw).d for draw in aug.T])),
+                "Dominance": keyed("dominance", np.mean([dominance(gap) for _, gap in found])),
+                "ρ with commitment": keyed("commitment_rho", correlation_draws(commitment, aug).mean()),
+            }
+        )
         excess = [person.trials["feedback"].mean() - person.trials["expectation"].mean() for person in people]
         points[task] = excess, aug.mean(axis=1)
     caption = f"The neural gap of features that are random numbers, on the labels at hand: means of {_DRAWS} draws."
-    section.table("noise", rows, caption)
+    section.add_table("noise", rows, caption, hide_empty=True)
     if points:
         (ax,) = panels()
         colors = task_colors(by_task)
@@ -280,8 +297,8 @@ def _with_behaviour(
     return stats.spearman(aug[:, 0], behaviour), test
 
 
-def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) -> TaskSection:
-    section, rows, ratios = TaskSection(), [], []
+def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
+    section, rows, ratios = Section(), [], []
     for task, everyone in by_task.items():
         people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)
         for key, measure, (correlation, test) in (
@@ -289,30 +306,30 @@ def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) ->
             ("lose_shift_rho", "ρ with lose-shift (lower tail)", _with_behaviour(even, "lose_shift", negative=True)),
         ):
             if np.isfinite(correlation.r):
-                section.record_null(task, key, test)
-                section.record(task, **{f"{key}_zero_p": correlation.p})
-                rows.append(null_row(task, measure, correlation.n, test) | {"p against 0": correlation.p})
+                zero = Keyed(f"{task}.{key}_zero_p", correlation.p)
+                rows.append(null_row(task, key, measure, correlation.n, test) | {"p against 0": zero})
         if len(by_trial := get_draws(people, "trial_r")):
             test, zero_p = null_test(mean_draws(people, "trial_r")), stats.one_sample(by_trial[:, 0]).p
-            section.record_null(task, "trial_r", test)
-            rows.append(null_row(task, "r by trial, smoothed", len(by_trial), test) | {"p against 0": zero_p})
-        ratios += _amplification(section, task, people)
+            rows.append(
+                null_row(task, "trial_r", "r by trial, smoothed", len(by_trial), test) | {"p against 0": zero_p}
+            )
+        ratios += _amplification(task, people)
     caption = (
         "Neural gap against behaviour. By person, the null permutes the features across trials; by trial, it "
         "rotates one series against the other, which keeps the autocorrelation of both."
     )
-    section.table("cross_modal", rows, caption)
+    section.add_table("cross_modal", rows, caption, hide_empty=True)
     caption = (
         "Commitment over neural AUG_pos. One is a difference of choice rates and the other of decoders' "
         "probabilities, so the ratio has no unit and is no gain."
     )
-    section.table("amplification", ratios, caption)
+    section.add_table("amplification", ratios, caption, hide_empty=True)
     if ratios:
         _add_sweep(section, by_task, settings)
     return section
 
 
-def _amplification(section: TaskSection, task: str, people: Sequence[Neural]) -> list[dict[str, object]]:
+def _amplification(task: str, people: Sequence[Neural]) -> list[dict[str, object]]:
     people = [one for one in people if np.isfinite(one.person.commitment)]
     aug = get_draws(people, "neural_aug_pos")
     if not aug[:, 0].any():
@@ -320,14 +337,20 @@ def _amplification(section: TaskSection, task: str, people: Sequence[Neural]) ->
     commitment, neural = stats.one_sample([one.person.commitment for one in people]), stats.one_sample(aug[:, 0])
     with np.errstate(divide="ignore"):
         ratio, null_ratio = commitment.mean / neural.mean, commitment.mean / aug[:, 1:].mean()
-    section.record(task, amplification=ratio, amplification_null=null_ratio, amplification_d=commitment.d / neural.d)
+    keyed = keyed_under(f"{task}.amplification")
     return [
-        {"Task": task, "Commitment": commitment.mean, "Neural AUG_pos": neural.mean, "Ratio": ratio}
-        | {"Ratio under the null": null_ratio, "Ratio of Cohen's d": commitment.d / neural.d}
+        {
+            "Task": task,
+            "Commitment": commitment.mean,
+            "Neural AUG_pos": neural.mean,
+            "Ratio": keyed("", ratio),
+            "Ratio under the null": keyed("_null", null_ratio),
+            "Ratio of Cohen's d": keyed("_d", commitment.d / neural.d),
+        }
     ]
 
 
-def _add_sweep(section: TaskSection, by_task: dict[str, list[Neural]], settings: Settings) -> None:
+def _add_sweep(section: Section, by_task: dict[str, list[Neural]], settings: Settings) -> None:
     """The correlation with commitment as people with lopsided expectations are let in."""
     everyone = [one for people in by_task.values() for one in people]
     rows, pooled = [], []
@@ -353,7 +376,7 @@ def _add_sweep(section: TaskSection, by_task: dict[str, list[Neural]], settings:
         "Commitment against neural AUG_pos among those whose commoner expectation is at most the threshold. "
         "Tasks are pooled as in the paper, so N counts a person once a task."
     )
-    section.table("exclusion_sweep", rows, caption)
+    section.add_table("exclusion_sweep", rows, caption, hide_empty=True)
 
     scatter, ax = panels(2)
     for task, color in task_colors(by_task).items():

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from truthgap import stats
 from truthgap.analyses.eeg.channels import MARKED_BAD
-from truthgap.analyses.eeg.extraction import NO_SIGNALS, Exclusion, Sample
-from truthgap.analyses.eeg.neural import TaskSection, task_colors
+from truthgap.analyses.eeg.extraction import NO_SIGNALS, EEGTrials, Exclusion
+from truthgap.analyses.eeg.neural import task_colors
 from truthgap.analyses.eeg.settings import Settings, channel_key
 from truthgap.analyses.eeg.signals import Signals, within
-from truthgap.base.errors import listing
+from truthgap.base.errors import Note, listing
 from truthgap.base.io import natural_order
 from truthgap.results.figures import INK, NULL, SERIES, Figure, band, literal, panels, zero_line
-from truthgap.results.result import ResultTable
+from truthgap.results.result import ResultTable, Section
 
 # --- Where on the scalp positive and negative feedback differ.
 
@@ -53,8 +53,8 @@ def _on_grid(erp: NDArray[np.float64], run: Signals, grid: NDArray[np.float64]) 
     return frame
 
 
-def scalp_section(sample: Sample, settings: Settings) -> TaskSection:
-    section, rows, maps = TaskSection(), [], {}
+def scalp_section(sample: EEGTrials, settings: Settings) -> Section:
+    section, rows, maps = Section(), [], {}
     montage = mne.channels.make_standard_montage(MONTAGE)
     spelling = {channel_key(name): name for name in montage.ch_names}
     for task in sample.tasks:
@@ -68,8 +68,10 @@ def scalp_section(sample: Sample, settings: Settings) -> TaskSection:
         test = stats.one_sample(frontal - posterior)
         means = differences.mean().dropna().rename(index=spelling)
         peak = str(means.abs().idxmax())
-        section.record(task, scalp_n=len(differences), scalp_frontal=frontal.mean(), scalp_posterior=posterior.mean())
-        section.record(task, scalp_difference=test.mean, scalp_difference_p=test.p, scalp_peak=peak)
+        section.record(
+            f"{task}.", scalp_n=len(differences), scalp_frontal=frontal.mean(), scalp_posterior=posterior.mean()
+        )
+        section.record(f"{task}.", scalp_difference=test.mean, scalp_difference_p=test.p, scalp_peak=peak)
         rows.append(
             {"Task": task, "People": len(differences), "Frontal": frontal.mean(), "Posterior": posterior.mean()}
             | {"t": test.t, "p": test.p, "Largest at": peak}
@@ -78,13 +80,13 @@ def scalp_section(sample: Sample, settings: Settings) -> TaskSection:
             maps[task] = placed
     start, end = (round(1000 * time) for time in settings.signal.scalp_window)
     measure = f"The ERP after positive minus negative feedback, {start} to {end} ms, in µV"
-    section.table("scalp", rows, f"{measure}; t is frontal minus posterior.")
+    section.add_table("scalp", rows, f"{measure}; t is frontal minus posterior.", hide_empty=True)
     if maps:
         section.figures["scalp"] = _scalp_maps(maps, montage, f"{measure}: the mean over people.")
     return section
 
 
-def _differences(sample: Sample, task: str, settings: Settings) -> pd.DataFrame:
+def _differences(sample: EEGTrials, task: str, settings: Settings) -> pd.DataFrame:
     """A row for each person with enough trials of both kinds, a column a channel."""
     rows = []
     for runs in sample.signals.values():
@@ -115,30 +117,36 @@ _MAX_TICK_LABELS = 60
 _MAX_MARKED_CHANNELS = 0.1  # as a share of the cap
 
 
-def quality_section(sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> TaskSection:
-    section = TaskSection(values={"n_exclusions": len(exclusions)})
+def quality_section(sample: EEGTrials, exclusions: Sequence[Exclusion], settings: Settings) -> Section:
+    section = Section(values={"n_exclusions": len(exclusions)})
     _add_summary(section, sample, exclusions, settings)
     ordered = sorted(exclusions, key=lambda exclusion: natural_order(exclusion.subject))
     rows = [dict(zip(("Subject", "Recording or task", "Left out of", "Reason"), row, strict=True)) for row in ordered]
-    section.table("quality_exclusions", rows, "Who was left out, and why.")
+    section.add_table("quality_exclusions", rows, "Who was left out, and why.", hide_empty=True)
     by_reason: dict[tuple[str, str], dict[str, None]] = {}
     for subject, what, left_out_of, reason in ordered:
         name = what if what not in sample.tasks else f"{subject} ({what})" if len(sample.tasks) > 1 else subject
         by_reason.setdefault((left_out_of, reason), {})[f"subject {name}" if name[0].isdecimal() else name] = None
-    notes = [f"Left {listing(names, 6)} out of {part}: {reason}" for (part, reason), names in by_reason.items()]
+    notes = [
+        Note(f"Left {listing(names, 6)} out of {part}: {reason}", "excluded")
+        for (part, reason), names in by_reason.items()
+    ]
     section.notes += notes[:_MAX_NAMED_IN_NOTES]
     if len(notes) > _MAX_NAMED_IN_NOTES:
-        section.notes.append(f"The quality page has all {len(exclusions)} exclusions.")
+        section.notes.append(Note(f"The quality page has all {len(exclusions)} exclusions.", "more_exclusions"))
     remarks = [{"Subject": subject, "Remark": remark} for subject, remark in sample.remarks.items()]
-    section.table("quality_remarks", remarks, "What the dataset's authors remark. It excludes nobody here.")
+    section.add_table(
+        "quality_remarks", remarks, "What the dataset's authors remark. It excludes nobody here.", hide_empty=True
+    )
     if sample.features or sample.signals:
         _add_epochs(section, sample, settings)
     if sites := _erp_sites(sample, settings):
         section.figures["quality_erps"] = _erps(sample, sites, settings)
+    section.quality = [*section.tables, *section.figures]
     return section
 
 
-def _add_summary(section: TaskSection, sample: Sample, exclusions: Sequence[Exclusion], settings: Settings) -> None:
+def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclusion], settings: Settings) -> None:
     """A row a person and task, those who need a look first."""
     measured = bool(sample.features or sample.signals)
     rows = []
@@ -156,14 +164,16 @@ def _add_summary(section: TaskSection, sample: Sample, exclusions: Sequence[Excl
             reasons += _channel_faults(bad, max((len(run.channels) for run in runs), default=0))
             if lacking := _lacking_features(sample, trials):
                 reasons.append(f"No {listing(lacking)} feature.")
-            reasons += [e.reason for e in own if not (reasons and e.what == task and e.reason.startswith("Only"))]
+            if reasons:  # which tell of the lost epochs already
+                own = [e for e in own if not (e.what == task and getattr(e.reason, "code", "") == "few_epochs")]
+            reasons += [e.reason for e in own]
             rows.append(
                 {"Subject": subject, "Task": task, "Trials": len(trials)}
                 | {"Kept": (trials["rejected"] == "").sum() if measured else None}
                 | {"Bad channels": ", ".join(f"{name} ({fault})" for name, fault in bad.items())}
                 | {"Needs a look": " ".join(dict.fromkeys(reasons))}
             )
-    present = set(sample.trials["subject"])
+    present = set(sample.frame["subject"])
     for subject in dict.fromkeys(e.subject for e in exclusions if e.subject not in present):
         reasons = list(dict.fromkeys(e.reason for e in exclusions if e.subject == subject))
         rows.append(
@@ -176,14 +186,16 @@ def _add_summary(section: TaskSection, sample: Sample, exclusions: Sequence[Excl
     names = list(dict.fromkeys(row["Subject"] for row in rows if row["Needs a look"]))
     section.values["n_need_a_look"] = len(names)
     if names:
-        section.notes.append(f"These need a look, for reasons that the quality page gives: {listing(names, 8)}.")
+        section.notes.append(
+            Note(f"These need a look, for reasons that the quality page gives: {listing(names, 8)}.", "needs_a_look")
+        )
     faulty = summary[summary["Bad channels"] != ""].drop_duplicates(["Subject", "Bad channels"])
     if len(faulty):
         named = listing((f"{row['Subject']}: {row['Bad channels']}" for _, row in faulty.iterrows()), 4)
-        section.notes.append(f"Bad channels, which were kept out of any new reference: {named}.")
+        section.notes.append(Note(f"Bad channels, which were kept out of any new reference: {named}.", "bad_channels"))
 
 
-def _runs_of(sample: Sample, subject: str, task: str) -> list[Signals]:
+def _runs_of(sample: EEGTrials, subject: str, task: str) -> list[Signals]:
     """Those that hold the task, and those of which no epoch at all could be cut."""
     return [run for run in sample.signals.get(subject, []) if task in run.health or not run.health]
 
@@ -204,13 +216,13 @@ def _channel_faults(bad: dict[str, str], n_channels: int) -> list[str]:
     return [*found, f"{n_marked} of {n_channels + n_marked} channels are marked bad."] if many else found
 
 
-def _lacking_features(sample: Sample, trials: pd.DataFrame) -> list[str]:
+def _lacking_features(sample: EEGTrials, trials: pd.DataFrame) -> list[str]:
     """Those that this person has not. One that the cap or the epochs give to nobody is a note on the dataset."""
     kept = trials[trials["rejected"] == ""]
     return [feature for feature in sample.features if kept[feature].isna().any()]
 
 
-def _add_epochs(section: TaskSection, sample: Sample, settings: Settings) -> None:
+def _add_epochs(section: Section, sample: EEGTrials, settings: Settings) -> None:
     rows, shares = [], {}
     for task in sample.tasks:
         for subject, trials in sample.of_task(task):
@@ -226,12 +238,14 @@ def _add_epochs(section: TaskSection, sample: Sample, settings: Settings) -> Non
                 | {"Rate (Hz)": listing(sorted({f"{run.rate:g}" for run in runs})) or None}
             )
         section.record(
-            task, n_epochs_kept=int(((sample.trials["task"] == task) & (sample.trials["rejected"] == "")).sum())
+            f"{task}.", n_epochs_kept=int(((sample.frame["task"] == task) & (sample.frame["rejected"] == "")).sum())
         )
     rows.sort(key=lambda row: natural_order(str(row["Subject"])))
-    section.table("quality_epochs", rows, "Each person's kept epochs, and why the others were rejected.")
+    section.add_table(
+        "quality_epochs", rows, "Each person's kept epochs, and why the others were rejected.", hide_empty=True
+    )
 
-    subjects = list(sample.trials["subject"].unique())
+    subjects = list(sample.frame["subject"].unique())
     (ax,) = panels()
     width = 0.8 / len(sample.tasks)
     for index, (task, color) in enumerate(task_colors(sample.tasks).items()):
@@ -247,7 +261,7 @@ def _add_epochs(section: TaskSection, sample: Sample, settings: Settings) -> Non
     section.figures["quality_epochs_kept"] = Figure.of(ax, caption)
 
 
-def _erp_sites(sample: Sample, settings: Settings) -> list[str]:
+def _erp_sites(sample: EEGTrials, settings: Settings) -> list[str]:
     """Those of theta and the P300, or where the cap has neither, its first channel."""
     runs = [run for runs in sample.signals.values() for run in runs]
     known = [name for run in runs for n, name in enumerate(run.channels) if np.isfinite(run.erps[:, n]).any()]
@@ -255,7 +269,7 @@ def _erp_sites(sample: Sample, settings: Settings) -> list[str]:
     return [site for site in usual if channel_key(site) in known] or [name.upper() for name in known[:1]]
 
 
-def _erps(sample: Sample, sites: list[str], settings: Settings) -> Figure:
+def _erps(sample: EEGTrials, sites: list[str], settings: Settings) -> Figure:
     axes = panels(len(sites) * len(sample.tasks), columns=len(sites), sharey=True)
     for row, task in enumerate(sample.tasks):
         for feedback, name, color in ((1, "positive", SERIES[2]), (0, "negative", SERIES[4])):

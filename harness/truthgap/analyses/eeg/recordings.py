@@ -18,9 +18,9 @@ from pymatreader import read_mat
 
 from truthgap.analyses.eeg.settings import EventMapping as EventMapping
 from truthgap.analyses.eeg.settings import Pooled
-from truthgap.analyses.trials.files import applies_to, entities, inherited_table
-from truthgap.analyses.trials.settings import setting
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.analyses.trials.files import applies_to, inherited_table
+from truthgap.analyses.trials.vocabulary import entities
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.io import natural_order
 
 # --- Which files are recordings, and opening one with MNE.
@@ -42,6 +42,8 @@ _CUT_SHORT = re.compile(r"Omitted \d+ annotation|Number of records from the head
 
 class AbsentDataError(UserError):
     """A header without the data file that it names."""
+
+    code = "absent_data"
 
 
 def get_stem(file: Path) -> str:
@@ -103,21 +105,25 @@ def reading(file: Path) -> Iterator[list[warnings.WarningMessage]]:
     except FileNotFoundError:
         raise AbsentDataError(f"A data file that {file.name} names is not beside it. Fetch it, by that name.") from None
     except MemoryError:
-        raise UserError(f"{file.name} does not fit in memory. Lower the setting `workers`.") from None
+        raise UserError(f"{file.name} does not fit in memory. Lower {setting('workers')}.", "out_of_memory") from None
     except Exception as error:
         cause = " ".join(str(error).split()).replace(f"{file.parent.absolute()}/", "")[:240] or type(error).__name__
         needs_package = isinstance(error, ImportError) or "pip install" in str(error)
         remedy = "Install the package that MNE needs for it" if needs_package else "Fetch or export it again"
-        raise UserError(f"{file.name} cannot be read ({cause.rstrip('.')}). {remedy}.") from None
+        raise UserError(
+            f"{file.name} cannot be read ({cause.rstrip('.')}). {remedy}.", "unreadable_recording"
+        ) from None
 
 
-def open_recording(file: Path) -> tuple[Opened, list[str]]:
+def open_recording(file: Path) -> tuple[Opened, list[Note]]:
     """The header, with the signals only if the format cannot be read in parts; and a doubt if the file is not whole."""
     # MNE warns only at this level, at which it also logs to standard output.
     with reading(file) as warned, mne.use_log_level("warning"), redirect_stdout(io.StringIO()):
         opened = _opened(file)
     doubt = "The file's length does not fit its header or markers. If its download was cut short, fetch it again."
-    return opened, [doubt] if any(_CUT_SHORT.match(str(warning.message)) for warning in warned) else []
+    return opened, [Note(doubt, "cut_short")] if any(
+        _CUT_SHORT.match(str(warning.message)) for warning in warned
+    ) else []
 
 
 def _opened(file: Path) -> Opened:
@@ -184,10 +190,14 @@ _PERSON = re.compile(
     re.IGNORECASE,
 )
 _RUN = re.compile(r"(?<![a-z\d])(?:run|block|part)[ _-]?(\d+)", re.IGNORECASE)
-BY_PATH = (
-    "Person and session were read from the files' paths. If each file is another person, say so with "
-    "the setting `one_file_a_person=true`."
-)
+
+
+def note_on_paths() -> Note:
+    return Note(
+        "Person and session were read from the files' paths. If each file is another person, say so with "
+        f"{setting('one_file_a_person', 'true')}.",
+        "people_from_paths",
+    )
 
 
 @dataclass(frozen=True)
@@ -200,7 +210,7 @@ class Recording:
     events: Path | None = None
     channels: Path | None = None  # BIDS's channels.tsv
     labels: dict[str, str] = field(default_factory=dict)  # by the values of LABELS
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     condition: str | None = None  # where the setting `condition` names what is known of whole recordings
 
 
@@ -220,10 +230,16 @@ def find_recordings(path: Path, *, one_file_a_person: bool = False) -> list[Reco
     if not recordings:
         raise UserError(
             f"{path} holds no EEG. Give the top folder of a BIDS dataset (the one with sub-*/eeg/), recordings "
-            f"({listing(MAIN_SUFFIXES, 6)}) or a table of features."
+            f"({listing(MAIN_SUFFIXES, 6)}) or a table of features.",
+            "no_recordings",
+            path=path,
         )
     if twice := [name for name, count in Counter(recording.name for recording in recordings).items() if count > 1]:
-        raise UserError(f"{path} holds {twice[0]} in two formats. Keep one, or its trials would count twice.")
+        raise UserError(
+            f"{path} holds {twice[0]} in two formats. Keep one, or its trials would count twice.",
+            "repeated_file",
+            path=path,
+        )
     return sorted(recordings, key=lambda recording: (natural_order(recording.subject), natural_order(recording.name)))
 
 
@@ -240,7 +256,9 @@ def chosen_subjects(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
     labels = {name.removeprefix("sub-"): name for name in present}
     for name in wanted:
         if name.removeprefix("sub-") not in labels:
-            raise UserError(f'There is no subject "{name}". {suggestion(name, labels, "Subjects")}')
+            raise UserError(
+                f'There is no subject "{name}". {suggestion(name, labels, "Subjects")}', "unknown_subject", name=name
+            )
     return [labels[name.removeprefix("sub-")] for name in wanted] or list(labels.values())
 
 
@@ -316,14 +334,14 @@ def _by_code(found: Recording, name: str) -> Recording | None:
     session = re.sub(r"[\W_]+", "_", _RUN.sub("", rest)).strip("_")
     labels = {"session": session} | ({"run": run[1]} if run else {}) | found.labels
     subject = code[0].casefold().removeprefix("sub-")
-    return replace(found, subject=subject, name=name, labels=labels, notes=(*found.notes, BY_PATH))
+    return replace(found, subject=subject, name=name, labels=labels, notes=(*found.notes, note_on_paths()))
 
 
 def _by_folder(found: Recording, name: str) -> Recording:
     """For files of one name in several folders: the folders say whose they are, and of which session."""
     person, *inner = name.split("/")[:-1]
     labels = {"session": "/".join(inner), "acquisition": found.name} | found.labels
-    return replace(found, subject=person, name=name, labels=labels, notes=(*found.notes, BY_PATH))
+    return replace(found, subject=person, name=name, labels=labels, notes=(*found.notes, note_on_paths()))
 
 
 def _loose(file: Path) -> Recording:
@@ -342,16 +360,19 @@ def _bare(name: str) -> str:
     return _RAW_ENDING.sub("", _EPOCHS_ENDING.sub("", name))
 
 
-def _without_copies(files: Sequence[Path]) -> dict[Path, tuple[str, ...]]:
+def _without_copies(files: Sequence[Path]) -> dict[Path, tuple[Note, ...]]:
     """Each file with its notes, less the epochs that were cut from another: p1-epo.fif beside p1_raw.fif."""
     sources = {file: (file.parent, _bare(get_stem(file))) for file in files}
     continuous = {sources[file]: file for file in files if not _EPOCHS_ENDING.search(get_stem(file))}
-    kept: dict[Path, tuple[str, ...]] = dict.fromkeys(files, ())
+    kept: dict[Path, tuple[Note, ...]] = dict.fromkeys(files, ())
     for file in files:
         if _EPOCHS_ENDING.search(get_stem(file)) and (source := continuous.get(sources[file])):
             del kept[file]
             kept[source] = (
-                "The epochs that lie beside it are left out. To use them, give them a folder of their own.",
+                Note(
+                    "The epochs that lie beside it are left out. To use them, give them a folder of their own.",
+                    "epochs_left_out",
+                ),
             )
     return kept
 
@@ -392,7 +413,7 @@ def check_pooling(
     mapped: Collection[str] = (),
     headings: Mapping[str, str] = {},
     aside: str = "",
-) -> list[str]:
+) -> list[Note]:
     """Ask before runs whose `labels` differ are joined, unless that kind is `asked` for. Returns a note on each kind.
 
     `mapped` are the tasks whose recordings the mapping names. `headings` says what a table calls a kind.
@@ -409,12 +430,17 @@ def check_pooling(
             continue
         if kind not in ("run", *asked) and not (kind == "task" and task in mapped):
             question = _question(kind, headings.get(kind, kind), task, subject, sorted(values, key=natural_order))
-            raise UserError(f"{question} {aside}".strip())
-        notes.append(f"A person's {kind}s are joined, in the order of their names.")
+            raise UserError(f"{question} {aside}".strip(), "ambiguous_pooling")
+        notes.append(Note(f"A person's {kind}s are joined, in the order of their names.", "joined_recordings"))
     sessions = {frozenset(values) for (kind, *_), values in found.items() if kind == "session"}
     if len(sessions) > 1 and max(map(len, sessions)) == 1 and not (headings or "condition" in trials):
         shown = listing(sorted((name or "(unnamed)" for (name,) in sessions), key=natural_order), 5)
-        notes.append(f"People were recorded in different sessions ({shown}), and are analysed as one sample.")
+        notes.append(
+            Note(
+                f"People were recorded in different sessions ({shown}), and are analysed as one sample.",
+                "pooled_sessions",
+            )
+        )
     return list(dict.fromkeys(notes))
 
 

@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, PositiveFloat, StringConstraints, field_validator, model_validator
 
 from truthgap.analyses.trials.settings import Names, PeopleSettings
+from truthgap.analyses.trials.settings import column as column_flag
+from truthgap.analyses.trials.vocabulary import event_key
 from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
+from truthgap.base.settings import Flag, pairs
 from truthgap.tables import TableOptions
 
 # --- What an experiment's event codes and channels mean.
@@ -102,7 +105,7 @@ class EventMapping(Config):
                 for code, column, value in codes.events():
                     # Tasks may share the codes of choices and ratings: the feedback that follows names the task.
                     meaning = (task if column == "feedback" else column, value)
-                    if seen.setdefault(code_key(code), meaning) != meaning:
+                    if seen.setdefault(event_key(code), meaning) != meaning:
                         raise ValueError(
                             f'the code "{code}" has two meanings. Give it one, or give each task its bids_tasks.'
                         )
@@ -114,11 +117,11 @@ class EventMapping(Config):
         return self.model_copy(update={"tasks": tasks})
 
     def meanings(self) -> dict[str, list[Meaning]]:
-        """What each code, as `code_key` spells it, stands for."""
+        """What each code, as `event_key` spells it, stands for."""
         found: dict[str, list[Meaning]] = {}
         for task, codes in self.tasks.items():
             for code, column, value in codes.events():
-                found.setdefault(code_key(code), []).append(Meaning(task, column, value))
+                found.setdefault(event_key(code), []).append(Meaning(task, column, value))
         return found
 
 
@@ -126,11 +129,6 @@ def read_mapping(name: str | Path) -> EventMapping:
     """A shipped mapping, or a user's YAML file."""
     path = find("datasets/mappings/eeg", name, "EEG mapping")
     return validate(EventMapping, read_yaml(path), str(path))
-
-
-def code_key(code: str) -> str:
-    """One spelling for `S 51`, `S_51`, `s51` and BrainVision's `Stimulus/S 51`."""
-    return re.sub(r"^(stimulus|response|comment)/|[\s_]+", "", code.casefold())
 
 
 def channel_key(name: str) -> str:
@@ -203,31 +201,54 @@ class SignalSettings(Config):
 class TableSettings(TableOptions):
     """How to read a ready table of features."""
 
-    features: tuple[str, ...] = ()
-    columns: dict[Role, str] = Field(default_factory=dict)
-    positive: str | None = None  # the value that stands for positive feedback
+    features: Annotated[tuple[str, ...], OneOrMore, Flag("A table's column to decode from.", "feature", "COLUMN")] = ()
+    columns: Annotated[
+        dict[Role, str],
+        pairs("ROLE=NAME, such as feedback=outcome"),
+        Flag("A table's column for subject, task, trial, feedback, expectation or choice.", "column", "ROLE=NAME"),
+    ] = Field(default_factory=dict)
+    positive: Annotated[str | None, Flag("The value that stands for positive feedback in a table.")] = None
     expects_from: float | None = None  # the lowest rating that counts as expecting to be correct
 
 
 class Settings(PeopleSettings):
     # Held by content, not by name, so that an edited mapping is another setting.
-    mapping: EventMapping = Field(default_factory=lambda: read_mapping(PAPER_MAPPING))
-    subjects: tuple[str, ...] = ()
+    mapping: Annotated[
+        EventMapping, Flag("Event codes and channels: a built-in name or a YAML file. Default: ds004295.")
+    ] = Field(default_factory=lambda: read_mapping(PAPER_MAPPING))
+    subjects: Annotated[tuple[str, ...], OneOrMore, Flag("Only this subject.", "subject")] = ()
     one_file_a_person: bool = False  # outside BIDS, whatever their paths have in common
-    session: Names = ()  # columns that tell a person's sittings apart, which are then joined
-    workers: int | None = Field(None, ge=1, le=256, exclude=True)  # no result depends on it
+    session: Annotated[Names, column_flag("What tells a person's sittings apart, which are then joined.")] = ()
+    workers: Annotated[int | None, Flag("People processed at once. Default: one a core, as memory allows.")] = Field(
+        None, ge=1, le=256, exclude=True
+    )
     signal: SignalSettings = SignalSettings()
-    redo: Annotated[tuple[Step, ...], OneOrMore] = ()  # for ready epochs, which are otherwise taken as they are
-    rescale: PositiveFloat | None = None  # the factor for recordings whose amplitudes, as read, are not those of EEG
-    pool: Annotated[tuple[Pooled, ...], OneOrMore] = ()  # in what a person's recordings may differ and still be joined
+    redo: Annotated[
+        tuple[Step, ...],
+        OneOrMore,
+        Flag(
+            "For ready epochs, which are otherwise taken as they are: filter, reference, baseline or reject.",
+            metavar="STEP",
+        ),
+    ] = ()
+    rescale: Annotated[
+        PositiveFloat | None, Flag("The factor for recordings whose amplitudes, as read, are not those of EEG.")
+    ] = None
+    pool: Annotated[
+        tuple[Pooled, ...],
+        OneOrMore,
+        Flag("Join a person's recordings that differ in session or task.", metavar="KIND"),
+    ] = ()
     table: TableSettings = TableSettings()
     min_kept_share: float = Field(0.75, ge=0, le=1)  # of a person's trials; with less, they need a look
     max_feedback_without_choice: float = Field(0.01, ge=0, le=1)
 
     folds: int = Field(3, ge=2, le=20)
-    contiguous_folds: bool = False
+    contiguous_folds: Annotated[bool, Flag("Hold out stretches of trials instead of scattered ones.")] = False
     min_class_trials: int = Field(5, ge=2)
-    permutations: int = Field(500, ge=20, le=10_000)  # fewer could never give p < 0.05
+    permutations: Annotated[int, Flag("Draws of each null. Fewer than 20 could never give p < 0.05.")] = Field(
+        500, ge=20, le=10_000
+    )
     seed: int = 0
 
     smoothing: int = Field(15, ge=1, le=200)
@@ -248,22 +269,6 @@ class Settings(PeopleSettings):
             return read_mapping(given)
         changes_only = isinstance(given, dict) and "tasks" not in given
         return merged(read_mapping(PAPER_MAPPING).model_dump(), given) if changes_only else given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_the_flags_names(cls, given: Any) -> Any:
-        """`feature`, `positive` and `column`, which is `ROLE=NAME`, belong under `table`."""
-        if not isinstance(given, dict):
-            return given
-        rest = dict(given)
-        table = {"positive": rest.pop("positive")} if "positive" in rest else {}
-        named = [rest.pop(key, []) for key in ("feature", "column")]
-        feature, column = (own if isinstance(own, list | tuple) else [str(own)] for own in named)
-        if unpaired := [text for text in column if "=" not in text]:
-            raise ValueError(f'The setting `column` takes ROLE=NAME, such as feedback=outcome, not "{unpaired[0]}".')
-        table |= {"features": feature} if feature else {}
-        table |= {"columns": dict(text.split("=", 1) for text in column)} if column else {}
-        return merged(rest, {"table": table}) if table else rest
 
     @model_validator(mode="before")
     @classmethod

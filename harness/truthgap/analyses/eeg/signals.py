@@ -23,7 +23,7 @@ from truthgap.analyses.eeg.channels import (
 from truthgap.analyses.eeg.events import Interruptions
 from truthgap.analyses.eeg.recordings import Opened, reading
 from truthgap.analyses.eeg.settings import Settings, SignalSettings, Step, Wavelets, channel_key
-from truthgap.base.errors import listing
+from truthgap.base.errors import Note, listing, setting
 
 # --- Theta and beta power and the P300 of each epoch, and what a recording needs to give them.
 
@@ -193,7 +193,7 @@ def _filtered(volts: NDArray[np.float64], rate: float, settings: SignalSettings)
 
 _MIN_FOR_AN_AVERAGE = 3  # of two channels, each would become the other's mirror image
 _STANDS_OUT_TIMES = 2.5  # the median channel's swing; where all channels are large, none is to blame
-OWN_REFERENCE = "It has too few good channels for an average reference, and keeps its own."
+OWN_REFERENCE = Note("It has too few good channels for an average reference, and keeps its own.", "own_reference")
 
 
 @dataclass(frozen=True)
@@ -220,8 +220,8 @@ class Signals:
     simulated: bool
     ready: bool  # whether the file held epochs
     health: dict[str, Health]  # by task
-    notes: list[str]
-    warnings: list[str]  # for which the person needs a look
+    notes: list[Note]
+    warnings: list[Note]  # for which the person needs a look
 
 
 @dataclass(frozen=True)
@@ -257,12 +257,27 @@ def measure(
     notes, warnings = list(scale.notes), list(scale.warnings)
     seconds = len(opened) * len(opened.times) / rate if ready else float(opened.n_times / rate)
     if not ready and (onsets > seconds).any():
-        warnings.append("It has events after its last sample. Are their onsets in seconds, and is the file whole?")
+        warnings.append(
+            Note(
+                "It has events after its last sample. Are their onsets in seconds, and is the file whole?",
+                "events_past_end",
+            )
+        )
     if ready:
         done = f"Only these steps are done again: {listing(steps)}" if steps else "They are taken as they are"
-        notes.append(f"It holds epochs. {done}; the setting `redo` asks for filter, reference, baseline or reject.")
+        notes.append(
+            Note(
+                f"It holds epochs. {done}; {setting('redo')} asks for filter, reference, baseline or reject.",
+                "already_epoched",
+            )
+        )
         if trials["choice"].notna().any():
-            notes.append("The analyses of choices take its epochs as consecutive trials, though some may be gone.")
+            notes.append(
+                Note(
+                    "The analyses of choices take its epochs as consecutive trials, though some may be gone.",
+                    "epochs_as_trials",
+                )
+            )
 
     reference = channel_key(settings.mapping.channels.reference or "")
     names = list(dict.fromkeys([*cap.picks, *filter(None, [reference])]))
@@ -356,7 +371,7 @@ def _clean(
 
 def _sites(
     cleaned: _Cleaned, rate: float, times: NDArray[np.float64], settings: Settings
-) -> tuple[dict[str, list[int]], dict[str, str], list[str]]:
+) -> tuple[dict[str, list[int]], dict[str, str], list[Note]]:
     """The rows at which each feature is measured, why the other features are left out, and notes."""
     sites, left_out, notes = {}, {}, []
     for feature, wanted in settings.mapping.channels.of_features.items():
@@ -373,5 +388,5 @@ def _sites(
         else:
             sites[feature] = [cleaned.good[key] for key in keys if key in cleaned.good]
             if lacking:
-                notes.append(f"{feature} is measured without {described}.")
+                notes.append(Note(f"{feature} is measured without {described}.", "missing_channels", feature=feature))
     return sites, left_out, notes

@@ -38,7 +38,7 @@ from truthgap.analyses.networks.paper import (
 )
 from truthgap.analyses.networks.settings import Settings
 from truthgap.analyses.study import READ_TABLE, Request
-from truthgap.base.errors import UserError, counted, listing, suggestion
+from truthgap.base.errors import Note, UserError, counted, listing, suggestion
 from truthgap.results.comparison import BASELINE, caveats, compare, condition_name, describe_basis, legend, readable
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, Section, StudyResult, joined
@@ -103,7 +103,9 @@ def search_results(store: Store, selection: Selection) -> Section:
         try:
             found = read_result(store, run)
         except UserError as error:
-            section.notes.append(f'The result of "{run.tags[STUDY_TAG]}" is lost until it is run again. {error}')
+            section.notes.append(
+                Note(f'The result of "{run.tags[STUDY_TAG]}" is lost until it is run again. {error}', "damaged_result")
+            )
             continue
         section.values |= {f"{found.source}.{k}" if len(stored) > 1 else k: v for k, v in found.values.items()}
         section.findings += [f"{found.source}: {each}" if len(stored) > 1 else each for each in found.findings]
@@ -130,11 +132,19 @@ def foreign_gaps(
     for metric, setting in ((train_metric, "train_metric"), (val_metric, "val_metric")):
         if not any(_logged_as(run, metric) for run in runs):
             hint = suggestion(metric, logged, "Metrics")
-            raise UserError(f'No run of "{name}" has the metric "{metric}". Change the setting `{setting}`. {hint}')
+            raise UserError(
+                f'No run of "{name}" has the metric "{metric}". Change the setting `{setting}`. {hint}',
+                "missing_metric",
+                name=name,
+            )
     usable = [run for run in runs if _logged_as(run, train_metric) and _logged_as(run, val_metric)][-(most or 0) :]
     pairs = [(run, own) for run in usable if len(own := _by_epoch(store, run, train_metric, val_metric))]
     if not pairs:
-        raise UserError(f'In "{name}", no run has "{train_metric}" and "{val_metric}" in the same epochs or steps.')
+        raise UserError(
+            f'In "{name}", no run has "{train_metric}" and "{val_metric}" in the same epochs or steps.',
+            "missing_metric",
+            name=name,
+        )
 
     table = pd.DataFrame(_summary(run, curves) for run, curves in pairs)
     censored, onset = table["t_star_censored"], table["t_star"].median()
@@ -215,22 +225,37 @@ def _summary(run: StoredRun, curves: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _notes(pairs: Sequence[tuple[StoredRun, pd.DataFrame]], n_runs: int) -> list[str]:
+def _notes(pairs: Sequence[tuple[StoredRun, pd.DataFrame]], n_runs: int) -> list[Note]:
     notes = []
     if any(_EPOCH not in run.metrics for run, _ in pairs):
-        notes.append('In a run that logs no "epoch", an epoch is a step at which both metrics were logged.')
+        notes.append(
+            Note(
+                'In a run that logs no "epoch", an epoch is a step at which both metrics were logged.',
+                "steps_as_epochs",
+            )
+        )
     if left_out := n_runs - len(pairs):
-        notes.append(f"Left out, for lack of the metrics or past the limit: {left_out} of {counted(n_runs, 'run')}.")
+        notes.append(
+            Note(
+                f"Left out, for lack of the metrics or past the limit: {left_out} of {counted(n_runs, 'run')}.",
+                "runs_left_out",
+            )
+        )
     if late := sum(own.index[0] > np.diff(own.index).max(initial=1) for _, own in pairs if len(own) > 1):
-        notes.append(f"The first epochs of {counted(late, 'run')} are missing, as after resuming. T* may be earlier.")
+        notes.append(
+            Note(
+                f"The first epochs of {counted(late, 'run')} are missing, as after resuming. T* may be earlier.",
+                "missing_epochs",
+            )
+        )
     if any(own[["train", "val"]].max(axis=None) > metrics.MAX_ACCURACY for _, own in pairs):
-        notes.append(metrics.NOT_SHARES)
+        notes.append(Note(metrics.NOT_SHARES, "not_shares"))
     return notes
 
 
 # --- Which experiments the network study pulls, and what it computes on each.
 
-VERSION = 2
+VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
@@ -247,13 +272,21 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         if len(runs) == n_planned:
             complete.append(Experiment(store, name, found[name], runs))
         else:
-            left_out.append(f'"{name}" settles no claim: it has {len(runs):,} of the {n_planned:,} runs of its config.')
+            left_out.append(
+                Note(
+                    f'"{name}" settles no claim: it has {len(runs):,} of the {n_planned:,} runs of its config.',
+                    "incomplete_experiment",
+                    name=name,
+                )
+            )
     if complete:
         return _of_paper(complete, left_out, request)
     candidates = [name for name in found if any(run.status == "FINISHED" for run in found[name].runs)]
     candidates += [name for name in found if found[name].searched] + [name for name in found if found[name].foreign]
     if not candidates:
-        raise UserError(f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.")
+        raise UserError(
+            f"{store.title} has no finished runs. Run `truthgap sweep methods` or another sweep first.", "no_runs"
+        )
     result = _of_one(store, candidates[0], found[candidates[0]], settings)
     result.notes.extend(left_out)
     return result
@@ -293,7 +326,7 @@ _PAPER_SECTIONS: dict[str, Callable[[Experiment], Section]] = {
 }
 
 
-def _of_paper(experiments: list[Experiment], left_out: list[str], request: Request) -> StudyResult:
+def _of_paper(experiments: list[Experiment], left_out: list[Note], request: Request) -> StudyResult:
     whole = _what_was_read({experiment.name: experiment.selection for experiment in experiments})
     for experiment in experiments:
         request.progress(f"Analysing {experiment.name}: {len(experiment.runs):,} runs")
@@ -315,7 +348,7 @@ def _of_one(store: Store, name: str, selection: Selection, settings: Settings) -
     elif selection.foreign:
         section = foreign_gaps(store, name, selection.foreign, settings.train_metric, settings.val_metric)
     else:
-        raise UserError(f'The experiment "{name}" has no finished runs.')
+        raise UserError(f'The experiment "{name}" has no finished runs.', "no_runs", name=name)
     source = name if settings.part == 1 else f"{name}, part {settings.part}"
     return joined(source, "own", [section, _what_was_read({name: selection})])
 

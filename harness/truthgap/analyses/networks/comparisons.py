@@ -14,14 +14,14 @@ from sklearn.preprocessing import StandardScaler
 from truthgap import stats
 from truthgap.analyses.networks import figures
 from truthgap.analyses.networks.data import Condition, Experiment, averaging, get_unit, under
-from truthgap.base.errors import counted, listing
+from truthgap.base.errors import Note, counted, listing
 from truthgap.metrics import ONSET_THRESHOLD, aug_norm
 from truthgap.results.comparison import BASELINE, MIN_DATASETS, TOLD_NOTE, condition_name
 from truthgap.results.figures import critical_difference
 from truthgap.results.formatting import show, show_interval, show_p
-from truthgap.results.result import ResultTable, Section, Value, prefixed
+from truthgap.results.result import Keyed, ResultTable, Section, prefixed
 from truthgap.stats import SIGNIFICANCE, slope
-from truthgap.stats.ranks import against_baseline, holm, least_datasets, rank
+from truthgap.stats.ranks import against_baseline, compare_methods, least_datasets, rank
 
 # --- Which recipes are reliably better in one condition: over datasets or, on a single dataset, over seeds.
 
@@ -36,11 +36,15 @@ def recipes_compared(experiment: Experiment, condition: Condition) -> Section:
         return Section()
     where = f"At {condition_name(*condition)}"
     if scores.shape[1] > MAX_RECIPES:
-        return Section(notes=[f"{where} there are no ranks: they take at most {MAX_RECIPES} recipes."])
+        return Section(
+            notes=[Note(f"{where} there are no ranks: they take at most {MAX_RECIPES} recipes.", "too_many_recipes")]
+        )
     if get_unit(runs) == "seed":
         return _over_seeds(experiment, scores, f"{where} on {runs['dataset'].iloc[0]}")
     if len(scores) < MIN_DATASETS:
-        return Section(notes=[f"{where} there are no ranks: they take {MIN_DATASETS} datasets or more."])
+        return Section(
+            notes=[Note(f"{where} there are no ranks: they take {MIN_DATASETS} datasets or more.", "too_few_datasets")]
+        )
     return _over_datasets(experiment, scores, where)
 
 
@@ -74,14 +78,12 @@ def _over_datasets(experiment: Experiment, scores: pd.DataFrame, where: str) -> 
 
 def _over_seeds(experiment: Experiment, scores: pd.DataFrame, where: str) -> Section:
     if len(scores) < 2:
-        return Section(notes=[f"{where}, one seed allows no test of the differences. Sweep more seeds."])
+        return Section(
+            notes=[Note(f"{where}, one seed allows no test of the differences. Sweep more seeds.", "one_seed")]
+        )
     order = scores.mean().sort_values(ascending=False, kind="stable").index
-    leads = {(first, second): scores[first] - scores[second] for first, second in combinations(order, 2)}
-    pairs = pd.DataFrame(
-        [(*pair, lead.mean(), stats.paired_p(lead)) for pair, lead in leads.items()],
-        columns=["first", "second", "mean_difference", "p"],
-    )
-    pairs["holm_p"] = holm(pairs["p"])
+    tests = compare_methods(scores, list(combinations(order, 2)), "seed")
+    pairs = tests[["first", "second", "lead", "p", "holm_p"]].rename(columns={"lead": "mean_difference"})
     beaten = pairs.loc[(pairs["first"] == order[0]) & (pairs["holm_p"] < SIGNIFICANCE), "second"]
     best, worse = experiment.spoken(order[0]), listing(map(experiment.spoken, beaten), MAX_RECIPES)
     verdict = f"{best} is reliably better than {worse}" if worse else "the best mean is not reliably above any other"
@@ -104,13 +106,9 @@ def against_early_stopping(experiment: Experiment, condition: Condition) -> Sect
         return Section()
     last, stopped, unit = _scores(runs, "test_acc"), _scores(runs, "test_acc_best"), get_unit(runs)
     leads = last.sub(stopped[BASELINE], axis=0)
-    if unit == "dataset":
-        tests = against_baseline(last.assign(**{_STOPPED: stopped[BASELINE]}), _STOPPED)
-        p, is_ahead, least = tests["holm_p"], tests["verdict"] > 0, least_datasets(leads.shape[1])
-    else:
-        p = pd.Series(holm(stats.paired_p(leads[variant]) for variant in leads), leads.columns)
-        is_ahead, least = (p < SIGNIFICANCE) & (leads.mean() > 0), 2
-    is_tested, ahead = len(leads) >= least, [variant for variant in leads if is_ahead[variant]]
+    tests = against_baseline(last.assign(**{_STOPPED: stopped[BASELINE]}), _STOPPED, unit)
+    least = least_datasets(leads.shape[1]) if unit == "dataset" else 2
+    p, is_tested, ahead = tests["holm_p"], len(leads) >= least, list(tests.index[tests["verdict"] > 0])
 
     def interval(differences: pd.Series) -> str:
         return show_interval(stats.mean_interval(differences, within=(-1, 1)))
@@ -182,7 +180,9 @@ def gap_against_accuracy(experiment: Experiment) -> Section:
     values = prefixed("gap_slope", slope) | prefixed("gap_slope_test", test_slope) | prefixed("gap_spearman", rho)
     section = Section(values | {"gap_slope_p": p, "gap_slope_test_p": test_p})
     if np.isnan(p):
-        section.notes.append("Recipes differ in AUG_norm on too few datasets to say how accuracy goes with it.")
+        section.notes.append(
+            Note("Recipes differ in AUG_norm on too few datasets to say how accuracy goes with it.", "too_few_datasets")
+        )
         return section
     section.findings.append(
         f"Within a dataset, validation accuracy changes by {show_interval(slope)} for each unit of AUG_norm. "
@@ -242,12 +242,19 @@ def out_of_fold(features: pd.DataFrame, late: NDArray[np.bool_], groups: pd.Seri
 def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> Section:
     runs = runs[runs["t_star"].notna()]  # a learner without epochs has no early ones
     if not len(runs) or runs["epochs"].iloc[0] < LATE_FROM:
-        return Section(notes=[f"Predicting the late regime needs runs of {LATE_FROM} epochs or more."])
+        return Section(
+            notes=[Note(f"Predicting the late regime needs runs of {LATE_FROM} epochs or more.", "too_few_epochs")]
+        )
     train, val = experiment.curves(runs, "train_acc"), experiment.curves(runs, "val_acc")
     features, late = early_features(train, val), memorises_late(train, val)
     if min(late.sum(), (~late).sum()) < FOLDS:
         return Section(
-            notes=[f'In "{experiment.name}" nearly all runs end in one regime, so there is none to predict.']
+            notes=[
+                Note(
+                    f'In "{experiment.name}" nearly all runs end in one regime, so there is none to predict.',
+                    "one_regime",
+                )
+            ]
         )
     trials = {
         "": ("14 features", "runs", features, None),
@@ -256,22 +263,19 @@ def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> S
     if runs["dataset"].nunique() > 1:
         trials["_new_datasets"] = ("14 features", "datasets", features, runs["dataset"])
         trials["_slope_new_datasets"] = ("gap slope alone", "datasets", features[["gap_slope"]], runs["dataset"])
-    values: dict[str, Value] = {}
-    rows = []
+    section, rows = Section(), list[dict[str, object]]()
     for suffix, (predictors, held_out, columns, groups) in trials.items():
         probs = out_of_fold(columns, late, groups)
-        auc, brier = roc_auc_score(late, probs), brier_score_loss(late, probs)
-        values |= {f"early_auc{suffix}": auc, f"early_brier{suffix}": brier}
-        rows.append((predictors, held_out, auc, brier))
-    rows.append(("the base rate alone", "nothing", 0.5, late.var()))
-    unseen = f", and {show(values['early_auc_new_datasets'])} on unseen datasets" if len(trials) > 2 else ""
+        auc = Keyed(f"early_auc{suffix}", roc_auc_score(late, probs))
+        brier = Keyed(f"early_brier{suffix}", brier_score_loss(late, probs))
+        rows.append({"predictors": predictors, "held out": held_out, "AUC": auc, "Brier score": brier})
+    rows.append({"predictors": "the base rate alone", "held out": "nothing", "AUC": 0.5, "Brier score": late.var()})
     caption = f"Predicting a mean gap above 0.05 from epoch {LATE_FROM} on: "
     caption += f'{late.sum()} of {len(late)} runs of "{experiment.name}".'
-    return Section(
-        values,
-        [
-            f'In "{experiment.name}", epochs 1 to {EARLY_EPOCHS} predict which runs memorise late with an AUC of '
-            f"{show(values['early_auc'])}{unseen}."
-        ],
-        {name: ResultTable(pd.DataFrame(rows, columns=["predictors", "held out", "AUC", "Brier score"]), caption)},
+    section.add_table(name, rows, caption)
+    unseen = f", and {show(section.values['early_auc_new_datasets'])} on unseen datasets" if len(trials) > 2 else ""
+    section.findings.append(
+        f'In "{experiment.name}", epochs 1 to {EARLY_EPOCHS} predict which runs memorise late with an AUC of '
+        f"{show(section.values['early_auc'])}{unseen}."
     )
+    return section

@@ -17,13 +17,14 @@ from truthgap import metrics
 from truthgap.analyses.run import EXPERIMENT as STUDIES
 from truthgap.analyses.study import Request
 from truthgap.base.config import BUILTIN, read_yaml
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, UserError, counted, listing, setting
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.images import IMAGE_DATASETS, ImageSource
 from truthgap.datasets.sources import resolve
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import BASELINE, CONDITION, comparable, dataset_means, marked, spoken
 from truthgap.results.record import Record
+from truthgap.stats.ranks import Unit
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import Curves, completed, read_curves, run_table
 from truthgap.store.selection import STUDY_TAG, USUAL_MAX_ROWS, Selection, select_runs
@@ -38,7 +39,7 @@ class Experiment:
     """One set of an experiment's runs that may be compared, as a table."""
 
     def __init__(
-        self, store: Store, name: str, selection: Selection, runs: Sequence[StoredRun], notes: Iterable[str] = ()
+        self, store: Store, name: str, selection: Selection, runs: Sequence[StoredRun], notes: Iterable[Note] = ()
     ) -> None:
         self.store, self.name, self.selection, self.notes = (
             store,
@@ -107,17 +108,21 @@ class Experiment:
 def get_part(store: Store, name: str, selection: Selection, number: int = 1) -> Experiment:
     """One part of an experiment, counted from 1, with a note of the others."""
     if number > len(selection.parts):
-        raise UserError(f'"{name}" has {counted(len(selection.parts), "part")}, so the setting `part` cannot be more.')
+        raise UserError(
+            f'"{name}" has {counted(len(selection.parts), "part")}, so {setting("part")} cannot be more.',
+            "bad_setting",
+            name=name,
+        )
     part = selection.parts[number - 1]
     others = [
-        f"Kept apart: {other.title}. To analyse that instead, give the setting `part={place}`."
+        Note(f"Kept apart: {other.title}. To analyse that instead, give {setting('part', place)}.", "kept_apart")
         for place, other in enumerate(selection.parts, 1)
         if other is not part
     ]
     return Experiment(store, name, selection, part.runs, [*part.notes, *others])
 
 
-def get_unit(runs: pd.DataFrame) -> str:
+def get_unit(runs: pd.DataFrame) -> Unit:
     """What tests and intervals are over."""
     return "dataset" if runs["dataset"].nunique() > 1 else "seed"
 

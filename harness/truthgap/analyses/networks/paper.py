@@ -10,10 +10,9 @@ from truthgap import stats
 from truthgap.analyses.networks import figures
 from truthgap.analyses.networks.comparisons import early_prediction
 from truthgap.analyses.networks.data import Experiment, under, where
-from truthgap.base.hashing import generator
 from truthgap.results.comparison import BASELINE, MEASURABLE_GAP, show_t_star
 from truthgap.results.formatting import show, show_interval, show_p
-from truthgap.results.result import ResultTable, Section, Value, prefixed
+from truthgap.results.result import Keyed, ResultTable, Section, Value, keyed_under, prefixed
 
 # --- The paper's designs on 30 datasets of our choosing: win rates, noise types, wiring.
 
@@ -83,14 +82,18 @@ def _against_clean_labels(experiment: Experiment) -> Section:
         excess = (noisy["aug_norm"] - clean).dropna().to_numpy()
         if not len(excess):
             continue
-        swapped = (generator("clean labels").choice([-1, 1], (9999, len(excess))) * excess).mean(axis=1)
-        p = stats.against_null(excess.mean(), swapped).p
-        section.values |= {
-            f"{variant}.clean_aug_norm": clean.mean(),
-            f"{variant}.excess": excess.mean(),
-            f"{variant}.excess_p": p,
-        }
-        rows.append((variant, noisy["aug_norm"].mean(), clean.mean(), show_interval(stats.mean_interval(excess)), p))
+        p = stats.sign_flip_p(excess, lambda flipped: flipped.mean(axis=-1))
+        keyed = keyed_under(f"{variant}.")
+        section.record(f"{variant}.", excess=excess.mean())
+        rows.append(
+            {
+                "recipe": variant,
+                "noisy labels": noisy["aug_norm"].mean(),
+                "clean labels": keyed("clean_aug_norm", clean.mean()),
+                "excess": show_interval(stats.mean_interval(excess)),
+                "permutation p": keyed("excess_p", p),
+            }
+        )
         if variant == BASELINE:
             section.findings.append(
                 f"Dense networks have a gap with clean labels too: AUG_norm {show(clean.mean())}, against "
@@ -106,8 +109,7 @@ def _against_clean_labels(experiment: Experiment) -> Section:
             section.tables[f"system_units{suffix}"] = ResultTable(
                 units.reset_index(names="unit"), variant, in_report=False
             )
-    headings = ["recipe", "noisy labels", "clean labels", "excess", "permutation p"]
-    section.tables["clean_labels"] = ResultTable(pd.DataFrame(rows, columns=headings), "Mean AUG_norm beside its null.")
+    section.add_table("clean_labels", rows, "Mean AUG_norm beside its null.")
     return section
 
 
@@ -149,27 +151,16 @@ def topology(experiment: Experiment) -> Section:
     section, rows, columns = Section(), [], dict[str, pd.Series]()
     for form in FORMS:
         lead = paired(experiment.means, f"{form} wiring=random_regular", form)
-        own = {
-            f"{form}.aug_change": lead["aug_norm"],
-            f"{form}.within_0.01": lead["aug_norm"].abs() < 0.01,
-            f"{form}.acc_change": lead["test_acc"],
-        }
-        results = {key: _summary(each) for key, each in own.items()}
-        results[f"{form}.acc_p"] = stats.wilcoxon_p(lead["test_acc"])
-        section.values |= results
-        columns |= own
-        rows.append((form, len(lead), *results.values()))
-    headings = [
-        "recipe",
-        "datasets",
-        "median change of AUG",
-        "share within 0.01",
-        "median change of accuracy",
-        "Wilcoxon p",
-    ]
-    section.tables["topology"] = ResultTable(
-        pd.DataFrame(rows, columns=headings), "Random regular minus expander wiring."
-    )
+        row = {"recipe": form, "datasets": len(lead)}
+        for heading, key, by_dataset in (
+            ("median change of AUG", f"{form}.aug_change", lead["aug_norm"]),
+            ("share within 0.01", f"{form}.within_0.01", lead["aug_norm"].abs() < 0.01),
+            ("median change of accuracy", f"{form}.acc_change", lead["test_acc"]),
+        ):
+            columns[key] = by_dataset
+            row[heading] = Keyed(key, _summary(by_dataset))
+        rows.append(row | {"Wilcoxon p": Keyed(f"{form}.acc_p", stats.wilcoxon_p(lead["test_acc"]))})
+    section.add_table("topology", rows, "Random regular minus expander wiring.")
     return section.add(_by_dataset(experiment, columns))
 
 

@@ -11,7 +11,15 @@ from scipy.stats import mannwhitneyu
 
 from truthgap import stats
 from truthgap.analyses.reversal import figures
-from truthgap.analyses.reversal.data import Cohort, Person, design, methods, read_sources, simulated_source, summary
+from truthgap.analyses.reversal.data import (
+    Person,
+    ReversalTrials,
+    design,
+    methods,
+    read_sources,
+    simulated_source,
+    summary,
+)
 from truthgap.analyses.reversal.measures import (
     SIDE_DRAWS,
     MeasuredPeople,
@@ -35,14 +43,14 @@ from truthgap.analyses.reversal.models import (
     simulated_gap,
 )
 from truthgap.analyses.reversal.settings import COMPARED, Settings
-from truthgap.analyses.study import Progress, Request
+from truthgap.analyses.study import Request
 from truthgap.analyses.trials.comparisons import compare, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
-from truthgap.analyses.trials.settings import setting
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.hashing import generator
+from truthgap.base.progress import Progress
 from truthgap.results.formatting import show, show_p
-from truthgap.results.result import Basis, ResultTable, Section, StudyResult, joined
+from truthgap.results.result import Basis, Keyed, ResultTable, Section, StudyResult, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import correlation
 
@@ -110,7 +118,12 @@ def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -
     n_exceeded = sum(null_tests(other)[1].p < SIGNIFICANCE for other in sample.aug_pos.values())
     notes = []
     if np.nanmax(stats.mean_band(sample.feedback - sample.truth)[0]) <= 0:
-        notes.append("On average feedback exceeds truth at no lag: the gap is positive only against its baseline.")
+        notes.append(
+            Note(
+                "On average feedback exceeds truth at no lag: the gap is positive only against its baseline.",
+                "negative_gap",
+            )
+        )
     units = sample.table[["subject", "aug_pos", "aug_pos_accuracy_null", "t_recovery"]]
     return Section(
         values,
@@ -140,30 +153,46 @@ def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -
 
 def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
     """The means of those measures that the table has."""
-    values: dict[str, object] = dict.fromkeys(("accuracy", "noise_rate", "t_recovery_mean"))
-    rows = []
-    for key, label in ((key, label) for key, label in _BEHAVIOUR.items() if key in table):
-        mean = stats.mean_interval(table[key])
-        low, high = np.clip([mean.low, mean.high], 0, np.inf if key == "t_recovery" else 1)
-        rows.append((label, table[key].count(), mean.value, low, high))
-        values["t_recovery_mean" if key == "t_recovery" else key] = mean.value
-        values |= {f"{key}_sd": table[key].std(), f"{key}_n": table[key].count()}
-    frame = pd.DataFrame(rows, columns=["Measure", "People", "Mean", "95% low", "95% high"])
-    tables = {"behaviour": ResultTable(frame, "Behaviour, as means over people.")}
+    section, rows = Section(dict.fromkeys(("accuracy", "noise_rate", "t_recovery_mean"))), []
+    for key, label in _BEHAVIOUR.items():
+        if key not in table:
+            continue
+        is_time = key == "t_recovery"
+        mean = stats.mean_interval(table[key], within=(0, np.inf if is_time else 1))
+        section.record(key, _sd=table[key].std())
+        rows.append(
+            {
+                "Measure": label,
+                "People": Keyed(f"{key}_n", table[key].count()),
+                "Mean": Keyed("t_recovery_mean" if is_time else key, mean.value),
+                "95% low": mean.low,
+                "95% high": mean.high,
+            }
+        )
+    section.add_table("behaviour", rows, "Behaviour, as means over people.")
     if "t_recovery" not in table:
-        return Section(values, tables=tables)
-    values["t_recovery_n_censored"] = table.t_recovery_censored.sum()
-    values["recovered_share"] = 1 - table.t_recovery_censored.mean()
-    notes = []
-    if censored := table.t_recovery_censored.sum():
-        notes.append(f"Recovery time is censored, and left out of its statistics, for {censored} of {len(table)}.")
+        return section
+    censored = table.t_recovery_censored.sum()
+    section.record(t_recovery_n_censored=censored, recovered_share=1 - table.t_recovery_censored.mean())
+    notes = section.notes
+    if censored:
+        notes.append(
+            Note(
+                f"Recovery time is censored, and left out of its statistics, for {censored} of {len(table)}.",
+                "censored_recovery",
+                n=censored,
+            )
+        )
     before = np.concatenate([person.reward[person.reversals - 1] for person in people])
     if len(before) >= 30 and before.all():
         notes.append(
-            "Every reversal follows a reward, so the schedule depends on performance. Neither the nulls nor the "
-            "simulated learners copy that, and an excess over them may come from it."
+            Note(
+                "Every reversal follows a reward, so the schedule depends on performance. Neither the nulls nor the "
+                "simulated learners copy that, and an excess over them may come from it.",
+                "performance_schedule",
+            )
         )
-    return Section(values, tables=tables, notes=notes)
+    return section
 
 
 def sensitivity(sample: MeasuredPeople, settings: Settings) -> Section:
@@ -224,8 +253,7 @@ class MedianSplit:
 def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
     table = sample.table
     under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
-    values: dict[str, float] = {}
-    rows = []
+    section, rows = Section(), []
     for key, (label, own, other, controls) in _CORRELATIONS.items():
         rest = [table[name].to_numpy() for name in (other, *controls)]
         found = correlation(table[own], *rest)
@@ -233,26 +261,35 @@ def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
         draws = [] if other == "gap_slope" else [stats.spearman(x, *rest).r for x in under_null[own].T[:SIDE_DRAWS]]
         null = stats.against_null(found.r, draws)
         null_p = np.minimum(1, 2 * min(null.p, stats.against_null(-found.r, np.negative(draws)).p))
-        values |= {f"{key}_rho": found.r, f"{key}_p": found.p, f"{key}_n": found.n}
-        values |= {f"{key}_rho_low": found.low, f"{key}_rho_high": found.high}
+        keyed = keyed_under(f"{key}_")
+        row = {
+            "Pair": label,
+            "People": keyed("n", found.n),
+            "rho": keyed("rho", found.r),
+            "95% low": keyed("rho_low", found.low),
+            "95% high": keyed("rho_high", found.high),
+            "p": keyed("p", found.p),
+        }
         if draws:
-            values |= {f"{key}_null_rho": null.null_mean, f"{key}_null_p": null_p}
-        rows.append((label, found.n, found.r, found.low, found.high, found.p, null.null_mean, null_p))
-    values["gap_noise_r2"] = stats.pearson(table.aug_pos, table.noise_rate).r ** 2
-    frame = pd.DataFrame(
-        rows, columns=["Pair", "People", "rho", "95% low", "95% high", "p", "Null rho", "p against null"]
-    )
+            row |= {"Null rho": keyed("null_rho", null.null_mean), "p against null": keyed("null_p", null_p)}
+        rows.append(row)
+    caption = "Spearman correlations across people, and the same with each gap from the accuracy-alone null."
+    section.add_table("correlations", rows, caption)
+    section.record(gap_noise_r2=stats.pearson(table.aug_pos, table.noise_rate).r ** 2)
+    values = section.values
     rho, p = values["gap_recovery_rho"], values["gap_recovery_p"]
     if np.isnan(rho):
-        return Section(values, notes=["Too few people have a recovery time to correlate it with the gap."])
+        return Section(
+            values, notes=[Note("Too few people have a recovery time to correlate it with the gap.", "too_few_people")]
+        )
     too_few = " So few people cannot show a relation, whatever their data." * (values["gap_recovery_n"] < MIN_RANKS)
     relation = "is not reliably related to" if p >= SIGNIFICANCE else f"goes with {'slower' if rho > 0 else 'faster'}"
     finding = (
         f"A larger gap {relation} recovery (rho = {show(rho)}, {show_p(p)}; "
         f"{show(values['gap_recovery_null_rho'])} with shuffled rewards).{too_few}"
     )
-    caption = "Spearman correlations across people, and the same with each gap from the accuracy-alone null."
-    return Section(values, [finding], {"correlations": ResultTable(frame, caption)})
+    section.findings.append(finding)
+    return section
 
 
 def phenotypes(sample: MeasuredPeople) -> MedianSplit:
@@ -301,9 +338,13 @@ def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool =
         compared.append(("age in years", label, "rho", found.r, found.p))
     if (table.age < settings.adult_age).sum() >= SMALLEST_GROUP:  # a trend among adults is no test of development
         values["development_win_stay_rho"] = values["age_win_stay_rho"]
-    notes = [] if table.age.notna().any() else ["There are no ages in years, so age is not analysed as a number."]
+    notes = (
+        []
+        if table.age.notna().any()
+        else [Note("There are no ages in years, so age is not analysed as a number.", "no_ages")]
+    )
     if any(person.is_adult is not None for person in sample.people):
-        notes.append("Minors and adults are told apart by subject number, as in the paper.")
+        notes.append(Note("Minors and adults are told apart by subject number, as in the paper.", "adults_by_number"))
     if not shown:
         return Section(values, notes=notes)
     columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Recovery time"]
@@ -320,7 +361,7 @@ def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool =
 
 # --- Run the reversal study on each source, and join the results.
 
-VERSION = 2
+VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
@@ -334,7 +375,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     return joined(listing(result.source for result in results), basis, [_named(result) for result in results])
 
 
-def _analyze_source(source: Cohort, settings: Settings, progress: Progress) -> StudyResult:
+def _analyze_source(source: ReversalTrials, settings: Settings, progress: Progress) -> StudyResult:
     has_truth = source.has_truth
     people = [person for person in source.people if len(person.reversals if has_truth else person.choice)]
     analysed = {person.name for person in people}
@@ -343,7 +384,8 @@ def _analyze_source(source: Cohort, settings: Settings, progress: Progress) -> S
         raise UserError(
             f"In {source.name} the best option never changes within a session, so there is no reversal to analyse. "
             f"Check that {setting('best')} names the better option of each trial, and that {setting('session')} does "
-            "not name the blocks between reversals."
+            "not name the blocks between reversals.",
+            "no_reversal",
         )
     progress(f"{source.name}: {summary(source.people)}")
     n_trials = sum(len(person.choice) for person in people)
@@ -354,7 +396,10 @@ def _analyze_source(source: Cohort, settings: Settings, progress: Progress) -> S
         "n_missed": sum(person.n_missed for person in source.people),
         "n_reversals": sum(len(person.reversals) for person in people) if has_truth else None,
     }
-    left_out = f"Left out people without a usable reversal ({len(without)}): {listing(p.name for p in without)}."
+    left_out = Note(
+        f"Left out people without a usable reversal ({len(without)}): {listing(p.name for p in without)}.",
+        "no_reversal",
+    )
     first = [
         Section(counts, notes=[*source.notes, left_out] if without else source.notes),
         design(source, settings),
@@ -385,7 +430,7 @@ def _analyze_source(source: Cohort, settings: Settings, progress: Progress) -> S
 
 
 def _with_truth(
-    source: Cohort, people: Sequence[Person], fits: Fits | None, settings: Settings
+    source: ReversalTrials, people: Sequence[Person], fits: Fits | None, settings: Settings
 ) -> tuple[pd.DataFrame, list[Section]]:
     sample = measure(people, settings)
     schedules = Schedules.of(sample)
@@ -413,9 +458,10 @@ def _without_truth(
 ) -> tuple[pd.DataFrame, list[Section]]:
     table = without_nulls(people, settings)
     section = behaviour(table, people)
-    missing = (
+    missing = Note(
         "No column says which option was best, so there is no gap, accuracy, recovery time or parameter recovery. "
-        f"If the files have one, name it with {setting('best')} or {setting('correct')}."
+        f"If the files have one, name it with {setting('best')} or {setting('correct')}.",
+        "no_truth",
     )
     section.findings += [
         f"People repeat a rewarded choice on {show(section.values['win_stay'])} of trials, and change an unrewarded "
@@ -439,7 +485,11 @@ def _by_condition(people: Sequence[Person], settings: Settings) -> pd.DataFrame:
 def _compared(table: pd.DataFrame, settings: Settings) -> dict[str, str]:
     known = [name for name in table if table[name].dtype.kind in "fi"]
     for key in (key for key in settings.compared if key not in known and key not in COMPARED):
-        raise UserError(f'There is no measure "{key}" for {setting("compared")}. {suggestion(key, known, "Measures")}')
+        raise UserError(
+            f'There is no measure "{key}" for {setting("compared")}. {suggestion(key, known, "Measures")}',
+            "unknown_measure",
+            key=key,
+        )
     return {key: COMPARED.get(key, key) for key in settings.compared}
 
 
@@ -451,6 +501,7 @@ def _named(result: StudyResult) -> Section:
         [f"{name}: {' '.join(result.findings[:2])}"],
         {f"{name}.{key}": replace(table, caption=f"{name}: {table.caption}") for key, table in result.tables.items()},
         {f"{name}.{key}": replace(shown, caption=f"{name}: {shown.caption}") for key, shown in result.figures.items()},
-        [f"{name}: {note}" for note in result.notes],
+        [note.reworded(f"{name}: {note}") for note in result.notes],
         [f"{name}: {result.methods}"],
+        [f"{name}.{key}" for key in result.design],
     )

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import nan
 from pathlib import Path
@@ -16,15 +16,17 @@ from numpy.typing import NDArray
 import truthgap
 from truthgap.analyses.learning_models import simulate
 from truthgap.analyses.reversal.settings import Settings
+from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.codes import ROLES, TrialReader
 from truthgap.analyses.trials.columns import Role, fact, match_columns
 from truthgap.analyses.trials.comparisons import choices_of_session
-from truthgap.analyses.trials.design import ask, check_joined, columns_read, design_section, exclusions, spread
+from truthgap.analyses.trials.design import ask, check_joined, spread
 from truthgap.analyses.trials.files import Folder, TrialFile, open_tables
+from truthgap.analyses.trials.measures import stays
 from truthgap.analyses.trials.rows import TrialRows
-from truthgap.analyses.trials.settings import Layout, Reading, read_mapping, setting
+from truthgap.analyses.trials.settings import Layout, Reading, read_mapping
 from truthgap.base.config import Config, validate
-from truthgap.base.errors import UserError, counted, listing
+from truthgap.base.errors import Note, UserError, counted, listing, setting
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
 from truthgap.results.figures import Figure
@@ -73,6 +75,11 @@ class Person:
     def correct(self) -> NDArray[np.float64]:
         return (self.choice == self.best).astype(float)
 
+    @property
+    def next_choice(self) -> NDArray[np.float64]:
+        """NaN at the end of a session."""
+        return np.append(np.where(np.diff(self.session) == 0, self.choice[1:], nan), nan)[: len(self.choice)]
+
     @cached_property
     def sessions(self) -> list[slice]:
         edges = [0, *(np.flatnonzero(np.diff(self.session)) + 1), len(self.session)]
@@ -88,15 +95,12 @@ class Person:
         return [(part, self.reversals[self.session[self.reversals] == n]) for n, part in enumerate(self.sessions)]
 
 
-@dataclass(frozen=True)
-class Cohort:
-    name: str
-    basis: Basis
-    people: list[Person]
-    notes: list[str]
-    facts: pd.DataFrame = field(default_factory=pd.DataFrame)  # by subject: the user's columns, such as group
-    dropped: dict[str, int] = field(default_factory=dict)
-    columns: str = ""  # which were read, in words
+class ReversalTrials(Trials):
+    """Its frame has `reward`, two of `choice`, `best` and `correct`, and the person's `age` and `is_adult`."""
+
+    @cached_property
+    def people(self) -> list[Person]:
+        return [_person(name, trials) for name, trials in self.frame.groupby("subject", sort=False)]
 
     @property
     def has_truth(self) -> bool:
@@ -127,9 +131,12 @@ def question_design(rows: TrialRows, trials: pd.DataFrame, people: Sequence[Pers
     steady = [name for name in labels if 0 < moves[name] < n_reversals / 3]
     if pairs:
         rows.warnings.append(
-            f'The values of "{pairs[0]}" are interleaved. If each is learnt apart, as pairs of stimuli are, use '
-            f"{setting('session', pairs[0])}, which gives {apart[pairs[0]]:,} reversals; to compare them, "
-            f"{setting('condition', pairs[0])}."
+            Note(
+                f'The values of "{pairs[0]}" are interleaved. If each is learnt apart, as pairs of stimuli are, use '
+                f"{setting('session', pairs[0])}, which gives {apart[pairs[0]]:,} reversals; to compare them, "
+                f"{setting('condition', pairs[0])}.",
+                "interleaved_pairs",
+            )
         )
     elif not people[0].has_truth:
         _check_learning(rows, people)
@@ -137,10 +144,13 @@ def question_design(rows: TrialRows, trials: pd.DataFrame, people: Sequence[Pers
         accuracy = rows.heading("correct")
         truth = max(steady, key=lambda name: labels[name].nunique() == 2, default="COLUMN")
         rows.warnings.append(
-            f"The best option changes every {len(trials) / n_reversals:.1f} trials, too often to be learnt. If options "
-            "swap sides, the columns hold sides: name the best picture and the accuracy, with "
-            f"{setting('best', truth)} and {setting('correct', accuracy or 'COLUMN')}. If several pairs are "
-            f"interleaved, name their column with {setting('session')}."
+            Note(
+                f"The best option changes every {len(trials) / n_reversals:.1f} trials, too often to be learnt. If "
+                "options swap sides, the columns hold sides: name the best picture and the accuracy, with "
+                f"{setting('best', truth)} and {setting('correct', accuracy or 'COLUMN')}. If several pairs are "
+                f"interleaved, name their column with {setting('session')}.",
+                "too_many_reversals",
+            )
         )
     check_joined(rows, trials, session, (best != best.shift()).to_numpy())
     ask(rows, summary(people))
@@ -148,21 +158,20 @@ def question_design(rows: TrialRows, trials: pd.DataFrame, people: Sequence[Pers
 
 def _check_learning(rows: TrialRows, people: Sequence[Person]) -> None:
     """Without the truth, the one check left is that a reward makes people repeat their choice."""
-    pairs = [
-        np.array([np.diff(person.choice) == 0, person.reward[:-1] == 1])[:, np.diff(person.session) == 0]
-        for person in people
-    ]
-    stayed, won = np.concatenate(pairs, axis=1)
-    if min(won.sum(), (~won).sum()) < _MIN_OUTCOMES:
+    by_person = [stays(person.choice, person.next_choice, person.reward) for person in people]
+    after_win, after_loss = map(np.concatenate, zip(*by_person, strict=True))
+    if min(len(after_win), len(after_loss)) < _MIN_OUTCOMES:
         return
-    after_win, after_loss = stayed[won], stayed[~won]
     lead = after_win.mean() - after_loss.mean()
     if lead < 2 * np.sqrt(after_win.var() / len(after_win) + after_loss.var() / len(after_loss)):
         rows.warnings.append(
-            f"Choices are not repeated more after a reward ({after_win.mean():.0%}) than after none "
-            f"({after_loss.mean():.0%}). If options swap sides, name the option chosen, not its side, with "
-            f"{setting('choice')}. If outcomes are coded the other way, use {setting('rewarded', 'CODE')}. If several "
-            f"pairs are interleaved, name their column with {setting('session')}."
+            Note(
+                f"Choices are not repeated more after a reward ({after_win.mean():.0%}) than after none "
+                f"({after_loss.mean():.0%}). If options swap sides, name the option chosen, not its side, with "
+                f"{setting('choice')}. If outcomes are coded the other way, use {setting('rewarded', 'CODE')}. If "
+                f"several pairs are interleaved, name their column with {setting('session')}.",
+                "no_learning",
+            )
         )
 
 
@@ -184,11 +193,10 @@ def block_lengths(people: Sequence[Person]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def design(source: Cohort, settings: Settings) -> Section:
+def design(source: ReversalTrials, settings: Settings) -> Section:
     people = source.people
     correct, reward = np.concatenate([(person.correct, person.reward) for person in people], axis=1)
-    facts: dict[str, object] = {"Columns": source.columns} if source.columns else {}
-    facts |= {
+    facts: dict[str, object] = {
         "People": len(people),
         "Sessions a person": spread([len(person.sessions) for person in people]),
         "Answered trials a person": spread([len(person.choice) for person in people]),
@@ -209,18 +217,24 @@ def design(source: Cohort, settings: Settings) -> Section:
         values |= {"block_length_median": length, "reward_rate_correct": if_best, "reward_rate_wrong": otherwise}
         if length < settings.lags_after:
             notes.append(
-                f"Blocks (median {length:g} trials) are shorter than the {settings.lags_after} lags of AUG_pos "
-                f"({setting('lags_after')}), so late lags include the next reversal."
+                Note(
+                    f"Blocks (median {length:g} trials) are shorter than the {settings.lags_after} lags of AUG_pos "
+                    f"({setting('lags_after')}), so late lags include the next reversal.",
+                    "short_blocks",
+                )
             )
         if length < settings.recovery_trials + settings.window / 2:
             notes.append(
-                f"Blocks (median {length:g} trials) are too short to recover and then stay accurate for "
-                f"{settings.recovery_trials} trials, so recovery times are censored or span reversals even for good "
-                f"learners. Lower {setting('recovery_trials')} and {setting('window')}."
+                Note(
+                    f"Blocks (median {length:g} trials) are too short to recover and then stay accurate for "
+                    f"{settings.recovery_trials} trials, so recovery times are censored or span reversals even for "
+                    f"good learners. Lower {setting('recovery_trials')} and {setting('window')}.",
+                    "short_for_recovery",
+                )
             )
     if conditions := sorted({str(name) for person in people for name in person.conditions}):
         facts["Conditions"] = ", ".join(conditions)
-    return Section(values, notes=notes).add(design_section(facts, source.dropped, _picture(people)))
+    return Section(values, notes=notes).add(source.design_section(facts, _picture(people)))
 
 
 def _picture(people: Sequence[Person]) -> Figure:
@@ -263,7 +277,7 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
     return [max(folders, key=lambda folder: len(list(folder.iterdir()))) for folders in copies if folders]
 
 
-def read_sources(path: Path, reading: Reading) -> list[Cohort]:
+def read_sources(path: Path, reading: Reading) -> list[ReversalTrials]:
     public = {name: validate(SourceMapping, *read_mapping(name)) for name in PUBLIC_SOURCES}
     stated = validate(SourceMapping, *read_mapping(reading.mapping)) if reading.mapping else None
     own_name = path.resolve().name
@@ -298,38 +312,54 @@ def _share_a_folder(file: TrialFile, others: list[TrialFile]) -> bool:
     return any(Path(other.name).is_relative_to(Path(file.name).parent) for other in others)
 
 
-def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading, own_name: str) -> Cohort:
+def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading, own_name: str) -> ReversalTrials:
     layout = reading.over(mapping)
     reader = TrialReader(folder, layout, reading, **_OPTIONAL)
     trials, rows = reader.read(), reader.rows
     facts = rows.people()
     ages = _ages(rows, trials, fact(facts, layout.columns.age or "age"))
     if reading.columns.age and ages.empty:
-        raise UserError(f'No table has ages in a column "{reading.columns.age}" beside a column of subjects.')
+        raise UserError(
+            f'No table has ages in a column "{reading.columns.age}" beside a column of subjects.', "missing_column"
+        )
     if "choice" not in trials and "best" not in trials:
         raise UserError(
             f"{rows.name} says whether each choice was correct, but not what was chosen or what was best, so no "
-            f"reversal shows. Name one of them with {setting('choice')} or {setting('best')}."
+            f"reversal shows. Name one of them with {setting('choice')} or {setting('best')}.",
+            "missing_column",
         )
     if "trial" not in trials:
         trials = trials.assign(trial=trials.sort_index().groupby(["subject", "session"]).cumcount() + 1)
     elif (trials.trial % 1 == 0).all() and trials.trial.abs().max() < 2**53:
         trials = trials.astype({"trial": "int64"})
-    people = [_person(own, part, ages.get(own, nan)) for own, part in trials.groupby("subject", sort=False)]
+    trials = trials.assign(age=trials.subject.map(ages), is_adult=nan)
+    people = ReversalTrials(name, "own", trials).people
     question_design(rows, trials.dropna(subset="reward"), people)
     if several := sum(len(person.sessions) > 1 for person in people):
-        rows.note(f"People with several sessions, which are smoothed and cut apart: {several}.")
+        rows.note(
+            Note(
+                f"People with several sessions, which are smoothed and cut apart: {several}.",
+                "several_sessions",
+                n=several,
+            )
+        )
     basis = _basis(people, mapping.identity)
     if basis == "paper":
-        rows.note("The paper does not say which people it left out, so everyone with a reversal is analysed.")
+        rows.note(
+            Note(
+                "The paper does not say which people it left out, so everyone with a reversal is analysed.",
+                "everyone_analysed",
+            )
+        )
     # The rule is of that study's subject numbers, not of its format.
     if basis != "own" and mapping.identity and (first := mapping.identity.first_adult_id):
-        people = [replace(p, is_adult=int(p.name) >= first) if p.name.isdecimal() else p for p in people]
+        numbers = pd.to_numeric(trials.subject, errors="coerce")
+        trials["is_adult"] = (numbers >= first).astype(float).where(numbers.notna())
     # A part of the public data, chosen by the user, is not what the claims are about.
     basis = "own" if reading.keep or reading.drop else basis
-    columns = columns_read(rows, ("subject", "condition", "session", "trial", *reader.coded))
+    columns = rows.columns_read(("subject", "condition", "session", "trial", *reader.coded))
     name = own_name if basis == "own" else Path(reading.mapping or name).stem
-    return Cohort(name, basis, people, rows.notes, facts, rows.dropped, columns)
+    return ReversalTrials(name, basis, trials, rows.notes, facts, rows.dropped, columns)
 
 
 def _basis(people: list[Person], identity: Identity | None) -> Basis:
@@ -343,7 +373,7 @@ def _basis(people: list[Person], identity: Identity | None) -> Basis:
     return "paper" if len(people) >= identity.n_in_paper else "subset"
 
 
-def _person(name: str, trials: pd.DataFrame, age: float) -> Person:
+def _person(name: str, trials: pd.DataFrame) -> Person:
     answered = trials[trials.reward.notna()]
     keys = [key for key in ("condition", "session") if key in trials]
     session = answered.groupby(keys, sort=False).ngroup().to_numpy(dtype=np.int64)
@@ -362,7 +392,8 @@ def _person(name: str, trials: pd.DataFrame, age: float) -> Person:
             raise UserError(
                 f"{name} has these options in one session: {listing(names)}. "
                 f"{both if is_derived else f'The limit is {MAX_OPTIONS}.'} If a code marks missed trials, say so with "
-                f"{setting('missed')}; if pairs are learnt apart, name their column with {setting('session')}."
+                f"{setting('missed')}; if pairs are learnt apart, name their column with {setting('session')}.",
+                "over_limit",
             )
         chosen = options[here, 0] if wrong is None or given == ["choice"] else options[here, 0] ^ wrong[here]
         said[here] = np.append(names, "the other")[chosen]
@@ -371,7 +402,9 @@ def _person(name: str, trials: pd.DataFrame, age: float) -> Person:
     best = options[:, 1] if options.shape[1] > 1 else np.full(len(options), -1)
     labels = answered[[key for key in (*keys, "trial", "onset") if key in trials]].assign(choice=said)
     n_missed = len(trials) - len(answered)
-    return Person(name, session, options[:, 0], best, answered.reward.to_numpy(), n_missed, age, labels=labels)
+    age, adult = float(trials.age.iat[0]), trials.is_adult.iat[0]
+    is_adult = None if np.isnan(adult) else bool(adult)
+    return Person(name, session, options[:, 0], best, answered.reward.to_numpy(), n_missed, age, is_adult, labels)
 
 
 def _ages(rows: TrialRows, trials: pd.DataFrame, listed: pd.Series | None) -> pd.Series:
@@ -384,39 +417,52 @@ def _ages(rows: TrialRows, trials: pd.DataFrame, listed: pd.Series | None) -> pd
     stated = pd.concat(parts).dropna()
     plausible = stated.between(0, OLDEST, inclusive="right")
     if not plausible.all():
-        rows.note(f"Ages outside 0 to {OLDEST} years count as missing: {listing(stated[~plausible].unique(), 5)}.")
+        rows.note(
+            Note(
+                f"Ages outside 0 to {OLDEST} years count as missing: {listing(stated[~plausible].unique(), 5)}.",
+                "implausible_ages",
+            )
+        )
     ages = stated[plausible].groupby(level=0).min()
     if unknown := [subject for subject in trials.subject.unique() if subject not in ages]:
-        rows.note(f"No age is known for {listing(unknown, 5)}.")
+        rows.note(Note(f"No age is known for {listing(unknown, 5)}.", "missing_ages", names=unknown))
     return ages
 
 
 # --- The simulated example: Rescorla-Wagner learners on an 80/20 task that reverses every 20 trials.
 
 
-def simulated_source(n_people: int = 40, n_trials: int = 140, *, seed: int = 0) -> Cohort:
+def simulated_source(n_people: int = 40, n_trials: int = 140, *, seed: int = 0) -> ReversalTrials:
     rng = generator("reversal example", seed)
     best = np.arange(n_trials) // 20 % 2
     payoff = np.tile(np.where(best[:, None] == np.arange(2), 0.8, 0.2), (n_people, 1, 1))
     played = simulate({"alpha": rng.uniform(0.15, 0.85, n_people), "beta": rng.uniform(3, 8, n_people)}, payoff, rng)
     ages = rng.uniform(8, 30, n_people).round(1)
-    people = [
-        Person(f"simulated {n}", np.zeros_like(best), choice, best, reward, age=age)
-        for n, (choice, reward, age) in enumerate(zip(played.choice, played.reward, ages, strict=True), 1)
-    ]
+    facts = pd.DataFrame({"age": ages}, index=[f"simulated {n + 1}" for n in range(n_people)])
+    options = np.array(["option 1", "option 2"], dtype=object)
+    frame = pd.DataFrame(
+        {
+            "subject": facts.index.repeat(n_trials),
+            "session": 1,
+            "trial": np.tile(np.arange(n_trials) + 1, n_people),
+            "choice": options[played.choice.ravel()],
+            "best": options[np.tile(best, n_people)],
+            "reward": played.reward.ravel(),
+            "age": ages.repeat(n_trials),
+            "is_adult": nan,
+        }
+    )
     note = "Simulated data: plain Rescorla-Wagner learners with random ages. It says nothing about people."
-    facts = pd.DataFrame({"age": ages}, index=[person.name for person in people])
-    return Cohort("simulated learners", "simulated", people, [note], facts)
+    return ReversalTrials("simulated learners", "simulated", frame, [Note(note, "simulated")], facts)
 
 
 # --- The methods of an analysis, in sentences for a paper.
 
 
-def methods(source: Cohort, n_people: int, n_trials: int, settings: Settings) -> Section:
-    who = "simulated learners" if source.basis == "simulated" else "participants"
+def methods(source: ReversalTrials, n_people: int, n_trials: int, settings: Settings) -> Section:
     sentences = [
-        f"We analysed {n_trials:,} answered trials of {n_people:,} {who} with truthgap {truthgap.__version__}.",
-        *exclusions(source.dropped),
+        f"We analysed {n_trials:,} answered trials of {n_people:,} {source.who} with truthgap {truthgap.__version__}.",
+        *source.exclusions_sentence,
         "Win-stay and lose-shift were the shares of rewarded choices repeated and of unrewarded choices changed, "
         "within sessions.",
     ]

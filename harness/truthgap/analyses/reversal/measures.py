@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter1d
 from truthgap.analyses.learning_models import Choices, Parameters, simulate
 from truthgap.analyses.reversal.data import Person
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trials.nulls import accuracy_null, chance_null
+from truthgap.analyses.trials.measures import accuracy_null, chance_null, stay_and_shift
 from truthgap.metrics import first_streak, gap, trailing_mean
 from truthgap.stats import slope
 
@@ -197,8 +197,7 @@ def _share(holds: np.ndarray) -> float:
 
 
 def _description(person: Person) -> dict[str, object]:
-    follows = np.diff(person.session) == 0
-    stayed, won = np.diff(person.choice) == 0, person.reward[:-1] == 1
+    win_stay, lose_shift = stay_and_shift(person.choice, person.next_choice, person.reward)
     return {
         "subject": person.name,
         "age": person.age,
@@ -207,8 +206,8 @@ def _description(person: Person) -> dict[str, object]:
         "n_reversals": len(person.reversals),
         "accuracy": person.correct.mean(),
         "noise_rate": np.mean(person.reward != person.correct),
-        "win_stay": _share(stayed[follows & won]),
-        "lose_shift": _share(~stayed[follows & ~won]),
+        "win_stay": win_stay,
+        "lose_shift": lose_shift,
     }
 
 

@@ -24,9 +24,10 @@ from truthgap.analyses.reversal import figures
 from truthgap.analyses.reversal.data import Person
 from truthgap.analyses.reversal.measures import Floats, MeasuredPeople, Schedules, aug_pos, get_lags, main_smoother
 from truthgap.analyses.reversal.settings import Settings
+from truthgap.base.errors import Note
 from truthgap.base.hashing import generator
 from truthgap.results.formatting import show
-from truthgap.results.result import ResultTable, Section
+from truthgap.results.result import Keyed, ResultTable, Section, keyed_under
 from truthgap.stats.groups import correlation, model_frequencies
 
 # --- Hierarchical fits by empirical Bayes: expectation-maximisation with Laplace's approximation (Huys et al. 2011).
@@ -162,7 +163,11 @@ def comparison(fits: Fits, settings: Settings) -> Section:
         "updating; and Bayesian inference of the hidden state. Each participant was fitted by bounded maximum "
         f"likelihood from {settings.starts} starting points, and models were compared by summed BIC."
     ]
-    notes = [] if fits.hierarchical else [f"Hierarchical fits need {MIN_PEOPLE} people, so none were made."]
+    notes = (
+        []
+        if fits.hierarchical
+        else [Note(f"Hierarchical fits need {MIN_PEOPLE} people, so none were made.", "no_hierarchy")]
+    )
     if fits.hierarchical:
         ibic = np.array([fitted.ibic for fitted in fits.hierarchical.values()])
         shares = model_frequencies(np.column_stack([fitted.log_evidence for fitted in fits.hierarchical.values()]))
@@ -181,11 +186,15 @@ def comparison(fits: Fits, settings: Settings) -> Section:
             "approximation and independent normal priors on the logit scale), and compared by integrated BIC and "
             "protected exceedance probability."
         )
-    values = {f"{model}_{key}": own[n] for (key, _), own in columns.items() for n, model in enumerate(MODELS)}
-    values |= {"best_model": fits.best_by_bic, "best_hierarchical_model": fits.best if fits.hierarchical else None}
-    frame = pd.DataFrame({"Model": list(MODELS), **{label: own for (_, label), own in columns.items()}})
+    section = Section(findings=[f"{finding}."], notes=notes, methods=methods)
+    rows = [
+        {"Model": model} | {label: Keyed(f"{model}_{key}", own[index]) for (key, label), own in columns.items()}
+        for index, model in enumerate(MODELS)
+    ]
     caption = "Models by the BIC of separate fits and, with enough people, by the evidence of hierarchical ones."
-    return Section(values, [f"{finding}."], {"models": ResultTable(frame, caption)}, {}, notes, methods)
+    section.add_table("models", rows, caption)
+    section.record(best_model=fits.best_by_bic, best_hierarchical_model=fits.best if fits.hierarchical else None)
+    return section
 
 
 def simulated_gap(sample: MeasuredPeople, schedules: Schedules, fits: Fits, settings: Settings) -> Section:
@@ -193,27 +202,29 @@ def simulated_gap(sample: MeasuredPeople, schedules: Schedules, fits: Fits, sett
     # A learner who does nothing already has the chance level, so only what lies above it is there to explain.
     floor = table.aug_pos_null.mean()
     excess = table.aug_pos.mean() - floor
-    values: dict[str, float] = {}
-    rows, curves = [], {}
+    section, rows, curves = Section(), [], {}
     for model, fitted in fits.separate.items():
         rng = generator("simulated gap", model)
         plays = [schedules.played_by_model(fitted.parameters, rng) for _ in range(settings.simulations)]
         simulated = schedules.gap_curves(plays, sample, main_smoother(settings))
         curves[model], area = simulated.mean(axis=1), aug_pos(simulated, lags).mean(axis=1)
-        own = {
-            "aug_pos_mean": area.mean(),
-            "explained_share": (area.mean() - floor) / excess if excess > 0 else nan,
-            "aug_pos_r": stats.pearson(area, table.aug_pos).r,
-        }
-        values |= {f"{model}_{key}": value for key, value in own.items()}
-        rows.append((model, *own.values()))
-    frame = pd.DataFrame(rows, columns=["Model", "Simulated AUG_pos", "Share explained", "r across people"])
+        keyed = keyed_under(f"{model}_")
+        rows.append(
+            {
+                "Model": model,
+                "Simulated AUG_pos": keyed("aug_pos_mean", area.mean()),
+                "Share explained": keyed("explained_share", (area.mean() - floor) / excess if excess > 0 else nan),
+                "r across people": keyed("aug_pos_r", stats.pearson(area, table.aug_pos).r),
+            }
+        )
     caption = "The gap of learners simulated from each model. The share is of people's AUG_pos above chance."
-    best = fits.best_by_bic
+    section.add_table("model_gaps", rows, caption)
+    best, values = fits.best_by_bic, section.values
     share = f", {values[f'{best}_explained_share']:.0%} of people's excess over chance" if excess > 0 else ""
     finding = f"Learners simulated from the {best} model have an AUG_pos of {show(values[f'{best}_aug_pos_mean'])}"
-    drawn = {"models": figures.model_curves(sample, lags, curves)}
-    return Section(values, [f"{finding}{share}."], {"model_gaps": ResultTable(frame, caption)}, drawn)
+    section.findings.append(f"{finding}{share}.")
+    section.figures["models"] = figures.model_curves(sample, lags, curves)
+    return section
 
 
 def parameters(fits: Fits, schedules: Schedules | None, settings: Settings) -> Section:
@@ -223,23 +234,22 @@ def parameters(fits: Fits, schedules: Schedules | None, settings: Settings) -> S
         together = fits.hierarchical.get(model)
         planted, found = _recovered(model, fitted, schedules, settings) if schedules else ({}, {})
         for name, own in fitted.parameters.items():
-            row = {"Model": model, "Parameter": name, "Median": np.median(own)}
+            keyed = keyed_under(f"{model}_{name}_")
+            row = {"Model": model, "Parameter": name, "Median": keyed("median", np.median(own))}
             row["At a bound"] = int(np.isin(own, BOUNDS[name]).sum())
-            section.values[f"{model}_{name}_median"] = np.median(own)
             if together:
-                row["Hierarchical median"] = np.median(together.parameters[name])
-                section.values[f"{model}_{name}_hierarchical_median"] = row["Hierarchical median"]
+                row["Hierarchical median"] = keyed("hierarchical_median", np.median(together.parameters[name]))
             for kind, again in found.items():
-                rho = stats.spearman(planted[name], again[name]).r
-                row |= {f"rho, {kind}": rho, f"RMSE, {kind}": np.sqrt(np.mean((again[name] - planted[name]) ** 2))}
-                section.values[f"{model}_{name}_{'' if kind == 'separate' else f'{kind}_'}recovery_rho"] = rho
+                key = "recovery_rho" if kind == "separate" else f"{kind}_recovery_rho"
+                row[f"rho, {kind}"] = keyed(key, stats.spearman(planted[name], again[name]).r)
+                row[f"RMSE, {kind}"] = np.sqrt(np.mean((again[name] - planted[name]) ** 2))
             pairs[model, name] = planted.get(name), {kind: again[name] for kind, again in found.items()}
             rows.append(row)
     caption = "Fitted parameters."
     if schedules:
         caption += " rho and RMSE say how well each kind of fit recovers the separate estimates, planted in learners."
         section.figures["parameter_recovery"] = figures.parameter_recovery(pairs)
-    section.tables["parameters"] = ResultTable(pd.DataFrame(rows), caption)
+    section.add_table("parameters", rows, caption)
     return section
 
 
@@ -290,16 +300,24 @@ def parameters_and_gap(sample: MeasuredPeople, fits: Fits) -> Section:
     }
     # A confound that is the same for everyone would only cost a degree of freedom.
     confounds = [sample.table[name] for name in _CONFOUNDS if sample.table[name].nunique() > 1]
-    values: dict[str, float] = {}
-    rows = []
+    section, rows = Section(), []
     for outcome, outcome_label in _OUTCOMES.items():
         for name, (label, predictor) in predictors.items():
             raw = correlation(sample.table[outcome], predictor)
             left = correlation(sample.table[outcome], predictor, *confounds)
-            own = {"rho": raw.r, "p": raw.p, "residual_rho": left.r, "residual_p": left.p}
-            values[f"{outcome}_{name}_n"] = raw.n
-            values |= {f"{outcome}_{name}_{key}": value for key, value in own.items()}
-            rows.append((outcome_label, label, *own.values()))
-    frame = pd.DataFrame(rows, columns=["Outcome", "Parameter", "rho", "p", "Residualised rho", "Residualised p"])
+            prefix = f"{outcome}_{name}_"
+            keyed = keyed_under(prefix)
+            section.record(prefix, n=raw.n)
+            rows.append(
+                {
+                    "Outcome": outcome_label,
+                    "Parameter": label,
+                    "rho": keyed("rho", raw.r),
+                    "p": keyed("p", raw.p),
+                    "Residualised rho": keyed("residual_rho", left.r),
+                    "Residualised p": keyed("residual_p", left.p),
+                }
+            )
     caption = "Parameters against the gap, raw and with noise rate, trial count and reversal count held constant."
-    return Section(values, tables={"parameters_and_gap": ResultTable(frame, caption)})
+    section.add_table("parameters_and_gap", rows, caption)
+    return section

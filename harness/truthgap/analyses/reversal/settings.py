@@ -20,6 +20,8 @@ COMPARED = {
 
 
 class Settings(Reading):
+    without_flags = ("columns.condition", "columns.pair")
+
     smoother: Literal["trailing", "gaussian"] = "trailing"
     window: Window = 8
     sigma: float = Field(2.0, gt=0, le=50)

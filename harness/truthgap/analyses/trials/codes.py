@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, code, missing_column
+from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, missing_column
 from truthgap.analyses.trials.design import check_practice, restarts_with, validate_no_copies
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder
-from truthgap.analyses.trials.rows import TrialRows, join_screens, leave_out_other_screens
-from truthgap.analyses.trials.settings import Layout, Reading, setting
-from truthgap.base.errors import UserError, listing
+from truthgap.analyses.trials.rows import MISSED, TrialRows, join_screens, leave_out_other_screens
+from truthgap.analyses.trials.settings import Layout, Reading
+from truthgap.analyses.trials.vocabulary import NO_ANSWER, as_codes, code, evident_yes
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import natural_order
 from truthgap.stats import two_sample
 from truthgap.tables.cells import MISSING_NUMBER, parse_number
@@ -29,15 +30,8 @@ ROLES = {
     "reward": Role(("rewarded", "outcome", "feedback"), needed=True, marks_trials=True),
     "answered": Role(only_if_named=True),
 }
-_NO_ANSWER = {"missed", "timeout", "time out", "timed out", "too slow", "no response", "noresponse", "no answer", "nr"}
 _RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
-_NO_CHOICE = _NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
-_YES = {"true", "t", "yes", "y", "correct", "right", "win", "won", "reward", "rewarded", "gain", "positive", "+"}
-_NO = {
-    *("false", "f", "no", "n", "incorrect", "wrong", "error", "loss", "lose", "lost", "none", "nothing", "negative"),
-    *("no reward", "noreward", "nonreward", "non reward", "unrewarded", "not rewarded", "no win", "nowin"),
-    *("punish", "punished", "punishment", "omission"),
-}
+_NO_CHOICE = NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
 # A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
 _SWAPPED_T = -4
 _MAX_BLANK = 0.05
@@ -68,23 +62,29 @@ class TrialReader:
         rows = self.rows
         coded = self.coded
         for role in coded:
-            rows.frame[role] = rows.frame[role].map({text: code(text) for text in rows.frame[role].dropna().unique()})
+            rows.frame[role] = as_codes(rows.frame[role])
         answer = "choice" if "choice" in coded else "correct"
         join_screens(rows, answer, "reward", coded)
         leave_out_other_screens(rows, coded)
         trials = rows.frame.copy()
         usable = self._usable(trials, answer, coded)
         if not usable.any():
-            raise UserError(f"{rows.name} has no trial with both an answer and an outcome.")
+            raise UserError(f"{rows.name} has no trial with both an answer and an outcome.", "too_few_trials")
         check_practice(rows, trials[usable])
         if answer == "correct" and "answered" not in trials:
             self._check_missed_as_wrong(trials[usable])
         for name in (name for name, own in rows.labels.items() if "forced" in name.casefold() and own.nunique() > 1):
-            rows.note(f'Trials that "{name}" marks as forced count as choices, unless {setting("drop")} names them.')
+            rows.note(
+                Note(
+                    f'Trials that "{name}" marks as forced count as choices, unless {setting("drop")} names them.',
+                    "forced_trials",
+                    column=name,
+                )
+            )
         try:
             return self._decoded(trials, usable, coded)
         except UserError as error:  # practice often has stimuli or trial numbers of its own, and so explains it
-            raise UserError(" ".join([str(error), *rows.warnings])) from None
+            raise UserError(" ".join([str(error), *rows.warnings]), error.code, **error.fields) from None
 
     def _decoded(self, trials: pd.DataFrame, usable: pd.Series, coded: list[str]) -> pd.DataFrame:
         if "correct" in coded:
@@ -128,12 +128,14 @@ class TrialReader:
             if trials[role].nunique() == 1 and (blank := trials[role].isna()).mean() > _MAX_BLANK:
                 raise UserError(
                     f"{self.rows.where(trials[blank], role)} is empty, like {blank.mean():.0%} of a column whose only "
-                    f'code is "{trials[role].dropna().iloc[0]}". Does empty mean its opposite? Then fill it in.'
+                    f'code is "{trials[role].dropna().iloc[0]}". Does empty mean its opposite? Then fill it in.',
+                    "ambiguous_codes",
                 )
-        self.rows.count(missed, "missed trials")
+        self.rows.count(missed, MISSED)
         if incomplete.any():
             first = self.rows.where(trials[incomplete])
-            self.rows.count(incomplete, f"answered trials that lack a value for {' or '.join(others)} (first: {first})")
+            reason = f"answered trials that lack a value for {' or '.join(others)}"
+            self.rows.count(incomplete, Note(f"{reason} (first: {first})", "incomplete_trials", reason=reason))
         return ~missed & ~incomplete
 
     def _check_missed_as_wrong(self, trials: pd.DataFrame) -> None:
@@ -142,8 +144,12 @@ class TrialReader:
             untimed = trials[~has_time[trials.index]]
             if 0 < len(untimed) < len(trials) / 2 and untimed.correct.nunique() == 1:
                 self.rows.warnings.append(
-                    f'{len(untimed):,} trials have no "{name}", but count as answered. If they were missed, use '
-                    f"{setting('columns.answered', name)}."
+                    Note(
+                        f'{len(untimed):,} trials have no "{name}", but count as answered. If they were missed, use '
+                        f"{setting('columns.answered', name)}.",
+                        "untimed_trials",
+                        column=name,
+                    )
                 )
                 return
 
@@ -163,14 +169,16 @@ class TrialReader:
                 f"Does it mark a missed trial ({setting('missed', own)})? Or are the two columns coded differently? "
                 f"Then pair each choice with its code among the best options ({setting('option', 'CHOICE=BEST')}; "
                 f"{own}={own} if it is an option that never is the best). If choices are sides of the screen and "
-                f"options move, name the column of accuracy too, with {setting('correct')}."
+                f"options move, name the column of accuracy too, with {setting('correct')}.",
+                "unmatched_options",
             )
         if len(chosen) > 1 and (stray := best - chosen - set(same.values())):
             first = trials[trials.best.isin(stray)]
             own = first.best.iloc[0]
             raise UserError(
                 f'{self.rows.where(first, "best")}: nobody ever chose "{own}". {both} Correct the cell, empty it if no '
-                f"option was best, or confirm the option with {setting('option', f'{own}={own}')}."
+                f"option was best, or confirm the option with {setting('option', f'{own}={own}')}.",
+                "unmatched_options",
             )
         return choice
 
@@ -180,13 +188,14 @@ class TrialReader:
         if "choice" in trials and unnamed and set(trials.correct) <= set(trials.choice):
             raise UserError(
                 f'{self.rows.name}: does the column "{heading}" hold the correct option ({setting("best", heading)}), '
-                f"or whether the choice was right ({setting('correct', heading)})?"
+                f"or whether the choice was right ({setting('correct', heading)})?",
+                "ambiguous_column",
             )
 
     def _yes_or_no(self, trials: pd.DataFrame, role: str, stated: Sequence[str], remedy: str) -> pd.Series:
         codes = set(trials[role])
         meaning = "a reward" if role == "reward" else "a correct choice"
-        yes = _stated_yes(codes, stated) if stated else _evident_yes(codes)
+        yes = _stated_yes(codes, stated) if stated else evident_yes(codes)
         if yes is None or (stated and not yes):
             is_answer = role == "correct" and "choice" not in trials
             missed = f"; name one for missed trials with {setting('missed')}" if is_answer else ""
@@ -195,11 +204,14 @@ class TrialReader:
             rarest = trials[trials[role] == trials[role].value_counts().index[-1]]
             raise UserError(
                 f"{self.rows.where(rarest, role)}: the codes are {listing(sorted(codes))}. Which means {meaning}? "
-                f"Say it with {setting(remedy, 'CODE')}, once for each such code{missed}."
+                f"Say it with {setting(remedy, 'CODE')}, once for each such code{missed}.",
+                "ambiguous_codes",
             )
         if not (codes <= {"0", "1"} or codes <= {"-1", "1"} or codes <= {"true", "false"}) or stated:
             no = listing(sorted(codes - yes)) or "nothing"
-            self.rows.note(f"Read {listing(sorted(yes)) or 'nothing'} as {meaning}, and {no} as the opposite.")
+            self.rows.note(
+                Note(f"Read {listing(sorted(yes)) or 'nothing'} as {meaning}, and {no} as the opposite.", "codes_read")
+            )
         return trials[role].isin(yes).astype(float)
 
     def _check_pay(self, trials: pd.DataFrame) -> None:
@@ -209,12 +221,15 @@ class TrialReader:
         rates = f"{right.mean():.0%} against {wrong.mean():.0%}"
         if "best" in trials and trials.best.nunique() == 2 and len(trials) >= _MIN_TO_DOUBT:
             as_flag = trials.reward.groupby(trials.best).mean().diff().abs().iloc[-1]
-            if as_flag > abs(right.mean() - wrong.mean()) + 0.2 and _evident_yes(set(trials.best)):
+            if as_flag > abs(right.mean() - wrong.mean()) + 0.2 and evident_yes(set(trials.best)):
                 heading = rows.heading("best")
                 rows.warnings.append(
-                    f'Rewards follow "{heading}" itself more than they follow choosing it ({rates} for correct and '
-                    f"wrong choices). Does it say whether the choice was right? Then use {setting('correct', heading)} "
-                    f"in place of {setting('best')}."
+                    Note(
+                        f'Rewards follow "{heading}" itself more than they follow choosing it ({rates} for correct and '
+                        "wrong choices). Does it say whether the choice was right? Then use "
+                        f"{setting('correct', heading)} in place of {setting('best')}.",
+                        "best_is_accuracy",
+                    )
                 )
                 return
         if right.mean() < wrong.mean() and not two_sample(right, wrong).t > _SWAPPED_T and len(trials) >= 20:
@@ -223,16 +238,21 @@ class TrialReader:
                 raise UserError(
                     f"{rows.name}: {problem}, so a coding looks swapped. Which code means a reward "
                     f"({setting('rewarded', 'CODE')})? If that is right, pair choices with best options by "
-                    f"{setting('option', 'CHOICE=BEST')}."
+                    f"{setting('option', 'CHOICE=BEST')}.",
+                    "swapped_coding",
                 )
-            rows.note(f"Check the codings: {problem}.")
+            rows.note(Note(f"Check the codings: {problem}.", "swapped_coding"))
         elif min(len(right), len(wrong)) >= _MIN_TO_DOUBT:
             error = np.sqrt(right.var() / len(right) + wrong.var() / len(wrong))
             lead = right.mean() - wrong.mean()
             if lead < 2 * error and lead + 2 * error < 0.2:  # even a 60/40 task leads by 0.2
                 rows.warnings.append(
-                    f"Correct choices pay no better than wrong ones ({rates}). Check that {setting('best')} or "
-                    f"{setting('correct')} names the right column, and that {setting('reward')} is of the same trial."
+                    Note(
+                        f"Correct choices pay no better than wrong ones ({rates}). Check that {setting('best')} or "
+                        f"{setting('correct')} names the right column, and that {setting('reward')} is of the same "
+                        "trial.",
+                        "best_does_not_pay",
+                    )
                 )
 
     def _check_unpaid_option(self, trials: pd.DataFrame) -> None:
@@ -241,8 +261,11 @@ class TrialReader:
         unpaid = options.index[(options["sum"] == 0) & (options["size"] < _MAX_MISSED * len(trials))]
         if len(options) > 2 and len(unpaid):
             self.rows.warnings.append(
-                f'The choice "{unpaid[0]}" is rare and never rewarded. If it marks a missed trial, use '
-                f"{setting('missed', unpaid[0])}."
+                Note(
+                    f'The choice "{unpaid[0]}" is rare and never rewarded. If it marks a missed trial, use '
+                    f"{setting('missed', unpaid[0])}.",
+                    "unpaid_option",
+                )
             )
 
     def _in_order(self, trials: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -251,7 +274,8 @@ class TrialReader:
             if (unplaced := trials[key].isna() & trials.reward.notna()).any():
                 raise UserError(
                     f"{rows.where(trials[unplaced], key)} is empty on {unplaced.sum():,} answered trials. Fill it in, "
-                    f"or leave them out with {setting('drop', f'{rows.heading(key)}=')}."
+                    f"or leave them out with {setting('drop', f'{rows.heading(key)}=')}.",
+                    "empty_cell",
                 )
         trials = trials.dropna(subset=keys)
         if "trial" in keys and (repeated := trials.duplicated(keys)).any():
@@ -262,15 +286,16 @@ class TrialReader:
                 f"{setting('file_order')} if the rows are in order and the count restarts within a session."
             )
             if not rows.settings.accept_design:
-                raise UserError(problem)
-            rows.warnings.append(problem)
+                raise UserError(problem, "repeated_trial")
+            rows.warnings.append(Note(problem, "repeated_trial"))
             keys = keys[:-1]
         sizes = trials.subject.value_counts()
         if sizes.max() > MAX_TRIALS_A_PERSON or sizes.max() * len(sizes) > 2 * MAX_TRIALS:
             raise UserError(
                 f"{sizes.index[0]} has {sizes.max():,} trials. The limit is {MAX_TRIALS_A_PERSON:,}, and "
                 f"{2 * MAX_TRIALS:,} for that number times the number of people. Check {setting('subject')}, or "
-                "analyse in parts."
+                "analyse in parts.",
+                "over_limit",
             )
         answers = trials.correct if "correct" in trials else trials.choice
         validate_no_copies(rows, trials.dropna(subset="reward").assign(answer=answers), "answer", "reward")
@@ -280,7 +305,7 @@ class TrialReader:
 def _lacking(codes: pd.Series) -> pd.Series:
     """Cells without a value. A dash is such a cell beside two other codes; beside one, it is the second code."""
     placeholder = codes.isin(MISSING_NUMBER - {"none"})
-    return codes.isna() | codes.isin(_NO_ANSWER) | (placeholder & (codes[~placeholder].nunique() > 1))
+    return codes.isna() | codes.isin(NO_ANSWER) | (placeholder & (codes[~placeholder].nunique() > 1))
 
 
 def _stated_yes(codes: set[str], stated: Sequence[str]) -> set[str]:
@@ -289,15 +314,6 @@ def _stated_yes(codes: set[str], stated: Sequence[str]) -> set[str]:
     lowest = min((limit[0] for limit in limits if limit), default=np.inf)
     above = {own for own in codes if (number := parse_number(own, ".")) and number[0] > lowest}
     return above | set(map(code, stated)) & codes
-
-
-def _evident_yes(codes: set[str]) -> set[str] | None:
-    """The codes that plainly mean yes. 1/2 does not say, nor does -1/0/1, where 0 may be a missed trial."""
-    if codes <= _YES | _NO | {"0", "1"}:
-        return codes & (_YES | {"1"})
-    numbers = {code: number[0] for code in codes if (number := parse_number(code, "."))}
-    positive = {code for code, value in numbers.items() if value > 0}
-    return positive if len(numbers) == len(codes) == 2 and len(positive) == 1 else None
 
 
 def _natural(column: pd.Series) -> pd.Series:

@@ -1,6 +1,5 @@
 """Match a study's roles to a table's columns, select rows by them, and gather what they say of each person."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -11,11 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.analyses.trials.settings import PeopleSettings, setting
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.analyses.trials.settings import PeopleSettings
+from truthgap.analyses.trials.vocabulary import code, person_key
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.io import natural_order
 from truthgap.tables import Table
-from truthgap.tables.cells import MISSING, name_key, parse_number, tidy
+from truthgap.tables.cells import MISSING, name_key, tidy
 
 # --- The one matcher of a study's roles to a table's columns.
 
@@ -76,10 +76,17 @@ def match_columns(
             if column := find_column(table, name):
                 found[role] = column
             elif strict:
-                raise UserError(f'{table.name} has no column "{name}". {suggestion(name, table.columns, "Columns")}')
+                raise UserError(
+                    f'{table.name} has no column "{name}". {suggestion(name, table.columns, "Columns")}',
+                    "missing_column",
+                    column=name,
+                )
     if strict and len(set(found.values())) < len(found):
         twice = [role for role, column in found.items() if list(found.values()).count(column) > 1]
-        raise UserError(f"One column of {table.name} is given for several roles: {listing(twice)}. Give each its own.")
+        raise UserError(
+            f"One column of {table.name} is given for several roles: {listing(twice)}. Give each its own.",
+            "ambiguous_column",
+        )
     open_roles = {role: own for role, own in roles.items() if not named.get(role) and not own.only_if_named}
     present = set(map(_key, table.columns))
     for by_own_name in (True, False):  # so that no role's other name takes the column of another
@@ -90,9 +97,11 @@ def match_columns(
             if role in found or not free:
                 continue
             if strict and by_own_name and len(free) > 1:
-                raise UserError(f"{table.name} has both {' and '.join(free)}. Choose one with {remedy(role)}.")
+                raise UserError(
+                    f"{table.name} has both {' and '.join(free)}. Choose one with {remedy(role)}.", "ambiguous_column"
+                )
             if strict and not by_own_name:
-                table.note(f'Took the column "{free[0]}" as the {role}.')
+                table.note(Note(f'Took the column "{free[0]}" as the {role}.', "column_assumed", role=role))
             found[role] = free[0]
     for role, own in roles.items():
         if strict and own.needed and role not in found:
@@ -105,30 +114,27 @@ def missing_column(table: Table, role: str, remedy: str) -> UserError:
         first = listing((str(cell) for cell in table.cells.iloc[0]), 8)
         return UserError(
             f'{table.name} has no header, so no column is called "{role}". Name each column by its place, counted '
-            f"from 1: this one with {remedy}, as a number from 1 to {len(table.columns)}. A row reads: {first}."
+            f"from 1: this one with {remedy}, as a number from 1 to {len(table.columns)}. A row reads: {first}.",
+            "missing_column",
+            role=role,
         )
     return UserError(
-        f'{table.name} has no column "{role}". {suggestion(role, table.columns, "Columns")} Name it with {remedy}.'
+        f'{table.name} has no column "{role}". {suggestion(role, table.columns, "Columns")} Name it with {remedy}.',
+        "missing_column",
+        role=role,
     )
 
 
 # --- Which rows count: the settings `keep` and `drop`.
 
 
-def code(text: object) -> str:
-    """One spelling for each code: `+1`, `1.0` and `01` are `1`; `No_Reward` is `no reward`."""
-    text = tidy(text).casefold()
-    if whole := re.fullmatch(r"\+?(-?\d{1,100})(?:[.,]0{1,2})?", text):  # digit by digit: a float would round a long id
-        return str(int(whole[1]))
-    number = parse_number(text, ".") or parse_number(text, ",")
-    if number and not number[1]:
-        return str(int(number[0])) if number[0].is_integer() else f"{number[0]:.15g}"
-    return re.sub(r"(?<=[a-z])[_-](?=[a-z])|(?<=[a-z])[.!]$", " ", text).strip()
-
-
 def selected(
-    n_rows: int, column: Callable[[str], pd.Series], settings: PeopleSettings, unit: str = "rows"
-) -> tuple[NDArray[np.bool_], dict[str, int]]:
+    n_rows: int,
+    column: Callable[[str], pd.Series],
+    settings: PeopleSettings,
+    unit: str = "rows",
+    subjects: pd.Series | None = None,
+) -> tuple[NDArray[np.bool_], dict[Note, int]]:
     """Which rows stay, and how many each filter took, by its reason. `column` gives a column's cells by its name.
 
     A value may hold `*` for any text. One that matches nothing is refused: it is most likely mistyped.
@@ -137,27 +143,30 @@ def selected(
     for name, filters in (("keep", settings.keep), ("drop", settings.drop)):
         for heading, values in filters.items():
             cells = column(heading)
+            of_people = subjects is not None and cells.nunique() == subjects.nunique()
             matches = np.zeros(n_rows, dtype=bool)
             for value in values:
-                own = matching(cells, value)
+                own = matching(cells, value, of_people=of_people)
                 if not own.any():
                     found = sorted(map(tidy, cells.dropna().unique()), key=natural_order)
                     raise UserError(
                         f'Nothing matches {setting(name, f"{heading}={value}")}. "{heading}" holds: '
-                        f"{listing(found) or 'only empty cells'}."
+                        f"{listing(found) or 'only empty cells'}.",
+                        "no_match",
                     )
                 matches |= own
             goes = stays & (matches if name == "drop" else ~matches)
             verb = "is" if name == "drop" else "is not"
-            dropped[f"{unit} where {heading} {verb} {' or '.join(value or 'empty' for value in values)}"] = goes.sum()
+            reason = f"{unit} where {heading} {verb} {' or '.join(value or 'empty' for value in values)}"
+            dropped[Note(reason, "filtered", column=heading)] = goes.sum()
             stays &= ~goes
     if not stays.any():
-        raise UserError(f"No {unit} are left by {setting('keep')} and {setting('drop')}. Loosen them.")
+        raise UserError(f"No {unit} are left by {setting('keep')} and {setting('drop')}. Loosen them.", "no_rows")
     return stays, {reason: int(count) for reason, count in dropped.items() if count}
 
 
-def matching(cells: pd.Series, value: str) -> NDArray[np.bool_]:
-    """Which cells hold `value`, in any spelling."""
+def matching(cells: pd.Series, value: str, *, of_people: bool = False) -> NDArray[np.bool_]:
+    """Which cells hold `value`, in any spelling. Among names `of_people`, 1.1 is not 1.10 if both are there."""
     if value.strip().lower() in MISSING:
         return cells.isna().to_numpy()
     wanted = code(value).removeprefix("sub-").lstrip("0")
@@ -167,15 +176,12 @@ def matching(cells: pd.Series, value: str) -> NDArray[np.bool_]:
         same = code(cell).removeprefix("sub-").lstrip("0") == wanted
         return same or ("*" in value and fnmatchcase(tidy(cell).casefold(), pattern))
 
-    return cells.isin([cell for cell in cells.dropna().unique() if is_meant(cell)]).to_numpy()
+    meant = [cell for cell in cells.dropna().unique() if is_meant(cell)]
+    as_typed = [cell for cell in meant if tidy(cell).casefold() == tidy(value).casefold()]
+    return cells.isin(as_typed if as_typed and of_people else meant).to_numpy()
 
 
 # --- What is known of each person apart from their trials: `participants.tsv`, or any such table beside the trials.
-
-
-def person_key(subject: str) -> str:
-    """The same for `sub-07`, `07` and `7`."""
-    return subject.casefold().removeprefix("sub-").lstrip("0")
 
 
 def subject_column(table: Table, named: str | None = None) -> str | None:
@@ -215,5 +221,5 @@ def fact(facts: pd.DataFrame, name: str) -> pd.Series | None:
     """The column that a user means by `name`, whatever its case and spacing."""
     matches = [column for column in facts if column == name] or [c for c in facts if name_key(c) == name_key(name)]
     if len(matches) > 1:
-        raise UserError(f'Several columns are called "{name}". Rename all but one.')
+        raise UserError(f'Several columns are called "{name}". Rename all but one.', "ambiguous_column", column=name)
     return facts[matches[0]] if matches else None

@@ -9,13 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from truthgap.analyses.trials.columns import fact
-from truthgap.analyses.trials.settings import PeopleSettings, setting
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.analyses.trials.settings import PeopleSettings
+from truthgap.analyses.trials.vocabulary import is_control
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.hashing import generator
 from truthgap.base.io import natural_order
 from truthgap.results.figures import FEEDBACK, INK, NULL, SERIES, TRUTH, Figure, literal, panels, scatter_with_fit
 from truthgap.results.formatting import show, show_p
-from truthgap.results.result import ResultTable, Section
+from truthgap.results.result import ResultTable, Section, keyed_under
 from truthgap.stats import SIGNIFICANCE, mean_interval
 from truthgap.stats.groups import DRAWS, MAX_ENUMERATED, Effect, along_covariate, between_groups, within_people
 from truthgap.stats.ranks import holm
@@ -82,7 +83,6 @@ def choices_of_session(
 # --- Groups, conditions and covariates: the comparisons that every study of people offers.
 
 MAX_LEVELS = 6
-_REFERENCES = {"control", "controls", "ctrl", "ctl", "hc", "healthy", "placebo", "pbo", "sham", "vehicle", "baseline"}
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,21 @@ def compare(
     group = _groups(facts, settings, section.notes)
     if by_condition is not None and by_condition.subject.is_unique:
         if group is not None or by_condition.condition.nunique() < 2:
-            raise UserError(f"Nobody has trials under two conditions. Check {setting('condition')}.")
-        section.notes.append("Nobody has trials under two conditions, so they are compared as groups of people.")
+            raise UserError(f"Nobody has trials under two conditions. Check {setting('condition')}.", "no_crossover")
+        section.notes.append(
+            Note(
+                "Nobody has trials under two conditions, so they are compared as groups of people.",
+                "conditions_as_groups",
+            )
+        )
         group, by_condition = by_condition.set_index("subject").condition.reindex(table.index), None
     covariates = {name: _known(facts, name) for name in settings.covariate}
     for name, values in {"the group": group, **covariates}.items():
         if values is not None and values.isna().any():
             unknown = listing(values.index[values.isna()], 5)
-            section.notes.append(f"Left out of the comparisons, since {name} is not known: {unknown}.")
+            section.notes.append(
+                Note(f"Left out of the comparisons, since {name} is not known: {unknown}.", "unknown_group")
+            )
     coded = {name: _coded(name, values) for name, values in covariates.items()}
     tests = [
         *_of_groups(table, measures, group, coded),
@@ -131,7 +138,13 @@ def compare(
         *_of_covariates(table, measures, group, coded),
     ]
     if unused := [name for name in facts if not covariates and facts[name].dtype.kind == "f"] * (group is not None):
-        section.notes.append(f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}.")
+        section.notes.append(
+            Note(
+                f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}.",
+                "unused_covariates",
+                names=unused,
+            )
+        )
     if not tests:
         return section
     section.add(_reported(tests, measures, list(covariates)))
@@ -157,31 +170,45 @@ def with_facts(people: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
 def _known(facts: pd.DataFrame, name: str) -> pd.Series:
     values = fact(facts, name)
     if values is None:
-        raise UserError(f'No column "{name}" has one value a person. {suggestion(name, facts, "Such columns")}')
+        raise UserError(
+            f'No column "{name}" has one value a person. {suggestion(name, facts, "Such columns")}',
+            "missing_column",
+            column=name,
+        )
     if values.nunique() < 2:
         held = listing(map(tidy, values.dropna().unique())) or "no value"
-        raise UserError(f'"{name}" does not differ between the people analysed: it has {held}. Name another column.')
+        raise UserError(
+            f'"{name}" does not differ between the people analysed: it has {held}. Name another column.',
+            "constant_column",
+            column=name,
+        )
     return values
 
 
-def _groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[str]) -> pd.Series | None:
+def _groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[Note]) -> pd.Series | None:
     values = _known(facts, settings.group) if settings.group else fact(facts, "group")
     if values is None or (not settings.group and not 2 <= values.nunique() <= MAX_LEVELS):
         return None
     if values.nunique() > MAX_LEVELS:
         raise UserError(
             f'"{values.name}" has {values.nunique()} values, and at most {MAX_LEVELS} groups are compared. '
-            f"For a number, use {setting('covariate', values.name)}."
+            f"For a number, use {setting('covariate', values.name)}.",
+            "over_limit",
         )
     if not settings.group:
-        notes.append(f'Compared the groups of the column "{values.name}". Name another with {setting("group")}.')
+        notes.append(
+            Note(
+                f'Compared the groups of the column "{values.name}". Name another with {setting("group")}.',
+                "group_assumed",
+            )
+        )
     return values.map(tidy, na_action="ignore")
 
 
 def _levels(values: pd.Series, reference: str | None = None) -> list[str]:
     """The reference first: a control, or else the first by name."""
     names = sorted(values.dropna().unique(), key=natural_order)
-    return sorted(names, key=lambda name: (name != reference, name.casefold() not in _REFERENCES))
+    return sorted(names, key=lambda name: (name != reference, not is_control(name)))
 
 
 def _contrasts(values: pd.Series, reference: str | None = None) -> list[tuple[str, str, str]]:
@@ -195,7 +222,11 @@ def _coded(name: str, values: pd.Series) -> pd.DataFrame:
     if values.dtype.kind in "fiub":
         return values.astype(float).to_frame(name)
     if values.nunique() > max(MAX_LEVELS, values.count() // 3):
-        raise UserError(f'"{name}" holds {values.nunique()} different words, too many for a covariate. Use numbers.')
+        raise UserError(
+            f'"{name}" holds {values.nunique()} different words, too many for a covariate. Use numbers.',
+            "over_limit",
+            name=name,
+        )
     levels = _levels(values)[1:]
     return pd.DataFrame(
         {f"{name} ({level})": (values == level).astype(float).where(values.notna()) for level in levels}
@@ -230,7 +261,8 @@ def _of_conditions(
     if rows.condition.nunique() > MAX_LEVELS:
         raise UserError(
             f"There are {rows.condition.nunique()} conditions, and at most {MAX_LEVELS} are compared. Choose some "
-            f"with {setting('keep')}, or only keep them apart with {setting('session')}."
+            f"with {setting('keep')}, or only keep them apart with {setting('session')}.",
+            "over_limit",
         )
     wide = {key: rows.pivot(index="subject", columns="condition", values=key) for key in measures if key in rows}
     for name, level, base in _contrasts(rows.condition, reference):
@@ -272,18 +304,27 @@ def _reported(tests: list[_Test], measures: Mapping[str, str], covariates: list[
         corrected[made] = holm(corrected[made])
         rows = []
         for test, p_holm in zip(own, corrected, strict=True):
-            e = test.effect
-            values = {"n": e.n, "slope" if kind == "covariate" else "difference": e.value, "low": e.low, "high": e.high}
-            values |= {symbol: e.size, f"{symbol}_low": e.size_low, f"{symbol}_high": e.size_high}
-            values |= {"p": e.p, "holm_p": p_holm}
-            rows.append((test.contrast, measures[test.measure], *values.values()))
-            values["parametric_p"] = e.parametric_p
-            section.values |= {f"{kind}.{test.name}{test.measure}_{key}": value for key, value in values.items()}
+            effect, prefix = test.effect, f"{kind}.{test.name}{test.measure}_"
+            keyed = keyed_under(prefix)
+            section.record(prefix, parametric_p=effect.parametric_p)
+            rows.append(
+                {
+                    "Comparison": test.contrast,
+                    "Measure": measures[test.measure],
+                    "People": keyed("n", effect.n),
+                    "Estimate": keyed("slope" if kind == "covariate" else "difference", effect.value),
+                    "95% low": keyed("low", effect.low),
+                    "95% high": keyed("high", effect.high),
+                    symbol: keyed(symbol, effect.size),
+                    f"{symbol} low": keyed(f"{symbol}_low", effect.size_low),
+                    f"{symbol} high": keyed(f"{symbol}_high", effect.size_high),
+                    "p": keyed("p", effect.p),
+                    "Holm p": keyed("holm_p", p_holm),
+                }
+            )
         adjusted = f", adjusted for {listing(covariates)}" if covariates and kind in ("group", "interaction") else ""
-        columns = ["Comparison", "Measure", "People", "Estimate", "95% low", "95% high", symbol]
-        frame = pd.DataFrame(rows, columns=[*columns, f"{symbol} low", f"{symbol} high", "p", "Holm p"])
         caption = f"{title}{adjusted}. {symbol} is {size}; p is by permutation, and corrected over this table by Holm."
-        section.tables[f"{kind}_comparison"] = ResultTable(frame, caption)
+        section.add_table(f"{kind}_comparison", rows, caption)
         section.findings.append(f"{title}{adjusted}: {_verdict(own, corrected, measures, symbol)}")
     section.methods.append(_methods({test.kind for test in tests}, covariates))
     return section
@@ -318,11 +359,18 @@ def _described(kind: str, rows: pd.DataFrame, measures: Mapping[str, str]) -> Se
     for key, label in measures.items():
         for level in levels:
             own = rows.loc[rows.level == level, key].astype(float).dropna()
-            values = {"n": len(own), "mean": own.mean(), "sd": own.std(), "median": own.median()}
-            section.values |= {f"{kind}.{level}.{key}_{name}": value for name, value in values.items()}
-            lines.append((label, level, *values.values()))
-    frame = pd.DataFrame(lines, columns=["Measure", kind.capitalize(), "People", "Mean", "SD", "Median"])
-    section.tables[f"{kind}_means"] = ResultTable(frame, f"Each measure by {kind}.")
+            keyed = keyed_under(f"{kind}.{level}.{key}_")
+            lines.append(
+                {
+                    "Measure": label,
+                    kind.capitalize(): level,
+                    "People": keyed("n", len(own)),
+                    "Mean": keyed("mean", own.mean()),
+                    "SD": keyed("sd", own.std()),
+                    "Median": keyed("median", own.median()),
+                }
+            )
+    section.add_table(f"{kind}_means", lines, f"Each measure by {kind}.")
     section.figures[f"by_{kind}"] = each_person(rows, measures, levels=levels)
     if kind == "condition":
         caption = "A row a person and condition."

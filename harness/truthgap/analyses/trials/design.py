@@ -1,23 +1,19 @@
 """What was understood of a study's design, and the questions to ask where that is implausible."""
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from truthgap.analyses.trials.rows import TrialRows
-from truthgap.analyses.trials.settings import PeopleSettings, setting
-from truthgap.base.errors import UserError, listing
-from truthgap.results.figures import Figure
-from truthgap.results.result import ResultTable, Section
-from truthgap.tables.cells import name_key
+from truthgap.analyses.trials.settings import PeopleSettings
+from truthgap.base.errors import Note, UserError, listing, setting
+from truthgap.tables.cells import FALSE_WORDS, name_key
 
 _PRACTICE = r"(?i)(?<![a-z])(pract?(list|proc|block|trial)?s?|warm.?up|tutorial|demo|übung|uebung)(?![a-z])|practi[cs]e"
 _TRAINING = r"(?i)train(ing)?"  # practice only where it is short: in many tasks it is the main phase
 _MIN_TO_BE_A_COPY = 50  # trials; two people can do fewer alike by chance
-_NO = {"0", "false", "no", "n", "f"}
 # Columns whose values a learner hardly carries anything across, and those across which they often do.
 _APART = {"condition", "cond", "drug", "treatment", "day", "phase", "task", "stage", "entry", "game", "environment"}
 _GROUPS = {"group", "diagnosis", "cohort", "site", "genotype"}
@@ -30,10 +26,12 @@ def ask(rows: TrialRows, understood: str) -> None:
     if warnings and not rows.settings.accept_design:
         raise UserError(
             "\n".join([f"{rows.name} was read as {understood}.", *warnings, ""])
-            + f"If it was read rightly, go on with {setting('accept_design')}."
+            + f"If it was read rightly, go on with {setting('accept_design')}.",
+            "doubtful_design",
+            warnings=warnings,
         )
     for doubt in warnings:
-        rows.note(f"Accepted as it is: {doubt}")
+        rows.note(doubt.reworded(f"Accepted as it is: {doubt}"))
 
 
 def check_practice(rows: TrialRows, trials: pd.DataFrame) -> None:
@@ -51,7 +49,7 @@ def check_practice(rows: TrialRows, trials: pd.DataFrame) -> None:
         for value in (value for value in own.dropna().unique() if re.fullmatch(_TRAINING, value)):
             if (own == value).mean() < 0.25:
                 found.append((own == value, setting("drop", f"{name}={value}")))
-        is_yes = own.notna() & ~own.str.casefold().isin(_NO)
+        is_yes = own.notna() & ~own.str.casefold().isin(FALSE_WORDS)
         if re.search(_PRACTICE, name) and own.nunique() == 2 and own.notna().all() and own[is_yes].nunique() == 1:
             found.append((is_yes, setting("drop", f"{name}={own[is_yes].iloc[0]}")))
     found += [(own[trials.index], setting("keep", f"{name}=")) for name, own in rows.filled(_PRACTICE).items()]
@@ -60,8 +58,11 @@ def check_practice(rows: TrialRows, trials: pd.DataFrame) -> None:
     for is_practice, remedy in found:
         if 0 < is_practice.sum() < len(trials):
             rows.warnings.append(
-                f"{is_practice.sum():,} trials look like practice, the first at {rows.where(trials[is_practice])}. "
-                f"Leave them out with {remedy}."
+                Note(
+                    f"{is_practice.sum():,} trials look like practice, the first at {rows.where(trials[is_practice])}. "
+                    f"Leave them out with {remedy}.",
+                    "practice",
+                )
             )
             return
     loops = {name: own[trials.index] for name, own in rows.filled(r"\.thisN$").items()}
@@ -69,8 +70,11 @@ def check_practice(rows: TrialRows, trials: pd.DataFrame) -> None:
     if loops:
         main = max(loops, key=lambda name: loops[name].sum())
         rows.warnings.append(
-            f'{(~loops[main]).sum():,} trials lie outside the loop of "{main}". If they are practice or another task, '
-            f"leave them out with {setting('drop', f'{main}=')}."
+            Note(
+                f'{(~loops[main]).sum():,} trials lie outside the loop of "{main}". If they are practice or another '
+                f"task, leave them out with {setting('drop', f'{main}=')}.",
+                "other_loop",
+            )
         )
 
 
@@ -92,16 +96,22 @@ def check_joined(rows: TrialRows, trials: pd.DataFrame, session: ArrayLike, chan
         said = f'The column "{name}" ({listing(values.dropna().unique(), 4)}) changes within sessions'
         if key in _APART:
             rows.warnings.append(
-                f"{said}, which were analysed as one run of trials. Compare its values with "
-                f"{setting('condition', name)}, or only keep them apart with {setting('session', name)}."
+                Note(
+                    f"{said}, which were analysed as one run of trials. Compare its values with "
+                    f"{setting('condition', name)}, or only keep them apart with {setting('session', name)}.",
+                    "joined_conditions",
+                )
             )
         else:
-            rows.note(f"{said}. If each starts afresh, say so with {setting('session', name)}.")
+            rows.note(Note(f"{said}. If each starts afresh, say so with {setting('session', name)}.", "joined_blocks"))
     tasks = sorted({file.facts["task"] for file in rows.files if "task" in file.facts})
     if len(tasks) > 1 and "task" not in (rows.heading("condition"), rows.heading("task")):
         rows.warnings.append(
-            f"The files are of several tasks ({listing(tasks)}), which would be pooled. Choose one with "
-            f"{setting('keep', f'task={tasks[0]}')}, or compare them with {setting('condition', 'task')}."
+            Note(
+                f"The files are of several tasks ({listing(tasks)}), which would be pooled. Choose one with "
+                f"{setting('keep', f'task={tasks[0]}')}, or compare them with {setting('condition', 'task')}.",
+                "several_tasks",
+            )
         )
     _check_namesakes(rows, trials)
 
@@ -111,8 +121,12 @@ def _check_namesakes(rows: TrialRows, trials: pd.DataFrame) -> None:
     for name, own in rows.labels.items():
         if name_key(name) in _GROUPS and (several := own[trials.index].groupby(trials.subject).nunique() > 1).any():
             rows.warnings.append(
-                f'The subject "{several.idxmax()}" has several values of "{name}". If those are different people, '
-                f"give each a name of their own; if not, use {setting('condition', name)}."
+                Note(
+                    f'The subject "{several.idxmax()}" has several values of "{name}". If those are different people, '
+                    f"give each a name of their own; if not, use {setting('condition', name)}.",
+                    "namesakes",
+                    column=name,
+                )
             )
     if rows.heading("session") or rows.heading("condition") or "sub" in rows.files[0].facts:
         return
@@ -122,9 +136,12 @@ def _check_namesakes(rows: TrialRows, trials: pd.DataFrame) -> None:
     if (several := by_subject.nunique() > 1).any():
         names = listing(by_subject.get_group(several.idxmax()).dropna().unique(), 4)
         rows.warnings.append(
-            f'The subject "{several.idxmax()}" is in several folders ({names}). '
-            f"If each file is another person, use {setting('subject', 'path')}; if the folders are conditions or "
-            f"sittings, {setting('condition', 'folder')} or {setting('session', 'folder')}."
+            Note(
+                f'The subject "{several.idxmax()}" is in several folders ({names}). '
+                f"If each file is another person, use {setting('subject', 'path')}; if the folders are conditions or "
+                f"sittings, {setting('condition', 'folder')} or {setting('session', 'folder')}.",
+                "several_folders",
+            )
         )
 
 
@@ -137,7 +154,9 @@ def validate_no_copies(rows: TrialRows, trials: pd.DataFrame, answer: str, outco
         )
         if first != file and len(part) >= _MIN_TO_BE_A_COPY and part[[answer, outcome]].nunique().min() > 1:
             names = rows.files[first].name, rows.files[file].name
-            raise UserError(f"{names[0]} and {names[1]} hold the same trials. Move one out of the folder.")
+            raise UserError(
+                f"{names[0]} and {names[1]} hold the same trials. Move one out of the folder.", "repeated_file"
+            )
 
 
 def restarts_with(rows: TrialRows, trials: pd.DataFrame, keys: list[str]) -> str:
@@ -161,25 +180,9 @@ def spread(values: ArrayLike) -> str:
     return f"{middle:,g}" if low == high else f"median {middle:,g} ({low:,g} to {high:,g})"
 
 
-def design_section(facts: Mapping[str, object], dropped: Mapping[str, int], session: Figure | None = None) -> Section:
-    """The design, which stands before the results. `session` pictures one person's."""
-    lines = [*facts.items(), *((f"Left out: {why}", count) for why, count in dropped.items())]
-    shown = [(what, f"{value:,}" if isinstance(value, int | np.integer) else str(value)) for what, value in lines]
-    table = ResultTable(pd.DataFrame(shown, columns=["What", "As read"]), "The design, as it was read.")
-    return Section(tables={"design": table}, figures={"design_session": session} if session else {})
-
-
-def exclusions(dropped: Mapping[str, int]) -> list[str]:
-    """For the methods."""
-    parts = [f"{count:,} {why.split(' (first')[0]}" for why, count in dropped.items() if not why.startswith("rows of ")]
-    return [f"We left out {'; '.join(parts)}."] if parts else []
-
-
 def validate_no_row_filters(settings: PeopleSettings) -> None:
     """A simulated example has no columns of the user's."""
     for name in (name for name in ("keep", "drop", "condition") if getattr(settings, name)):
-        raise UserError(f"The simulated example has no columns for {setting(name)} to name. Give a path.")
-
-
-def columns_read(rows: TrialRows, roles: tuple[str, ...]) -> str:
-    return "; ".join(f'{role}: "{heading}"' for role in roles if (heading := rows.heading(role)))
+        raise UserError(
+            f"The simulated example has no columns for {setting(name)} to name. Give a path.", "bad_setting"
+        )

@@ -12,19 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from truthgap.base.errors import UserError, listing
+from truthgap.analyses.trials.vocabulary import entities, path_entities
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.io import natural_order
 from truthgap.tables import TABLE_SUFFIXES, Table, TableOptions, read_table
 
-# --- The names of BIDS files, and the specification's Inheritance Principle.
-
-_ENTITY = re.compile(r"([a-z]+)-(.+)")
-
-
-def entities(file: Path) -> dict[str, str]:
-    """`sub-01_task-go_eeg.set` gives `{"sub": "01", "task": "go"}`."""
-    parts = file.name.partition(".")[0].split("_")
-    return {found[1]: found[2] for part in parts if (found := _ENTITY.fullmatch(part))}
+# --- The Inheritance Principle of BIDS: which sidecar describes a file.
 
 
 def applies_to(sidecar: Path, data_file: Path) -> bool:
@@ -48,7 +41,8 @@ def inherited_table(data_file: Path, suffix: str, root: Path) -> Path | None:
         if found:
             raise UserError(
                 f"{listing(sorted(file.name for file in found))} all apply to {data_file.name}, and BIDS allows one "
-                "in a folder. Remove or rename the others."
+                "in a folder. Remove or rename the others.",
+                "ambiguous_sidecar",
             )
         if folder == root:
             break
@@ -68,13 +62,15 @@ def read_json(path: Path, options: TableOptions) -> Table:
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path.name} is not valid JSON ({error}). Save it again, or as CSV.") from None
+        raise UserError(
+            f"{path.name} is not valid JSON ({error}). Save it again, or as CSV.", "unreadable_file"
+        ) from None
     shared = {}
     if isinstance(content, dict):
         shared = {key: value for key, value in content.items() if not isinstance(value, list | dict)}
         content = max((value for value in content.values() if isinstance(value, list)), key=len, default=[])
     if not isinstance(content, list) or not content or not all(isinstance(record, dict) for record in content):
-        raise UserError(f"{path.name} holds no list of trials. Save a record a trial, as jsPsych does.")
+        raise UserError(f"{path.name} holds no list of trials. Save a record a trial, as jsPsych does.", "no_table")
     cells = pd.DataFrame([shared | record for record in content], dtype=object)
     return Table(path.name, cells.map(lambda cell: "" if cell is None or cell != cell else str(cell)), options)
 
@@ -88,25 +84,30 @@ def read_matlab(path: Path, options: TableOptions) -> Table:
         with warnings.catch_warnings(action="ignore"):  # of objects, which are reported below
             content = read_mat(path)
     except Exception as error:  # scipy and h5py raise many kinds for a damaged file
-        raise UserError(f"{path.name} is not a readable MATLAB file ({error}). Save it again.") from None
+        raise UserError(
+            f"{path.name} is not a readable MATLAB file ({error}). Save it again.", "unreadable_file"
+        ) from None
     variables = {key: value for key, value in content.items() if not key.startswith("__")}
     if options.sheet:
         if options.sheet not in variables:
-            raise UserError(f'{path.name} has no variable "{options.sheet}". Variables: {listing(variables)}.')
+            raise UserError(
+                f'{path.name} has no variable "{options.sheet}". Variables: {listing(variables)}.', "missing_sheet"
+            )
         variables = {options.sheet: variables[options.sheet]}
     frame = _frame(variables, 0)
     if frame is None:
         raise UserError(
             f"{path.name} holds no vectors of trials (variables: {listing(variables) or 'none'}). A MATLAB table or "
-            "other object cannot be read: save it with writetable, or as a struct of vectors."
+            "other object cannot be read: save it with writetable, or as a struct of vectors.",
+            "no_table",
         )
-    notes = [f"Read these as columns: {listing(frame.columns, 20)}."]
+    notes = [Note(f"Read these as columns: {listing(frame.columns, 20)}.", "columns_read")]
     return Table(path.name, frame.reset_index(drop=True), options, notes=notes, has_header="1" not in frame)
 
 
 def _check_size(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path.name} is over the limit of {MAX_BYTES >> 20} MB. Save the trials alone.")
+        raise UserError(f"{path.name} is over the limit of {MAX_BYTES >> 20} MB. Save the trials alone.", "over_limit")
 
 
 def _frame(content: Any, depth: int) -> pd.DataFrame | None:
@@ -225,7 +226,7 @@ class TrialFile:
     def person(self) -> str:
         """Whose trials these are, going by the path."""
         path = PurePosixPath(self.name)
-        if label := bids_entity(self.name, "sub"):
+        if label := path_entities(self.name).get("sub"):
             return f"sub-{label}"
         for depth, folder in enumerate(path.parts[:-1], 1):
             if _PERSON_FOLDER.fullmatch(folder):
@@ -254,7 +255,9 @@ def open_tables(path: Path, options: TableOptions) -> Folder:
         folder.files.append(TrialFile(name.as_posix(), table, is_one_person=True))
         n_rows += len(table)
         if n_rows > MAX_TRIALS:
-            raise UserError(f"{path} holds more than {MAX_TRIALS:,} rows, the limit. Analyse it in parts.")
+            raise UserError(
+                f"{path} holds more than {MAX_TRIALS:,} rows, the limit. Analyse it in parts.", "over_limit", path=path
+            )
     if not folder.files:
         raise next(iter(folder.unreadable.values()))
     return folder
@@ -281,9 +284,15 @@ def table_names(folder: Path) -> list[Path]:
     for root in described:
         names = [name for name in names if not name.is_relative_to(root) or _is_bids_data(name.relative_to(root))]
     if not names:
-        raise UserError(f"{folder} holds no tables ({listing(('.mat', '.json', *TABLE_SUFFIXES), 8)}).")
+        raise UserError(
+            f"{folder} holds no tables ({listing(('.mat', '.json', *TABLE_SUFFIXES), 8)}).", "no_data", folder=folder
+        )
     if len(names) > MAX_FILES:
-        raise UserError(f"{folder} holds more than {MAX_FILES:,} tables, the limit. Name the folder of one study.")
+        raise UserError(
+            f"{folder} holds more than {MAX_FILES:,} tables, the limit. Name the folder of one study.",
+            "over_limit",
+            folder=folder,
+        )
     return names
 
 
@@ -292,17 +301,12 @@ def _is_bids_data(name: Path) -> bool:
     return bool(of_a_person) or name.as_posix() == "participants.tsv"
 
 
-def bids_entity(name: str, key: str) -> str | None:
-    """`01` from `sub-7_ses-01_events.tsv` for the key `ses`."""
-    found = re.search(rf"(?:^|[_/]){key}-([a-zA-Z0-9]+)", name)
-    return found[1] if found else None
-
-
 def path_facts(name: str) -> dict[str, str]:
     """What a path says, which can be named like a column: `file`, `folder`, `path`, and BIDS's `ses`, `task`, `run`."""
     path = PurePosixPath(name)
-    entities = {key: label for key in _BIDS_ENTITIES if (label := bids_entity(name, key))}
-    return {"file": path.stem, "folder": path.parent.name, "path": (path.parent / path.stem).as_posix(), **entities}
+    labels = path_entities(name)
+    bids = {key: labels[key] for key in _BIDS_ENTITIES if key in labels}
+    return {"file": path.stem, "folder": path.parent.name, "path": (path.parent / path.stem).as_posix(), **bids}
 
 
 def name_pattern(name: str) -> str:
@@ -310,10 +314,10 @@ def name_pattern(name: str) -> str:
     return re.sub(r"\d+", "0", PurePosixPath(name).name.casefold())
 
 
-def get_notes(files: Sequence[TrialFile]) -> list[str]:
+def get_notes(files: Sequence[TrialFile]) -> list[Note]:
     """What the reader left out or assumed, each thing once with the files that it concerns."""
     concerned = defaultdict(list)
     for file in files:
         for note in file.table.notes:
             concerned[note].append(file.name)
-    return [f"{listing(names, 2)}: {note}" for note, names in concerned.items()]
+    return [note.reworded(f"{listing(names, 2)}: {note}") for note, names in concerned.items()]

@@ -21,8 +21,8 @@ from truthgap.analyses.trials.columns import (
     typed,
 )
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, get_notes, name_pattern
-from truthgap.analyses.trials.settings import PeopleSettings, setting
-from truthgap.base.errors import UserError, listing, suggestion
+from truthgap.analyses.trials.settings import PeopleSettings
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.tables import Table
 from truthgap.tables.cells import name_key
 
@@ -31,7 +31,8 @@ from truthgap.tables.cells import name_key
 Named = Mapping[str, str | Sequence[str] | None]
 MAX_LEVELS = 60  # of a column that could mark blocks, phases or stimuli
 MAX_FACTS = 30
-OTHER_SCREENS = "rows of other screens, such as instructions"
+MISSED = Note("missed trials", "missed_trials")
+OTHER_SCREENS = Note("rows of other screens, such as instructions", "other_screens", were_trials=False)
 _MAYBE_PEOPLE = r"(?i)^(u|user|person|worker|player|patient)?[ _.]?id$|^(person|user|player|name|code|vp|pp)$"
 _OF_THE_PATH_TOO = ("subject", "session", "condition", "task")
 
@@ -53,8 +54,8 @@ class TrialRows:
         remedy: Callable[[str], str] = setting,
     ) -> None:
         self.settings, self._roles, self._remedy = settings, dict(roles), remedy
-        self.warnings: list[str] = []
-        self._notes: list[str] = []
+        self.warnings: list[Note] = []
+        self._notes: list[Note] = []
         self._named = {role: (own,) if isinstance(own, str) else tuple(own) for role, own in named.items() if own}
         if settings.condition:
             self._named["condition"] = (settings.condition,)
@@ -62,9 +63,11 @@ class TrialRows:
         self.files, self._beside = self._sorted_out(folder)
         self.n_read = sum(len(file.table) for file in self.files)
         if self.n_read > MAX_TRIALS:
-            raise UserError(f"{self.name} holds more than {MAX_TRIALS:,} rows, the limit. Analyse it in parts.")
+            raise UserError(
+                f"{self.name} holds more than {MAX_TRIALS:,} rows, the limit. Analyse it in parts.", "over_limit"
+            )
         self._subjects = [self._subjects_of(file) for file in self.files]
-        stays, self.dropped = selected(self.n_read, self.cells, settings)
+        stays, self.dropped = selected(self.n_read, self.cells, settings, subjects=pd.concat(self._subjects))
         if not stays.all():
             parts = np.split(stays, np.cumsum([len(file.table) for file in self.files])[:-1])
             self._subjects = [own[part] for own, part in zip(self._subjects, parts, strict=True) if part.any()]
@@ -82,26 +85,31 @@ class TrialRows:
         return self.files[0].name if len(self.files) == 1 else f"The folder of {len(self.files):,} files"
 
     @property
-    def notes(self) -> list[str]:
-        left_out = [f"Left out {why}: {count:,} of {self.n_read:,}." for why, count in self.dropped.items()]
+    def notes(self) -> list[Note]:
+        left_out = [
+            why.reworded(f"Left out {why}: {count:,} of {self.n_read:,}.") for why, count in self.dropped.items()
+        ]
         return [*get_notes(self.files), *left_out, *self._notes]
 
     @property
     def has_other_screens(self) -> bool:
         return OTHER_SCREENS in self.dropped
 
-    def note(self, text: str) -> None:
+    def note(self, text: Note) -> None:
         if text not in self._notes:
             self._notes.append(text)
 
-    def leave_out(self, rows: pd.Series, why: str) -> None:
+    def leave_out(self, rows: pd.Series, why: Note) -> None:
         self.count(rows, why)
         self.frame = self.frame[~rows]
 
-    def count(self, rows: pd.Series, why: str) -> None:
+    def count(self, rows: pd.Series, why: Note) -> None:
         """Record rows that stay in the frame but are not analysed."""
         if rows.any():
             self.dropped[why] = self.dropped.get(why, 0) + int(rows.sum())
+
+    def columns_read(self, roles: Sequence[str]) -> str:
+        return "; ".join(f'{role}: "{heading}"' for role in roles if (heading := self.heading(role)))
 
     def is_named(self, role: str) -> bool:
         return role in self._named
@@ -125,7 +133,9 @@ class TrialRows:
             first = rows.loc[rows.index.min()]
             column = self._columns[first.file].get(role)
             cell = self.files[first.file].table.cells[column].iloc[first.row] if column else ""
-            raise UserError(f"{self.where(rows, role)}: {message.replace('{cell}', f'{chr(34)}{cell!s:.60}{chr(34)}')}")
+            raise UserError(
+                f"{self.where(rows, role)}: {message.replace('{cell}', f'{chr(34)}{cell!s:.60}{chr(34)}')}", "bad_cell"
+            )
 
     def cells(self, name: str) -> pd.Series:
         """Any column as words: of the trials, of their paths, or of a table of participants."""
@@ -137,7 +147,11 @@ class TrialRows:
             stated = fact(self._facts_beside(subjects.dropna().unique()), name)
             if stated is None:
                 known = dict.fromkeys([*self.files[0].table.columns, *self._facts_beside([]), *self.files[0].facts])
-                raise UserError(f'{self.name} has no column "{name}". {suggestion(name, known, "Columns")}')
+                raise UserError(
+                    f'{self.name} has no column "{name}". {suggestion(name, known, "Columns")}',
+                    "missing_column",
+                    column=name,
+                )
             return Table(name, subjects.map(stated).to_frame(name)).words(name)
         empty = [pd.Series(index=range(len(file.table)), dtype="str") for file in self.files]
         return pd.concat(
@@ -190,7 +204,9 @@ class TrialRows:
                 if (several := by_person.nunique() > 1).any():
                     raise UserError(
                         f'"{name}" has several values for {several.idxmax()}, but a group or a covariate has one a '
-                        f"person. If it changes within people, use {setting('condition', name)}."
+                        f"person. If it changes within people, use {setting('condition', name)}.",
+                        "not_per_person",
+                        column=name,
                     )
                 facts[name] = typed(Table(name, by_person.first().reindex(facts.index).to_frame(name)), name).to_numpy()
         return facts
@@ -221,9 +237,15 @@ class TrialRows:
                 (beside if column else unused).append(file)
         for name, error in folder.unreadable.items():
             if name_pattern(name) in series:
-                raise UserError(f"{error} Mend {name}, or move it out of the folder.")
+                raise UserError(f"{error} Mend {name}, or move it out of the folder.", "unreadable_file", name=name)
         if others := [*(file.name for file in unused), *folder.unreadable]:
-            self.note(f"Left out files that hold neither trials nor facts by subject: {listing(others, 5)}.")
+            self.note(
+                Note(
+                    f"Left out files that hold neither trials nor facts by subject: {listing(others, 5)}.",
+                    "other_files",
+                    names=others,
+                )
+            )
         return (trials, beside) if trials else (beside[:1], [])
 
     def _cells_of(self, file: TrialFile, name: str) -> pd.Series | None:
@@ -267,7 +289,9 @@ class TrialRows:
                 lacking, other = self.files[has.index(False)].name, self.files[has.index(True)].name
                 raise UserError(
                     f'{other} has a column for "{role}" and {lacking} has none. Give all files the same columns, or '
-                    f"leave one out with {setting('drop', f'file={PurePosixPath(lacking).stem}')}."
+                    f"leave one out with {setting('drop', f'file={PurePosixPath(lacking).stem}')}.",
+                    "missing_column",
+                    role=role,
                 )
         frame = pd.concat(parts, ignore_index=True)
         frame["subject"] = pd.concat(self._subjects, ignore_index=True)
@@ -290,8 +314,12 @@ class TrialRows:
         for name, own in self._matching(_MAYBE_PEOPLE).items():
             if 1 < own.groupby(frame.file).nunique().max() < len(frame) / 10 and files[0].is_one_person:
                 self.warnings.append(
-                    f'Each file was taken for one person, but "{name}" has several values within one. If those are '
-                    f"people, use {setting('subject', name)}."
+                    Note(
+                        f'Each file was taken for one person, but "{name}" has several values within one. If those are '
+                        f"people, use {setting('subject', name)}.",
+                        "several_people_in_file",
+                        column=name,
+                    )
                 )
         # A column in long unbroken stretches may well be the people, under a name that is not known.
         stretches = [name for name, own in self.labels.items() if 1 < own.nunique() == (own != own.shift()).sum()]
@@ -302,14 +330,22 @@ class TrialRows:
             remedy = f"{self._remedy('subject')} or, if the file is one person's, use {setting('accept_design')}"
             raise missing_column(files[0].table, "subject", remedy)
         people = dict.fromkeys(file.person for file in files)
-        self.note(f"No column of subjects, so people go by the names of their files: {listing(people, 4)}.")
+        self.note(
+            Note(
+                f"No column of subjects, so people go by the names of their files: {listing(people, 4)}.",
+                "subjects_from_files",
+            )
+        )
         folders = Counter(PurePosixPath(person).parent for person in people)
         names = Counter(PurePosixPath(person).name for person in people)
         if len(folders) > 1 and max(folders.values()) > 1 and max(names.values()) > 1:
             self.warnings.append(
-                f'Several folders hold a file "{names.most_common(1)[0][0]}", and each was taken for another person. '
-                f"Is a folder one person ({setting('subject', 'folder')}), or a file's name "
-                f"({setting('subject', 'file')})?"
+                Note(
+                    f'Several folders hold a file "{names.most_common(1)[0][0]}", and each was taken for another '
+                    f"person. Is a folder one person ({setting('subject', 'folder')}), or a file's name "
+                    f"({setting('subject', 'file')})?",
+                    "namesakes",
+                )
             )
 
 
@@ -338,7 +374,9 @@ def join_screens(rows: TrialRows, first: str, then: str, roles: Sequence[str]) -
     for role in roles:
         later = frame[role].where(is_feedback).groupby(trial).transform("first")
         frame[role] = frame[role].fillna(later.where(answered))
-    rows.note(f"Each {then} stands on a row of its own, and was joined to the {first} before it.")
+    rows.note(
+        Note(f"Each {then} stands on a row of its own, and was joined to the {first} before it.", "screens_joined")
+    )
     rows.leave_out(is_feedback, OTHER_SCREENS)
 
 

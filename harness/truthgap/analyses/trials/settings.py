@@ -1,12 +1,12 @@
 """What a user says of their trials: which rows count, whom to compare, and how columns are named and coded."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
+from truthgap.base.settings import Flag, pairs
 from truthgap.tables import TableOptions
 
 
@@ -40,46 +40,62 @@ Filters = Annotated[dict[str, tuple[str, ...]], BeforeValidator(_filters)]
 Names = Annotated[tuple[str, ...], OneOrMore, BeforeValidator(lambda given: () if given is None else given)]
 
 
-def setting(name: str, value: object = None) -> str:
-    """How a message names a remedy. The command line shows it as the flag, ready to paste."""
-    return f"the setting `{name}`" if value is None else f"the setting `{name}={shlex.quote(str(value))}`"
+def column(meaning: str) -> Flag:
+    """The flag that names the column of a role."""
+    return Flag(meaning, metavar="COLUMN", panel="Columns, by name or by place from 1")
+
+
+def _code_flag(meaning: str, name: str | None = None, metavar: str = "CODE") -> Flag:
+    return Flag(meaning, name, metavar, panel="Codes, if they are ambiguous")
+
+
+def _rows_flag(meaning: str) -> Flag:
+    return Flag(f"{meaning} No value means an empty cell.", metavar="COLUMN=VALUE", panel="Which rows count")
+
+
+def _comparison_flag(meaning: str) -> Flag:
+    return Flag(meaning, metavar="COLUMN", panel="Comparisons")
 
 
 class PeopleSettings(Config):
     """What every study of people takes."""
 
-    keep: Filters = {}  # rows stay that have one of the values of each column; "" is an empty cell
-    drop: Filters = {}  # rows go that have any of these values
-    group: str | None = None  # differs between people
-    condition: str | None = None  # differs within people
-    covariate: Names = ()
-    accept_design: bool = False  # turns questions about an implausible design into notes
+    keep: Annotated[Filters, _rows_flag("Only rows with this value.")] = {}
+    drop: Annotated[Filters, _rows_flag("Leave out rows with this value.")] = {}
+    group: Annotated[str | None, _comparison_flag("Compare groups of people, such as patients and controls.")] = None
+    condition: Annotated[str | None, _comparison_flag("Compare conditions within people.")] = None
+    covariate: Annotated[Names, _comparison_flag("Test, and adjust for, a value a person.")] = ()
+    accept_design: Annotated[bool, Flag("Go on although the design, as it was read, looks implausible.")] = False
 
 
 class Columns(Config):
     """The file's name for each column, or its place from 1. One left out is looked for under its usual names."""
 
-    subject: str | None = None
-    session: Names = ()
-    trial: str | None = None
-    choice: str | None = None
-    best: str | None = None
-    correct: str | None = None  # whether the choice was the best option; stands in for `best`
-    reward: str | None = None
+    subject: Annotated[str | None, column("Who did the trial.")] = None
+    session: Annotated[Names, column("The sitting or visit; nothing is learnt across two.")] = ()
+    trial: Annotated[str | None, column("The trial's number, by which rows are sorted.")] = None
+    choice: Annotated[str | None, column("The option chosen.")] = None
+    best: Annotated[str | None, column("The option most likely to pay.")] = None
+    correct: Annotated[str | None, column("Whether the choice was the best option; stands in for --best.")] = None
+    reward: Annotated[str | None, column("The outcome.")] = None
     answered: str | None = None  # a column that is empty on missed trials, where `choice` is not
-    age: str | None = None
-    condition: str | None = None
-    pair: str | None = None
+    age: Annotated[str | None, column("Age in years.")] = None
+    condition: Annotated[str | None, column("Drug or placebo, or any two conditions.")] = None
+    pair: Annotated[str | None, column("The stimulus pair shown.")] = None
     onset: str | None = None  # only copied to the regressors
 
 
 class Codes(Config):
     """Answers for what a coding leaves open. None is needed until a message asks for it."""
 
-    rewarded: CodeList = ()
-    correct: CodeList = ()
-    missed: CodeList = ()
-    options: dict[Code, Code] = {}
+    rewarded: Annotated[CodeList, _code_flag("The outcome that is a reward.")] = ()
+    correct: Annotated[CodeList, _code_flag("What marks a correct choice in --correct.", "correct_code")] = ()
+    missed: Annotated[CodeList, _code_flag("The choice that marks a missed trial.")] = ()
+    options: Annotated[
+        dict[Code, Code],
+        pairs("CHOICE=BEST, such as L=left"),
+        _code_flag("A choice, and the same option's code in --best.", "option", "CHOICE=BEST"),
+    ] = {}
 
 
 class Layout(Config):
@@ -90,9 +106,9 @@ class Layout(Config):
 class Reading(Layout, PeopleSettings):
     """The settings of a study that reads trials. Its own columns and codes are laid over the mapping's."""
 
-    mapping: str | None = None
+    mapping: Annotated[str | None, Flag("A YAML file with the columns and codes, or a built-in one's name.")] = None
     table: TableOptions = TableOptions()
-    file_order: bool = False  # take the rows as they stand, whatever a trial column says
+    file_order: Annotated[bool, Flag("Take rows as they stand, whatever a trial column says.")] = False
 
     def over(self, mapping: Layout) -> Layout:
         base, own = (part.model_dump(include={"columns", "codes"}, exclude_defaults=True) for part in (mapping, self))

@@ -51,12 +51,14 @@ function element(tag, text) {
 }
 
 // Each label on offer, with its key. Few classes keep their keys from row to row; of many, only those in question are
-// offered. Where a class is a number, a digit stands for the class of that name and for no other.
+// offered. Where a class is a number, a digit stands for the class of that name, unless it may be the start of another.
 function choices(row) {
   const all = review.classes.length <= 10 ? review.classes : [];
   const labels = [...new Set([...all, row.given, row.suggested, answerOf(row).label ?? row.given])];
   const numbered = review.classes.some((label) => /^[+-]?\d/.test(label));
-  return labels.map((label, at) => ({ label, key: numbered ? label.match(/^\d$/)?.[0] : "1234567890"[at] }));
+  const isOwnKey = (label) => /^\d$/.test(label) && !review.classes.some((each) => each !== label && each.startsWith(label));
+  if (numbered) return labels.map((label) => ({ label, key: isOwnKey(label) ? label : undefined }));
+  return labels.map((label, at) => ({ label, key: "1234567890"[at] }));
 }
 
 function show(wanted) {
@@ -118,7 +120,8 @@ function download() {
   const unanswered = review.rows.filter((row) => !(row.id in answers)).map((row) => ({ cells: row.saved }));
   const lines = [...Object.values(answers), ...unanswered].map((each) => {
     const time = each.time ? new Date(each.time).toISOString() : "";
-    return line([...review.headings.slice(0, -2).map((heading) => each.cells[heading] ?? ""), written(each), time]);
+    const cells = review.headings.slice(0, -3).map((heading) => each.cells[heading] ?? "");
+    return line([...cells, written(each), time, written(each)]);
   });
   const file = new Blob(["\ufeff", line(review.headings), ...lines], { type: "text/csv" });
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "verified.csv" }).click();
@@ -178,7 +181,11 @@ addEventListener("keydown", (event) => {
     });
   }
   const key = event.key.toLowerCase();
-  if (!Object.hasOwn(actions, key)) return;
+  if (!Object.hasOwn(actions, key)) {
+    // It starts a typed label. If it were dropped, the Enter after it would confirm the given one.
+    if (row && key.length === 1 && key !== " ") $("typed").focus();
+    return;
+  }
   event.preventDefault();
   // A key that is held down must not answer rows that nobody has seen.
   if (!event.repeat || key in moves) actions[key]();

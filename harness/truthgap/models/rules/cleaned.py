@@ -33,7 +33,8 @@ class Rule(StackedRule):
             if setup.features is None:
                 raise UserError(
                     "cleaned audits all training rows first, which it cannot under your own Trainer. Use "
-                    'RobustClassifier("cleaned"), or drop the rows that truthgap.audit flags.'
+                    'RobustClassifier("cleaned"), or drop the rows that truthgap.audit flags.',
+                    "wrong_model_kind",
                 )
             given, seed = setup.given.cpu().numpy(), int(setup.generator.integers(2**31))
             if (key := digest(setup.features, given, seed)) not in judgements:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from math import nan
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from pydantic import Field
 
-from truthgap.base.config import OneOrMore, builtin_names
-from truthgap.base.errors import UserError
+from truthgap.base.config import builtin_names
+from truthgap.base.errors import Note, UserError, setting
 from truthgap.base.io import file_name
+from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
@@ -21,22 +21,14 @@ from truthgap.models.recipes import Recipe
 from truthgap.results.comparison import BASELINE, condition_name
 from truthgap.store.reading import Curves, read_curves
 from truthgap.store.selection import STUDY_TAG
-from truthgap.sweeps.config import SweepConfig
-from truthgap.sweeps.plan import MAX_RUNS, Observer, Run, describe_failures, get_noises, load_datasets, make_recipe
+from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig
+from truthgap.sweeps.plan import MAX_RUNS, Run, describe_failures, get_noises, load_datasets, make_recipe
 from truthgap.sweeps.runner import Runner
 from truthgap.sweeps.search.space import declared_ranges, make_space, spread_over
 
-# --- A leaderboard's config, and its rows: each a recipe with the settings that it may choose among.
+# --- A leaderboard's rows: each a recipe with the settings that it may choose among.
 
-ALL_SHIPPED = "all"
 TOLD = "(told)"
-
-
-class LeaderboardConfig(SweepConfig):
-    models: Annotated[list[Any], OneOrMore, Field(min_length=1)] = [ALL_SHIPPED]
-    add: Annotated[list[Any], OneOrMore] = []  # more of `models`, without repeating the list
-    budget: int = Field(3, ge=1, le=1000)  # settings a recipe
-    real_error_seeds: int | None = Field(None, ge=1, le=1000)  # such datasets are few, so they may get more
 
 
 @dataclass(frozen=True)
@@ -56,14 +48,17 @@ def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
     """Dense is always the first."""
     methods: dict[str, Method] = {}
     for listed in [BASELINE, *config.models, *config.add]:
-        for entry in builtin_names("models") if listed == ALL_SHIPPED else [listed]:
+        for entry in builtin_names("models") if listed == ALL_BUILTIN else [listed]:
             method = _make_method(entry, base, config.budget)
             if _identity(methods.setdefault(method.name, method)) != _identity(method):
                 raise UserError(
-                    f'Two different recipes are both called "{method.name}". Give yours another `name` in its file.'
+                    f'Two different recipes are both called "{method.name}". Give yours another `name` in its file.',
+                    "repeated_name",
                 )
     if len(methods) < 2:
-        raise UserError(f"A leaderboard needs a recipe besides {BASELINE}. Name one with the setting `models`.")
+        raise UserError(
+            f"A leaderboard needs a recipe besides {BASELINE}. Name one with {setting('models')}.", "bad_setting"
+        )
     return list(methods.values())
 
 
@@ -124,8 +119,8 @@ class Task:
 
 
 def load_field(
-    config: LeaderboardConfig, base: Path, access: DataAccess, observer: Observer
-) -> tuple[list[Dataset], dict[str, str], list[str]]:
+    config: LeaderboardConfig, base: Path, access: DataAccess, progress: ProgressMeter
+) -> tuple[list[Dataset], dict[str, str], list[Note]]:
     """The datasets; why others failed; and notes on what is missing.
 
     The shipped suite of real errors names data that a user may never have, so its absence is no failure.
@@ -133,8 +128,12 @@ def load_field(
     # Unlike a sweep's, these datasets need not all have labels of their own.
     types = tuple(kind for kind in config.noise.types if kind != "natural")
     lenient = config.model_copy(update={"noise": config.noise.model_copy(update={"types": types})})
-    datasets, failures = load_datasets(lenient, base, access, observer)
-    notes = [f"Left out, since they could not be loaded: {describe_failures(failures)}"] if failures else []
+    datasets, failures = load_datasets(lenient, base, access, progress)
+    notes = (
+        [Note(f"Left out, since they could not be loaded: {describe_failures(failures)}", "failed_datasets")]
+        if failures
+        else []
+    )
     optional = {source.title for source in resolve([s for s in config.datasets if s == REAL_ERRORS_SUITE], base)}
     return datasets, {title: cause for title, cause in failures.items() if title not in optional}, notes
 
@@ -152,10 +151,13 @@ def plan_tasks(config: LeaderboardConfig, datasets: Sequence[Dataset], methods: 
     if not tasks:
         raise UserError(
             "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label. "
-            "Name one, or another noise with the setting `noise.types`."
+            f"Name one, or another noise with {setting('noise.types')}.",
+            "conflicting_settings",
         )
     if (count := len(tasks) * sum(len(method.settings) for method in methods)) > MAX_RUNS:
-        raise UserError(f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it by noise.")
+        raise UserError(
+            f"The config asks for {count:,} runs, over the limit of {MAX_RUNS:,}. Split it by noise.", "over_limit"
+        )
     return tasks
 
 

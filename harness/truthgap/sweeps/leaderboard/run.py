@@ -7,21 +7,22 @@ from typing import Any
 
 import pandas as pd
 
+from truthgap.base.errors import Note, setting
 from truthgap.base.hashing import digest
 from truthgap.base.io import expanded, file_name
 from truthgap.base.outputs import Content, check_folder, write_folder
-from truthgap.base.parallel import Scheduler
+from truthgap.base.progress import Progress, as_meter, silent
 from truthgap.datasets.access import data_access
 from truthgap.results.export import latex_table, latex_text, result_files
 from truthgap.results.formatting import markdown_list, markdown_table, markdown_text
 from truthgap.results.pages import render
 from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store, StoredRun
-from truthgap.sweeps.config import read_config
+from truthgap.sweeps.config import LeaderboardConfig, read_job
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.leaderboard.plan import Condition, LeaderboardConfig, choose, load_field, make_methods, plan_tasks
+from truthgap.sweeps.leaderboard.plan import Condition, choose, load_field, make_methods, plan_tasks
 from truthgap.sweeps.leaderboard.standings import get_conditions, make_outcome
-from truthgap.sweeps.plan import Observer, check_plan, data_notes
+from truthgap.sweeps.plan import check_plan, data_notes
 from truthgap.sweeps.runner import Runner, open_runner
 from truthgap.sweeps.summaries import write_summary
 
@@ -87,7 +88,7 @@ _CAVEAT = (
 class LeaderboardResult:
     values: dict[str, Value]  # what `--json` prints
     failures: dict[str, str]  # what could not be loaded or trained, and why
-    notes: list[str]  # on the data
+    notes: list[Note]  # on the data
     study: StudyResult | None = None  # findings, tables and figures; None after a dry run
     page: Path | None = None
     standings: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row for each condition and recipe
@@ -98,17 +99,9 @@ def leaderboard(
     config: str | Path | Mapping[str, Any] = "leaderboard",
     *,
     out: str | Path | None = None,
-    store: str | Path | None = None,
-    data: str | Path | None = None,
-    offline: bool = False,
-    workers: int | None = None,
-    device: str = "cpu",
-    scheduler: "Scheduler | None" = None,
-    memory_mb: int | None = None,
-    engine: str | None = None,
-    dry_run: bool = False,
-    observer: Observer | None = None,
-    **changes: Any,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+    **keywords: Any,
 ) -> LeaderboardResult:
     """Rank recipes on equal terms, training only the runs that the store lacks.
 
@@ -121,12 +114,13 @@ def leaderboard(
         A shipped name, a YAML file or a mapping.
     out
         The folder for the page, tables and figures. By default `leaderboards/NAME` in the store.
-    store, data, offline, workers, device, scheduler, memory_mb, engine, observer
-        As for `sweep`.
-    dry_run
-        Only check the config and load the data. `values` then holds the counts.
-    **changes
-        Changes to the config, such as `add=["mine.yaml"]`, `budget=10` or `datasets=["core5"]`.
+    settings
+        Changes to the config, nested as in its file.
+    progress
+        Is called with a line of text at each step.
+    **keywords
+        Any flag of `truthgap leaderboard`, or key of the config, such as `add=["mine.yaml"]`. `scheduler` also takes a
+        Dask client or cluster.
 
     Returns
     -------
@@ -139,38 +133,38 @@ def leaderboard(
     >>> result = leaderboard(add=["mine.yaml"])
     >>> result.values["symmetric_40.mine.rank"]
     """
-    observer = observer or Observer()
-    chosen, base = read_config(LeaderboardConfig, config, changes)
+    job = read_job(LeaderboardConfig, config, keywords, settings)
+    chosen, base, progress = job.config, job.base, as_meter(progress)
     methods = make_methods(chosen, base)
-    hardware = Hardware(workers, device, scheduler, memory_mb, engine)
+    hardware = Hardware.from_settings(job.run)
     if out:
         check_folder(out, [PAGE], kind=_KIND)
-    datasets, failures, missing = load_field(chosen, base, data_access(data, offline), observer)
+    datasets, failures, missing = load_field(chosen, base, data_access(job.run.data, job.run.offline), progress)
     check_plan(chosen, datasets, [method.settings[0] for method in methods])
     tasks = plan_tasks(chosen, datasets, methods)
     runs = {run.hash: run for task in tasks for method in methods for run in task.runs(method, chosen)}
     notes = [*data_notes(datasets), *missing]
-    if dry_run:
+    if job.run.dry_run:
         counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(methods), "n_datasets": len(datasets)}
         return LeaderboardResult(counts, failures, notes)
 
-    with open_runner(Store(store), chosen.name, datasets, hardware, observer) as runner:
+    with open_runner(Store(job.run.store), chosen.name, datasets, hardware, progress) as runner:
         runner.store.describe(runner.experiment_id, _CAVEAT)
         if stored := len(runner.results(list(runs.values()))):
-            observer.note(f"{stored:,} of the {len(runs):,} runs are in the store already.")
+            progress(f"{stored:,} of the {len(runs):,} runs are in the store already.")
         runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True)
         scores = choose(runner, chosen, tasks, methods)
         study = make_outcome(scores, chosen, tasks, methods, notes)
         is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs)
     if not is_kept:
-        observer.note(
+        progress(
             f'The report and the page of "{chosen.name}" keep its larger leaderboard. To have this one in the report '
-            "too, give it the setting `name`."
+            f"too, give it {setting('name')}."
         )
     usual = runner.store.home / "leaderboards" / f"{file_name(chosen.name)}{'' if is_kept else '-smaller'}"
     folder = expanded(out) if out else usual
     for note in write_folder(folder, leaderboard_files(study, get_conditions(tasks)), kind=_KIND):
-        observer.note(note)
+        progress(note)
     values = {"n_runs": len(runs), "n_trained": runner.n_trained, **study.values}
     standings = study.tables["standings"].frame
     return LeaderboardResult(

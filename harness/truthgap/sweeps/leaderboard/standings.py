@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from truthgap import stats
-from truthgap.base.errors import counted, listing
+from truthgap.base.errors import Note, counted, listing
 from truthgap.results.comparison import BASELINE
 from truthgap.results.figures import (
     FEEDBACK,
@@ -28,7 +28,8 @@ from truthgap.results.formatting import show, show_interval
 from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
 from truthgap.stats import mean_band
 from truthgap.stats.ranks import Ranking, against_baseline, least_datasets, rank
-from truthgap.sweeps.leaderboard.plan import CLEAN, REAL_ERRORS, TOLD, Condition, LeaderboardConfig, Method, Task
+from truthgap.sweeps.config import LeaderboardConfig
+from truthgap.sweeps.leaderboard.plan import CLEAN, REAL_ERRORS, TOLD, Condition, Method, Task
 
 # --- The standings under each condition. The unit is the dataset: seeds are averaged first.
 
@@ -56,7 +57,7 @@ class Standings:
 
 
 def make_standings(scores: pd.DataFrame, condition: Condition) -> Standings:
-    """`scores` has a row for each contest and recipe."""
+    """`scores` has a row for each task and recipe."""
     own = scores[scores["condition"] == condition.key]
     results = ["test_acc", "test_acc_last", "cpu_seconds"]
     means = own.groupby(["dataset", "recipe"], sort=False)[results].mean()
@@ -322,8 +323,11 @@ def gap_and_accuracy(scores: pd.DataFrame, conditions: Sequence[Condition], meth
     if len(fair) < MIN_RECIPES or usable["dataset"].nunique() < MIN_DATASETS:
         return Section(
             notes=[
-                f"Whether the gap predicts accuracy is asked only of {MIN_RECIPES} or more recipes on "
-                f"{MIN_DATASETS} or more noisy datasets."
+                Note(
+                    f"Whether the gap predicts accuracy is asked only of {MIN_RECIPES} or more recipes on "
+                    f"{MIN_DATASETS} or more noisy datasets.",
+                    "too_few_recipes",
+                )
             ]
         )
     results = ["aug_norm", "matched_aug_norm", "noisy_val_acc", "test_acc", "test_acc_last"]
@@ -398,9 +402,9 @@ def make_outcome(
     config: LeaderboardConfig,
     tasks: Sequence[Task],
     methods: Sequence[Method],
-    missing: Sequence[str],
+    missing: Sequence[Note],
 ) -> StudyResult:
-    """`scores` has a row for each contest and entrant; `missing` says which data could not be had."""
+    """`scores` has a row for each task and method; `missing` says which data could not be had."""
     conditions = get_conditions(tasks)
     standings = [make_standings(scores, condition) for condition in conditions]
     told = [method.name for method in methods if method.is_told]
@@ -442,7 +446,7 @@ def _failures(scores: pd.DataFrame) -> Section:
     return Section({"n_failed": total}, [finding], {"failures": ResultTable(table, caption)})
 
 
-def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> list[str]:
+def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> list[Note]:
     seeds = {
         is_real: len({each.seed for each in tasks if (each.condition == REAL_ERRORS) == is_real})
         for is_real in (False, True)
@@ -450,17 +454,38 @@ def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[
     real = listing(dict.fromkeys(each.dataset.name for each in tasks if each.condition == REAL_ERRORS))
     rows = f"{config.max_rows:,}" if config.max_rows else "all"
     notes = [
-        f"Settings a recipe: {config.budget}, its default and a fixed spread over its own search space. Epochs: "
-        f"{config.epochs}. Seeds: {seeds[False] or seeds[True]}. Most rows a dataset: {rows}, split 60/20/20.",
-        "For each dataset, noise and seed, a recipe's setting and epoch are those of its best accuracy on noisy "
-        f"validation labels. So {BASELINE} is stopped early. True labels only score the result, on the test rows.",
-        "Reliably means p < 0.05 in a two-sided signed-rank test over datasets, Holm-corrected within the condition.",
+        Note(
+            f"Settings a recipe: {config.budget}, its default and a fixed spread over its own search space. Epochs: "
+            f"{config.epochs}. Seeds: {seeds[False] or seeds[True]}. Most rows a dataset: {rows}, split 60/20/20.",
+            "budget",
+        ),
+        Note(
+            "For each dataset, noise and seed, a recipe's setting and epoch are those of its best accuracy on noisy "
+            f"validation labels. So {BASELINE} is stopped early. True labels only score the result, on the test rows.",
+            "selection_rule",
+        ),
+        Note(
+            "Reliably means p < 0.05 in a two-sided signed-rank test over datasets, Holm-corrected within the "
+            "condition.",
+            "significance",
+        ),
     ]
     if real:
-        notes.append(f"Real errors: {real}. Seeds for these: {seeds[True]}.")
+        notes.append(Note(f"Real errors: {real}. Seeds for these: {seeds[True]}.", "real_errors"))
     if any(method.settings[0].needs_noise for method in methods):
         marked = f", except in rows marked {TOLD}, which cannot win" * any(each.is_told for each in methods)
-        notes.append(f"A recipe that needs the noise's rate or matrix estimates it from the given labels{marked}.")
+        notes.append(
+            Note(
+                f"A recipe that needs the noise's rate or matrix estimates it from the given labels{marked}.",
+                "estimated_noise",
+            )
+        )
     if short := [f"{each.name} ({len(each.settings)})" for each in methods if len(each.settings) < config.budget]:
-        notes.append(f"With fewer settings, since their key `search` offers no more: {listing(short)}.")
+        notes.append(
+            Note(
+                f"With fewer settings, since their key `search` offers no more: {listing(short)}.",
+                "fewer_settings",
+                names=short,
+            )
+        )
     return notes

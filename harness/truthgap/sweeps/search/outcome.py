@@ -10,15 +10,15 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 
 from truthgap import stats
-from truthgap.base.errors import listing
+from truthgap.base.errors import Note, listing
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import BASELINE, show_t_star
 from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, house_style, panels
 from truthgap.results.formatting import show, show_interval, show_p
 from truthgap.results.result import ResultTable, StudyResult, Value, prefixed
 from truthgap.stats import SIGNIFICANCE, mean_band
-from truthgap.stats.ranks import holm
-from truthgap.sweeps.search.space import SearchConfig
+from truthgap.stats.ranks import compare_methods
+from truthgap.sweeps.config import SearchConfig
 from truthgap.sweeps.search.trials import Evaluation, failure_cause, worst_trial
 
 # --- A search's figures.
@@ -69,7 +69,7 @@ def plot_front(trials: pd.DataFrame, label: str) -> Figure:
 
 # --- What a search found, checked on seeds that it did not use.
 
-ORACLE = "Oracle: this search was steered by true validation labels, which a real user does not have."
+ORACLE = Note("Oracle: this search was steered by true validation labels, which a real user does not have.", "oracle")
 _TIE = 1e-12
 
 
@@ -87,11 +87,9 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
 
     # Trials at nearby settings share their seeds' luck, so a test across trials would find effects in noise.
     # The best against the worst, on new seeds, is a fair one.
-    lead = fresh["best"][accuracy] - fresh["worst"][accuracy]
-    test_of_lead = stats.one_sample(lead.round(12), "greater")
-    # The same lead on every seed leaves a t-test no spread to go by.
-    effect_p = stats.wilcoxon_p(lead.round(12), "greater") if test_of_lead.sd == 0 else test_of_lead.p
-    differs = bool(effect_p < SIGNIFICANCE)
+    chosen_by = pd.DataFrame({role: own[accuracy] for role, own in fresh.items()})
+    lead = compare_methods(chosen_by, [("best", "worst")], "seed", alternative="greater").iloc[0]
+    effect_p, differs = lead["p"], bool(lead["verdict"] > 0)
     n_tied = sum(abs(trial.values[0] - best.values[0]) < _TIE for trial in complete)
     value = stats.mean_interval(searched[best.number][accuracy])
     test, dense_test = (stats.mean_interval(fresh[role]["test_acc"]) for role in ("best", BASELINE))
@@ -113,7 +111,7 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
         **prefixed("test_acc_gain", gain),
     }
 
-    verdict = verdict_on(best, worst, stats.mean_interval(lead), effect_p, config)
+    verdict = verdict_on(best, worst, stats.Interval(*lead[["lead", "low", "high"]]), effect_p, config)
     if 1 < n_tied < len(complete):
         verdict += f" {n_tied} of the {len(trials)} trials tied for the highest value, and this is the first of them."
     findings = [
@@ -123,7 +121,7 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
         f"On the fresh seeds its test accuracy is {show_interval(test)}; dense has {show_interval(dense_test)}. "
         f"The paired difference is {show_interval(gain)}.",
     ]
-    notes = ["Brackets are 95% intervals over seeds.", *failure_notes(trials)]
+    notes = [Note("Brackets are 95% intervals over seeds.", "intervals"), *failure_notes(trials)]
     if config.uses_true_labels:
         notes.append(ORACLE)
 
@@ -150,14 +148,17 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
     return StudyResult(study.study_name, "own", values, findings, tables, drawn, notes)
 
 
-def failure_notes(trials: Sequence[FrozenTrial]) -> list[str]:
+def failure_notes(trials: Sequence[FrozenTrial]) -> list[Note]:
     """A sentence for each cause."""
     by_cause = defaultdict(list)
     for trial in trials:
         if cause := failure_cause(trial):
             again = " The same command tries again." * (trial.state == TrialState.RUNNING)
             by_cause[f"{cause.rstrip('.')}.{again}"].append(trial.number)
-    return [f"Trial{'s' * (len(own) > 1)} {listing(own)} failed: {cause}" for cause, own in by_cause.items()]
+    return [
+        Note(f"Trial{'s' * (len(own) > 1)} {listing(own)} failed: {cause}", "failed_trials")
+        for cause, own in by_cause.items()
+    ]
 
 
 def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) -> StudyResult:
@@ -168,32 +169,33 @@ def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) 
     fresh = first.on_fresh_seeds(recipes)
     means = pd.Series({key: own[config.accuracy].mean() for key, own in fresh.items()}).round(12)
     leader, *others = order = list(means.sort_values(ascending=False, kind="stable").index)
-    leads = {other: fresh[leader]["test_acc"] - fresh[other]["test_acc"] for other in others}
-    p = dict(zip(others, holm(stats.one_sample(lead).p for lead in leads.values()), strict=True))
+    accuracies = pd.DataFrame({key: own["test_acc"] for key, own in fresh.items()})
+    tests = compare_methods(accuracies, [(leader, other) for other in others], "seed").set_index("second")
+    behind = {test.Index: show_interval(stats.Interval(test.lead, test.low, test.high)) for test in tests.itertuples()}
     table = pd.DataFrame(
         {
             "recipe": key,
             "best trial": _settings(best[key]),
             config.accuracy_label: show_interval(stats.mean_interval(fresh[key][config.accuracy])),
             "test accuracy": show_interval(stats.mean_interval(fresh[key]["test_acc"])),
-            "behind the first by": show_interval(stats.mean_interval(leads[key])) if key in leads else "",
-            "Holm p": p.get(key, np.nan),
+            "behind the first by": behind.get(key, ""),
+            "Holm p": tests["holm_p"].get(key, np.nan),
         }
         for key in order
     )
-    differing = [other for other in others if p[other] < SIGNIFICANCE]
-    beaten = [other for other in differing if leads[other].mean() > 0]
+    beaten, beating = (list(tests.index[tests["verdict"] == verdict]) for verdict in (1, -1))
     tied = [other for other in others if means[other] == means[leader]]
     finding = (
         f"Once tuned, {leader} has the highest {config.accuracy_label} on fresh seeds"
         f"{f', tied with {listing(tied)}' if tied else ''}. Its test accuracy is reliably higher than that of "
         f"{listing(beaten) or 'no other recipe'}"
     )
-    beating = [other for other in differing if other not in beaten]
     finding += f", and reliably lower than that of {listing(beating)}." if beating else "."
-    notes = ["Paired t-tests over seeds, Holm-corrected. They speak of these datasets alone."]
+    notes = [Note("Paired t-tests over seeds, Holm-corrected. They speak of these datasets alone.", "paired_tests")]
     if told := [key for key, recipe in recipes.items() if recipe.settings.get("knows_noise") == "told"]:
-        notes.append(f"Told the noise, which a real user does not know: {listing(told)}.")
+        notes.append(
+            Note(f"Told the noise, which a real user does not know: {listing(told)}.", "told_noise", names=told)
+        )
     tables = {"recipes": ResultTable(table, f"Each recipe's best trial on {config.fresh_seeds} fresh seeds")}
     values: dict[str, Value] = {"best_recipe": leader, "n_beaten": len(beaten)}
     return StudyResult(name, "own", values, [finding], tables, notes=notes + [ORACLE] * config.uses_true_labels)

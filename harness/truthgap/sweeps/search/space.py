@@ -1,103 +1,26 @@
-"""A search's config, and the ranges that it spans."""
+"""The space of settings that a search spans."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 from scipy.stats import qmc
 
-from truthgap.base.config import Config, OneOrMore, validate
+from truthgap.base.config import Config, validate
 from truthgap.base.errors import UserError
 from truthgap.models.recipes import Recipe
-from truthgap.sweeps.config import SweepConfig
+from truthgap.sweeps.config import MAX_TRIALS, Range, Ranges, SearchConfig
 
 PAPER_ALPHAS = (0.1, 0.25, 0.5, 1.0)
-MAX_TRIALS = 100_000
 _SPREAD_POINTS = 1024
 
 Space = dict[str, BaseDistribution]
 
 
-def _as_number(value: Any) -> Any:
-    """YAML reads 1e-3 as text."""
-    try:
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
-
-
-class Range(Config):
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    values: tuple[bool | int | float | str | None, ...] | None = Field(None, min_length=1)
-
-    @field_validator("values")
-    @classmethod
-    def _with_numbers(cls, values: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
-        return values and tuple(dict.fromkeys(map(_as_number, values)))
-
-    @model_validator(mode="after")
-    def _is_interval_or_list(self) -> Self:
-        if self.values is None and (self.low is None or self.high is None or self.low >= self.high):
-            raise ValueError("give [low, high] with low below high, {low, high, log: true}, or {values: [...]}.")
-        if self.values is not None and (self.low, self.high, self.log) != (None, None, False):
-            raise ValueError("give either values, or low and high.")
-        if self.log and self.low is not None and self.low <= 0:
-            raise ValueError("a log range must start above 0.")
-        return self
-
-
-def _spelt_out(given: Any) -> Any:
-    if not isinstance(given, list | tuple):
-        return given
-    is_interval = len(given) == 2 and all(type(_as_number(end)) in (int, float) for end in given)
-    return {"low": given[0], "high": given[1]} if is_interval else {"values": given}
-
-
-Ranges = dict[str, Annotated[Range, BeforeValidator(_spelt_out)]]
-
-
 class _Declared(Config):
     search: Ranges
-
-
-class SearchConfig(SweepConfig):
-    models: Annotated[list[Any], OneOrMore, Field(min_length=1)] = ["sparse_residual"]
-    search: Ranges = {}  # without it, each recipe's own
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    sampler_seed: NonNegativeInt = 0
-    trials: int = Field(24, ge=1, le=MAX_TRIALS)
-    batch: int = Field(8, ge=1, le=1000)
-    objective: Literal["noisy_val", "oracle"] = "noisy_val"
-    pareto: bool = False
-    halving: Literal["seeds", "datasets"] | None = None
-    per_dataset: bool = False
-    fresh_seeds: int = Field(10, ge=2, le=1000)
-
-    @model_validator(mode="after")
-    def _fits_together(self) -> Self:
-        if self.pareto and self.halving:
-            raise ValueError("halving by accuracy would cut the Pareto front short. Use one or the other.")
-        return self
-
-    @property
-    def accuracy(self) -> str:
-        """The result of a run that the search raises."""
-        return "val_acc" if self.objective == "oracle" else "noisy_val_acc"
-
-    @property
-    def accuracy_label(self) -> str:
-        return (
-            "validation accuracy (oracle: true labels)" if self.objective == "oracle" else "noisy validation accuracy"
-        )
-
-    @property
-    def uses_true_labels(self) -> bool:
-        return self.objective == "oracle" or self.pareto  # AUG_norm is measured against true validation labels
 
 
 def declared_ranges(recipe: Recipe) -> dict[str, Range]:
@@ -117,13 +40,14 @@ def ranges_for(config: SearchConfig, recipes: Sequence[Recipe]) -> list[dict[str
             except UserError as refusal:
                 refusals.append(str(refusal))
         if len(refusals) == len(recipes):
-            raise UserError("\n".join(refusals))
+            raise UserError("\n".join(refusals), "bad_search_space")
     ranges = [own or declared_ranges(recipe) for recipe, own in zip(recipes, shared, strict=True)]
     for recipe, own in zip(recipes, ranges, strict=True):
         if not own:
             raise UserError(
                 f'There is nothing to search for the recipe "{recipe.name}". Give it or the config a key `search`, '
-                "such as {l2: [0, 0.01]}."
+                "such as {l2: [0, 0.01]}.",
+                "missing_setting",
             )
     return ranges
 
@@ -167,9 +91,9 @@ def make_grid(space: Space) -> list[dict[str, Any]]:
         elif isinstance(span, FloatDistribution):
             axes[name] = [alpha for alpha in PAPER_ALPHAS if name == "alpha" and span.low <= alpha <= span.high]
         if not axes[name]:
-            raise UserError(f"The grid sampler needs the values of {name} listed: {{values: [...]}}.")
+            raise UserError(f"The grid sampler needs the values of {name} listed: {{values: [...]}}.", "bad_setting")
     if prod(map(len, axes.values())) > MAX_TRIALS:
-        raise UserError(f"The grid has more than {MAX_TRIALS:,} points. List fewer values, or use tpe.")
+        raise UserError(f"The grid has more than {MAX_TRIALS:,} points. List fewer values, or use tpe.", "over_limit")
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
 
 

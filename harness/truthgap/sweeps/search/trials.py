@@ -19,15 +19,17 @@ from optuna.storages import BaseStorage, JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
-from truthgap.base.errors import UserError
+from truthgap.base.errors import UserError, setting
 from truthgap.base.io import write_atomically
+from truthgap.base.progress import Progress, silent
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.recipes import Recipe
 from truthgap.store.reading import TRIAL_TAG, run_table
 from truthgap.store.selection import STUDY_TAG
+from truthgap.sweeps.config import SearchConfig
 from truthgap.sweeps.plan import Run, plan_runs
 from truthgap.sweeps.runner import Runner
-from truthgap.sweeps.search.space import SearchConfig, Space, make_grid
+from truthgap.sweeps.search.space import Space, make_grid
 
 # --- A search's Optuna study, in a journal file that survives a kill.
 
@@ -35,7 +37,7 @@ FORMAT = 1
 _DEFINITION = "truthgap.definition"
 
 
-def open_journal(path: Path, note: Callable[[str], None] = lambda message: None) -> JournalStorage:
+def open_journal(path: Path, note: Progress = silent) -> JournalStorage:
     """Mends what a kill leaves behind, so hold the experiment's lock."""
     path.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{path}.lock").unlink(missing_ok=True)
@@ -46,7 +48,7 @@ def open_journal(path: Path, note: Callable[[str], None] = lambda message: None)
     return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
 
 
-def _cut_at_damage(path: Path, note: Callable[[str], None]) -> None:
+def _cut_at_damage(path: Path, note: Progress) -> None:
     """Lines after a broken one cannot be used, since Optuna numbers its trials by replaying the lines in order."""
     lines = path.read_bytes().splitlines(keepends=True)
     whole = next((index for index, line in enumerate(lines) if not _is_whole(line)), len(lines))
@@ -78,12 +80,16 @@ def open_study(
     if earlier is None:
         study.set_user_attr(_DEFINITION, current)
     elif earlier["format"] > FORMAT:
-        raise UserError(f'The search "{name}" was stored by a newer truthgap. Upgrade to continue it.')
+        raise UserError(
+            f'The search "{name}" was stored by a newer truthgap. Upgrade to continue it.', "newer_format", name=name
+        )
     elif changed := [key for key in definition if earlier.get(key) != current[key]]:
         changes = "; ".join(f"{key} was {earlier.get(key)} and is now {current[key]}" for key in changed)
         raise UserError(
             f'The search "{name}" cannot continue, since old and new trials would not compare: {changes}. '
-            "Undo the change, or rename this search with the setting `name`."
+            f"Undo the change, or rename this search with {setting('name')}.",
+            "search_changed",
+            name=name,
         )
     return study
 

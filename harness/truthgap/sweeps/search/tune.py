@@ -9,20 +9,21 @@ import yaml
 from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial
 
+from truthgap.base.errors import Note
 from truthgap.base.hashing import digest
 from truthgap.base.io import file_name
 from truthgap.base.outputs import free_path, write_file
-from truthgap.base.parallel import Scheduler
+from truthgap.base.progress import Progress, ProgressMeter, as_meter, silent
 from truthgap.datasets.access import data_access
 from truthgap.models.recipes import Recipe
 from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store
-from truthgap.sweeps.config import read_config
+from truthgap.sweeps.config import SearchConfig, read_job
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.plan import PROTOCOL, Observer, check_plan, data_notes, load_datasets, make_recipes
+from truthgap.sweeps.plan import PROTOCOL, check_plan, data_notes, load_datasets, make_recipes
 from truthgap.sweeps.runner import open_runner
 from truthgap.sweeps.search.outcome import compare_tuned, failure_notes, make_outcome
-from truthgap.sweeps.search.space import SearchConfig, get_ends, make_grid, make_space, ranges_for
+from truthgap.sweeps.search.space import get_ends, make_grid, make_space, ranges_for
 from truthgap.sweeps.search.trials import Evaluation, best_trial, open_journal, open_study, run_trials
 from truthgap.sweeps.summaries import write_summary
 
@@ -40,23 +41,15 @@ class SearchResult:
     recipe_files: dict[str, Path]
     journal: Path | None
     failures: dict[str, str]
-    notes: list[str]  # on the data
+    notes: list[Note]  # on the data
 
 
 def tune(
     config: str | Path | Mapping[str, Any],
     *,
-    store: str | Path | None = None,
-    data: str | Path | None = None,
-    offline: bool = False,
-    workers: int | None = None,
-    device: str = "cpu",
-    scheduler: "Scheduler | None" = None,
-    memory_mb: int | None = None,
-    engine: str | None = None,
-    dry_run: bool = False,
-    observer: Observer | None = None,
-    **changes: Any,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+    **keywords: Any,
 ) -> SearchResult:
     """Bring a search to its number of trials, and check the best on fresh seeds.
 
@@ -66,10 +59,13 @@ def tune(
     ----------
     config
         A shipped name, a YAML file or a mapping.
-    store, data, offline, workers, device, scheduler, memory_mb, engine, dry_run, observer
-        As for `sweep`.
-    **changes
-        Changes to the config. `trials=50` extends a search.
+    settings
+        Changes to the config, nested as in its file.
+    progress
+        Is called with a line of text at each step.
+    **keywords
+        Any flag of `truthgap tune`, or key of the config, such as `trials=50`, which extends a search. `scheduler`
+        also takes a Dask client or cluster.
 
     Returns
     -------
@@ -82,25 +78,25 @@ def tune(
     >>> tune("alpha", trials=64).values["best.alpha"]
     >>> tune("alpha", name="losses", models=["gce", "elr"]).values["best_recipe"]
     """
-    observer = observer or Observer()
-    chosen, base = read_config(SearchConfig, config, changes)
+    job = read_job(SearchConfig, config, keywords, settings)
+    chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
     configs = [chosen.model_copy(update={"search": ranges}) for ranges in ranges_for(chosen, recipes)]
     extremes = [each for own, recipe in zip(configs, recipes, strict=True) for each in _extremes(own, recipe, base)]
-    hardware = Hardware(workers, device, scheduler, memory_mb, engine)
-    datasets, failures = load_datasets(chosen, base, data_access(data, offline), observer)
+    hardware = Hardware.from_settings(job.run)
+    datasets, failures = load_datasets(chosen, base, data_access(job.run.data, job.run.offline), progress)
     check_plan(chosen, datasets, extremes)
-    if dry_run:
+    if job.run.dry_run:
         return SearchResult({}, {}, {}, None, failures, data_notes(datasets))
 
-    opened = Store(store)
+    opened = Store(job.run.store)
     journal = opened.home / "searches" / f"{file_name(chosen.name)}.log"
     groups = {d.name: [d] for d in datasets} if chosen.per_dataset else {"": datasets}
     values: dict[str, Value] = {}
     studies, recipe_files = {}, {}
-    with open_runner(opened, chosen.name, datasets, hardware, observer) as runner:
+    with open_runner(opened, chosen.name, datasets, hardware, progress) as runner:
         opened.describe(runner.experiment_id, _CAVEAT)
-        storage = open_journal(journal, observer.note)
+        storage = open_journal(journal, progress)
         for dataset, group in groups.items():
             winners = []
             for own, recipe in zip(configs, recipes, strict=True):
@@ -108,7 +104,7 @@ def tune(
                 name = "-".join([chosen.name, *path])
                 evaluation = Evaluation(name, own, recipe, base, group, runner)
                 recipe_file = journal.with_name(f"{file_name(name)}.yaml")
-                studies[name], best = _search(evaluation, storage, recipe_file, observer)
+                studies[name], best = _search(evaluation, storage, recipe_file, progress)
                 values |= {".".join([*path, key]): value for key, value in studies[name].values.items()}
                 if best:
                     winners.append((evaluation, best))
@@ -135,7 +131,7 @@ def _extremes(config: SearchConfig, recipe: Recipe, base: Path) -> list[Recipe]:
 
 
 def _search(
-    evaluation: Evaluation, storage: JournalStorage, recipe_file: Path, observer: Observer
+    evaluation: Evaluation, storage: JournalStorage, recipe_file: Path, progress: ProgressMeter
 ) -> tuple[StudyResult, FrozenTrial | None]:
     config, recipe, name = evaluation.config, evaluation.recipe({}), evaluation.study
     fields = {"noise", "seeds", "epochs", "sampler", "objective", "pareto", "halving"}
@@ -149,7 +145,7 @@ def _search(
     study = open_study(storage, name, ["maximize", "minimize"][: 1 + config.pareto], definition)
     for done in run_trials(storage, study, make_space(config.search, recipe), config, evaluation, evaluation.n_rungs):
         best = best_trial(study)
-        observer.note(f"{name}: {done} trials" + (f", best value {best.values[0]:.4f}" if best else ""))
+        progress(f"{name}: {done} trials" + (f", best value {best.values[0]:.4f}" if best else ""))
 
     if (best := best_trial(study)) is None:
         empty = {"n_trials": len(study.trials), "best_value": None, **{f"best.{key}": None for key in config.search}}
@@ -160,7 +156,7 @@ def _search(
     text = _recipe_text(evaluation.recipe(best.params), result.findings[0], config.uses_true_labels)
     earlier = free_path(recipe_file.with_stem(f"{recipe_file.stem}.earlier"))
     if write_file(recipe_file, text, kind="search", aside=earlier):
-        observer.note(f"{recipe_file.name} was not as this search last wrote it, so it is kept as {earlier}.")
+        progress(f"{recipe_file.name} was not as this search last wrote it, so it is kept as {earlier}.")
     params = {"recipe": recipe.variant, "sampler": config.sampler, "objective": config.objective}
     write_summary(evaluation.runner, result, digest("search", name), params, {"best_recipe.yaml": text.encode()})
     return result, best

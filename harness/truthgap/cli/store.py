@@ -1,4 +1,4 @@
-"""`truthgap ui`, `export` and `list`."""
+"""The commands that show what a store holds: `ui`, `export`, `list` and `report`."""
 
 import secrets
 import signal
@@ -7,20 +7,26 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
+import truthgap
+from truthgap.base.config import describe_builtin
 from truthgap.base.errors import UserError
-from truthgap.cli import options
+from truthgap.base.settings import Flag, Mirror, Offline, StoreAddress
 from truthgap.cli.printing import say, stdout
 
-app = typer.Typer()
+_BUILTIN_FOLDERS = {
+    "Recipes": "models",
+    "Suites": "datasets/suites",
+    "Configs": "configs",
+    "Studies": "analyses",
+    "Downloads": "datasets/downloads",
+}
 
 
-@app.command()
 def ui(
-    port: Annotated[
-        int | None, typer.Option(help="Default: as last time, at first 5000; any free port if that is taken.")
-    ] = None,
-    store: options.Store = None,
+    port: Annotated[int | None, Flag("Default: as last time, at first 5000; any free port if that is taken.")] = None,
+    store: StoreAddress = None,
 ) -> None:
     """Serve MLflow's UI on loopback, and print links to the runs."""
     from truthgap.store.connection import Store
@@ -45,36 +51,22 @@ def ui(
         server.wait()
 
 
-@app.command()
 def export(
-    out: Annotated[Path, typer.Option(help="runs.csv or runs.parquet.", show_default=False)],
+    out: Annotated[Path, Flag("runs.csv or runs.parquet.")],
     experiment: Annotated[str | None, typer.Argument(help="Default: all experiments.", show_default=False)] = None,
-    curves: Annotated[bool, typer.Option("--curves", help="A row for each epoch of each run.")] = False,
-    store: options.Store = None,
+    curves: Annotated[bool, Flag("A row for each epoch of each run.")] = False,
+    store: StoreAddress = None,
 ) -> None:
     """Write the stored runs as a table, a row a run."""
-    from truthgap.store import export as exporting
-
-    table = exporting.export(out, experiment, store=store, curves=curves)
+    table = truthgap.export(out, experiment, store=store, curves=curves)
     say(f"Wrote {len(table):,} rows to {out}")
 
 
-@app.command("list")
-def list_names(store: options.Store = None) -> None:
-    """List the shipped recipes, suites, configs, studies and downloads, and the store's experiments."""
-    from rich.table import Table
-
-    from truthgap.base.config import describe_builtin
+def list_names(store: StoreAddress = None) -> None:
+    """List the built-in recipes, suites, configs, studies and downloads, and the store's experiments."""
     from truthgap.store.export import count_runs
 
-    folders = {
-        "Recipes": "models",
-        "Suites": "datasets/suites",
-        "Configs": "configs",
-        "Studies": "analyses",
-        "Downloads": "datasets/downloads",
-    }
-    sections = {heading: describe_builtin(folder) for heading, folder in folders.items()}
+    sections = {heading: describe_builtin(folder) for heading, folder in _BUILTIN_FOLDERS.items()}
     try:
         sections["Experiments"] = {name: f"{count:,} runs" for name, count in count_runs(store).items()}
     except UserError as error:
@@ -87,3 +79,18 @@ def list_names(store: options.Store = None) -> None:
             table.add_row(f"  {name}", description)
         table.add_row()
     stdout.print(table)
+
+
+def report(
+    out: Annotated[Path, Flag("The HTML file to write.")] = Path("report.html"),
+    claims: Annotated[Path | None, Flag("Also write the table of claims, as .csv or .md.")] = None,
+    store: StoreAddress = None,
+    data: Mirror = None,
+    offline: Offline = False,
+) -> None:
+    """Write one self-contained page: your results, the papers' claims, and the details."""
+    from truthgap.report.claims import tally
+
+    table = truthgap.write_report(out, claims=claims, store=store, data=data, offline=offline, progress=say)
+    main = table.drop_duplicates("main_claim")["main_verdict"]
+    stdout.print(f"Wrote {out}. Of the papers' {len(main)} main claims: {tally(main)}.", soft_wrap=True)

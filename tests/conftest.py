@@ -31,6 +31,12 @@ def _sealed_environment(tmp_path_factory, pytestconfig):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_tracking_uri(monkeypatch):
+    """`mlflow.set_tracking_uri` in an earlier test leaves it in the environment."""
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

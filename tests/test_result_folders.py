@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap.base.compiling import checked_cache
-from truthgap.base.errors import UserError
 from truthgap.base.hashing import digest_path
 from truthgap.base.outputs import LIST_FILE, check_folder, write_file, write_folder
 from truthgap.results.export import export_result
@@ -36,7 +36,7 @@ def test_a_second_run_takes_the_place_of_the_first_and_of_nothing_else(tmp_path)
 def test_an_input_is_neither_replaced_nor_removed_even_if_an_earlier_run_wrote_it(tmp_path):
     trials = tmp_path / "trials.csv"
     export_result(result_with(trials=pd.DataFrame({"a": [1]})), tmp_path)
-    with pytest.raises(UserError, match="its own input"):
+    with refused("would_replace_input"):
         export_result(result_with(trials=pd.DataFrame({"a": [2]})), tmp_path, inputs=[trials])
     (note,) = export_result(result_with(), tmp_path, inputs=[trials, None])
     assert "trials.csv" in note
@@ -48,9 +48,9 @@ def test_a_file_of_the_users_or_one_that_they_changed_is_never_lost(tmp_path):
     write_folder(tmp_path, {"review.csv": "unmarked"}, kind="audit")
     (tmp_path / "review.csv").write_text("marked")
     (tmp_path / "trials.csv").write_text("mine")
-    with pytest.raises(UserError, match="has been changed"):
+    with refused("changed_file"):
         check_folder(tmp_path, ["review.csv"], kind="audit")
-    with pytest.raises(UserError, match="in the way"):
+    with refused("foreign_file"):
         write_folder(tmp_path, {"new.csv": "", "trials.csv": ""}, kind="audit")
     write_folder(tmp_path, {"new.csv": ""}, kind="audit")
     assert visible(tmp_path) == {"review.csv": "marked", "trials.csv": "mine", "new.csv": ""}
@@ -68,7 +68,7 @@ def test_a_failure_at_any_step_leaves_the_folder_as_it_was(tmp_path, monkeypatch
             return replace(source, target)
 
         monkeypatch.setattr(Path, "replace", flaky)
-        with pytest.raises(UserError, match="as it was"):
+        with refused("cannot_write"):
             write_folder(tmp_path, {"b.csv": "2", "c.csv": "2"}, kind="audit")
         assert content(tmp_path) == before
 
@@ -83,7 +83,7 @@ def test_a_folder_from_before_there_were_lists_is_used_again_and_loses_nothing(t
     old = {"values.json": "{}", "people.csv": "old", "people.tex": "old"}
     for name, text in (old | {"trials.csv": "mine"}).items():
         (tmp_path / name).write_text(text)
-    with pytest.raises(UserError, match="in the way"):
+    with refused("foreign_file"):
         export_result(result_with(trials=pd.DataFrame({"a": [1]})), tmp_path)
     (note,) = export_result(result_with(), tmp_path)
     assert "earlier_1" in note
@@ -98,10 +98,10 @@ def test_names_stay_inside_the_folder(tmp_path):
     (out / LIST_FILE).write_text((out / LIST_FILE).read_text().replace('"a.csv"', '"../a.csv"'))
     write_folder(out, {"b.csv": "2"}, kind="study")
     assert (tmp_path / "a.csv").exists()
-    with pytest.raises(UserError, match="cannot be the name"):
+    with refused("bad_file_name"):
         write_folder(out, {"../c.csv": ""}, kind="study")
     (out / LIST_FILE).write_text(json.dumps({"version": 2}))
-    with pytest.raises(UserError, match="newer truthgap"):
+    with refused("newer_format"):
         check_folder(out, kind="study")
 
 
@@ -143,7 +143,7 @@ def test_a_file_that_is_saved_while_the_new_ones_are_written_is_not_lost(tmp_pat
         return write_folder(tmp_path, {"a.csv": content}, kind="study")
 
     write("1")
-    with pytest.raises(UserError, match="has been changed"):
+    with refused("changed_file"):
         write(lambda path: (path.write_text("2"), (tmp_path / "a.csv").write_text("mine")))
     assert visible(tmp_path) == {"a.csv": "mine"}
 

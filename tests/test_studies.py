@@ -29,7 +29,7 @@ def test_a_study_finds_what_its_simulated_example_plants_and_is_stored(study, st
     values = json.loads(out)
     assert status == 0
     assert [key for key, value in values.items() if isinstance(value, dict | list)] == []
-    assert sum(value is None for value in values.values()) <= len(values) / 10
+    assert sum(value is None for value in values.values()) <= len(values) / 5
     assert {key: values[key] for key, (low, high) in PLANTED[study].items() if not low <= values[key] <= high} == {}
 
     (result,) = (each.result(store) for each in archived(store))

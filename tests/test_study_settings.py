@@ -146,7 +146,7 @@ def test_the_settings_of_the_neural_gap(tmp_path):
     assert switches["Switch probability"].tolist() == [0.03]
     trials = people[-1].person.trials
     gaps = people[-1].curves["gap"], trials.feedback - trials.expectation
-    neural, behavioural = (pd.Series(np.asarray(gap)).rolling(5, min_periods=1).mean() for gap in gaps)
+    neural, behavioural = (pd.Series(np.asarray(gap)).rolling(5).mean() for gap in gaps)
     assert people[-1].draws["trial_r"][0] == pytest.approx(neural.corr(behavioural))
 
 

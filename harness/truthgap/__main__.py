@@ -1,3 +1,5 @@
+"""`python -m truthgap`."""
+
 from truthgap.cli import main
 
 if __name__ == "__main__":

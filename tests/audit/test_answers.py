@@ -28,7 +28,7 @@ CLASSES = ["ash", "birch", "ok"]
 @pytest.fixture(autouse=True)
 def _without_models(monkeypatch):
     """The scores do not matter here, and fitting them is most of an audit's time."""
-    monkeypatch.setattr(AuditData, "evidence", None)
+    monkeypatch.setattr(AuditData, "model_inputs", None)
     monkeypatch.setattr(saving, "make_page", lambda *_: "")
 
 

@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -160,7 +161,7 @@ def test_loading_unpickles_nothing(saved, tmp_path):
     rewrite(saved, classes=np.array([mark], dtype=object))
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(mark))
     for path in (saved, tmp_path / "model.pickle"):
-        with pytest.raises(UserError, match="not written by"):
+        with refused("damaged_file"):
             RobustClassifier.load(path)
     assert not mark.path.exists()
 

@@ -51,9 +51,9 @@ def test_the_csv_keeps_cells_as_typed_and_defuses_formulas(saved):
     with (saved[1] / "suspects.csv").open(newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)
     assert header[:5] == ["row", "given_label", "suggested_label", "score", "flagged"]
-    assert header[5:] == ["length", "width", "kind", "'=note", "file_row"]
+    assert header[5:] == ["file_row", "length", "width", "kind", "'=note"]
     rows.sort(key=lambda row: int(row[0]))
-    assert [row[-2] for row in rows] == ["'=1+1", "'@SUM(A1)", *CELLS[2:]] * 10
+    assert [row[-1] for row in rows] == ["'=1+1", "'@SUM(A1)", *CELLS[2:]] * 10
     assert not any(cell.startswith("=") for row in rows for cell in row)
 
 
@@ -61,7 +61,7 @@ def test_the_workbook_has_no_formula_and_keeps_what_a_number_would_lose(saved):
     book = openpyxl.load_workbook(saved[1] / "suspects.xlsx")
     assert not any(cell.data_type == "f" for sheet in book for row in sheet for cell in row)
     rows = sorted(book["suspects"].iter_rows(min_row=2, values_only=True))
-    assert [row[-2] for row in rows[:9]] == [*CELLS[:2], -3, *CELLS[3:6], 2.5, CELLS[7], "é\ufffd"]
+    assert [row[-1] for row in rows[:9]] == [*CELLS[:2], -3, *CELLS[3:6], 2.5, CELLS[7], "é\ufffd"]
 
 
 def test_the_workbook_shows_each_kind_of_cell_as_it_was(saved, tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 from tickets import FILLERS, TOPICS, tickets
 
 import truthgap
@@ -65,7 +66,7 @@ def test_texts_are_embedded_by_a_model_in_a_folder(tmp_path):
     steps = []
     truthgap.audit(frame[["note"]], topic, embedding=tmp_path, progress=steps.append, **QUICK)
     assert "Fitting embeddings." in steps
-    with pytest.raises(UserError, match="no column of text"):
+    with refused("missing_column"):
         truthgap.audit(frame[["amount"]], topic, embedding=tmp_path)
 
 

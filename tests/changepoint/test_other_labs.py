@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap import analyze
 from truthgap.analyses.changepoint.data import read_sessions
@@ -63,7 +64,7 @@ def test_angles_are_asked_about_and_analysed_on_the_circle(run):
 def test_the_noise_comes_from_a_column_that_must_fit_the_outcomes(run):
     frame = played(0.05).assign(sd=0.05, variance=0.05**2)
     assert run(frame, noise_column="sd").values["magnitude.noise"] == pytest.approx(0.05)
-    with pytest.raises(UserError, match="must hold the standard deviation"):
+    with refused("doubtful_design"):
         run(frame, noise_column="variance")
 
 

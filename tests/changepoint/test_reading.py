@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.settings import Settings
@@ -124,5 +125,5 @@ def test_a_folder_is_read_whole_and_a_copy_in_it_is_refused(tmp_path, frame):
     frame.to_csv(tmp_path / "one.csv", index=False)
     assert_holds(read_sessions(tmp_path, Settings())[0], frame)
     frame.to_csv(tmp_path / "two.csv", index=False)
-    with pytest.raises(UserError, match="hold the same trials"):
+    with refused("repeated_file"):
         read_sessions(tmp_path, Settings())

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from refusals import refused
 from toys import blobs, dataset_of
 
 from truthgap.base.errors import UserError
@@ -147,7 +148,7 @@ def test_the_official_archive_is_read_colour_plane_by_colour_plane(tmp_path):
 
 
 def test_an_archive_that_pickles_more_than_arrays_is_refused(tmp_path):
-    with pytest.raises(UserError, match="asks for builtins"):
+    with refused("unreadable_file"):
         cifar.read_images(official_archive(tmp_path, {"data": print}))
 
 

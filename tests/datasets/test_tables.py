@@ -6,6 +6,7 @@ import openpyxl
 import pandas as pd
 import pyarrow.parquet
 import pytest
+from refusals import refused
 from toys import dataset_of
 
 import truthgap
@@ -147,7 +148,7 @@ def test_a_table_past_the_limit_is_refused_before_its_cells_are_made(tmp_path, m
     monkeypatch.setattr(inputs, "MAX_VALUES", 5000)
     monkeypatch.setattr("truthgap.tables.read.table_in", None)
     (tmp_path / "t.csv").write_text(("1," * 50 + "a\n") * 100)
-    with pytest.raises(UserError, match="over the limit"):
+    with refused("over_limit"):
         truthgap.audit(tmp_path / "t.csv", "51")
 
 
@@ -193,7 +194,7 @@ def test_a_backslash_escapes_a_quote_only_where_nothing_else_closes_the_value(tm
 
 def test_thousands_are_noticed_however_late_they_come(tmp_path):
     text = "a;label\n" + "".join(f"{n:,};x\n".replace(",", ".") for n in range(-999, 1500))
-    with pytest.raises(UserError, match="decimals or thousands"):
+    with refused("ambiguous_decimal"):
         table_of(tmp_path, text).numbers("a")
     assert table_of(tmp_path, 'a,b\n"1,23,456.5",x\n"2,345",y\n').numbers("a").tolist() == [123456.5, 2345]
 
@@ -405,7 +406,7 @@ def test_a_stray_cell_in_a_sheets_far_corner_is_refused_before_memory_is_spent(t
     book = openpyxl.Workbook()
     book.active["A1"] = book.active["XFD1048576"] = "a"
     book.save(tmp_path / "t.xlsx")
-    with pytest.raises(UserError, match="stray cell"):
+    with refused("unreadable_file"):
         read_table(tmp_path / "t.xlsx")
 
 
@@ -426,5 +427,5 @@ def test_a_sweeps_flags_answer_what_its_table_leaves_open(tmp_path, store, truth
 
 
 def test_a_home_folder_that_does_not_exist_is_a_missing_file():
-    with pytest.raises(UserError, match="does not exist"):
+    with refused("missing_file"):
         read_table("~nouser/x.csv")

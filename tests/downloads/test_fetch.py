@@ -4,6 +4,7 @@ import random
 import pytest
 import yaml
 from downloads.servers import serving
+from refusals import refused
 
 from truthgap.base.config import builtin_names
 from truthgap.base.errors import UserError
@@ -71,7 +72,7 @@ def test_a_listing_that_skips_a_file_is_refused(host):
 
 def test_two_different_files_of_one_name_are_refused(host):
     host.osf["7wuh4"]["old/PS_1.csv"] = b"other"
-    with pytest.raises(UserError, match="Two different files"):
+    with refused("unsafe_listing"):
         fetch("eckstein2022")
 
 
@@ -91,7 +92,7 @@ def test_an_unknown_subject_or_snapshot_is_named(host):
 
 def test_a_listed_name_cannot_leave_the_cache(host):
     host.openneuro["ds004532", "1.2.0"]["../../participants.tsv"] = b"x"
-    with pytest.raises(UserError, match="outside the cache"):
+    with refused("unsafe_listing"):
         fetch("ds004532")
 
 
@@ -126,7 +127,7 @@ def test_a_failed_fetch_leaves_no_dataset_and_the_next_resumes_it(host, manifest
 @pytest.mark.parametrize(("name", "file"), [("eckstein2022", "/files/7wuh4/data/PS_2"), ("ds004532", "sub-10_")])
 def test_wrong_content_keeps_the_whole_dataset_out_of_the_cache(host, name, file):
     host.faults[file] = ["corrupt"] * 9
-    with pytest.raises(UserError, match="checksum is not the published one"):
+    with refused("unavailable"):
         fetch(name)
     assert data_access().local(read_manifest(name).folder) is None
 
@@ -147,7 +148,7 @@ def test_the_mirror_is_tried_before_a_download(host, tmp_path):
 
 def test_offline_opens_no_connection(host, manifest, tmp_path):
     for name in ("eckstein2022", "ds004532", manifest):
-        with pytest.raises(UserError, match="cannot be fetched offline"):
+        with refused("offline"):
             fetch(name, access=data_access(offline=True))
     (tmp_path / "mirror/mine").mkdir(parents=True)
     (tmp_path / "mirror/mine/large.bin").write_bytes(LARGE)

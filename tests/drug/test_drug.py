@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from refusals import refused
 from scipy import stats
 
 from truthgap.analyses.claims import judge
@@ -16,7 +17,6 @@ from truthgap.analyses.drug.measures import Specification, difference, observed,
 from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.study import Request, read_study
 from truthgap.analyses.trials.measures import accuracy_null
-from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
 
 MAIN = Specification.of(Settings())
@@ -134,7 +134,7 @@ def test_people_without_both_conditions_are_reported(trials, tmp_path):
     crossover = crossover_in(trials[(trials.subject != "simulated 2") | (trials.condition == "drug")], tmp_path)
     assert len(crossover.people) == 5
     assert crossover.notes == ["Left out people who lack one of the two conditions (1): simulated 2."]
-    with pytest.raises(UserError, match="Nobody has trials under both"):
+    with refused("no_crossover"):
         crossover_in(trials.assign(subject=trials.subject + trials.condition), tmp_path)
 
 

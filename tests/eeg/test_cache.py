@@ -23,7 +23,7 @@ def test_a_copy_elsewhere_is_not_computed_again_and_gives_the_same(file, run, tm
     first = run(file)
     again = run(shutil.copytree(file.parent, tmp_path / "copy"), folds=4, seed=1)
     assert (first.from_cache, again.from_cache) == (False, True)
-    pd.testing.assert_frame_equal(again.frame, first.frame, check_exact=True)
+    pd.testing.assert_frame_equal(again.trials, first.trials, check_exact=True)
     assert (again.signals.erps == first.signals.erps).all()
     assert again.signals.conditions == first.signals.conditions
 
@@ -33,7 +33,7 @@ def test_other_settings_signals_or_markers_are_computed_anew(file, run):
     assert not run(file, signal={"reject_microvolts": 100}).from_cache
     markers = file.with_suffix(".vmrk")
     markers.write_text(markers.read_text().replace("win", "loss", 1))
-    assert run(file).frame["feedback"].sum() == first.frame["feedback"].sum() - 1
+    assert run(file).trials["feedback"].sum() == first.trials["feedback"].sum() - 1
     samples = file.with_suffix(".eeg")
     samples.write_bytes(samples.read_bytes()[480:] + bytes(480))
     assert not run(file).from_cache
@@ -66,5 +66,5 @@ def test_an_interrupted_analysis_goes_on_where_it_stopped(tmp_path):
 def test_workers_give_what_one_process_gives(tmp_path):
     for subject in range(3):
         in_bids(tmp_path / "bids", subject, recording(seed=subject))
-    alone, together = (read(tmp_path / "bids", tmp_path / f"cache{n}", workers=n).frame for n in (1, 2))
+    alone, together = (read(tmp_path / "bids", tmp_path / f"cache{n}", workers=n).trials for n in (1, 2))
     pd.testing.assert_frame_equal(alone, together)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from refusals import refused
 
 from eeg.making import WIN_LOSS, in_bids, read, recording, save, settings
 from truthgap import UserError
@@ -39,7 +40,7 @@ def test_the_lowest_sidecar_with_no_foreign_entity_applies(tmp_path, present, ex
 
 def test_two_sidecars_that_apply_equally_are_refused(tmp_path):
     touch(tmp_path, "task-a_events.tsv", "acq-x_events.tsv")
-    with pytest.raises(UserError, match="BIDS allows one"):
+    with refused("ambiguous_sidecar"):
         inherited_table(tmp_path / "sub-1/eeg/sub-1_task-a_acq-x_eeg.set", "events", tmp_path)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from eeglabio.raw import export_set
+from refusals import refused
 
 from eeg.making import CHANNELS, WIN_LOSS, in_bids, make_features, read, recording, save
 from truthgap import UserError
@@ -141,7 +142,7 @@ def test_each_fault_is_named_and_the_other_people_go_on(tmp_path):
 def test_one_recording_in_two_formats_is_not_counted_twice(tmp_path):
     for name in ("a.set", "a.edf"):
         save(recording(), tmp_path / name)
-    with pytest.raises(UserError, match="two formats"):
+    with refused("repeated_file"):
         read(tmp_path, tmp_path)
 
 

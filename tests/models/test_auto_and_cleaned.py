@@ -122,7 +122,7 @@ def test_cleaned_drops_or_corrects_the_planted_errors_after_one_audit(monkeypatc
     features, _, true = noisy(150, "symmetric", 0, spread=0.5)
     given, audits = np.r_[(true[:12] + 1) % 3, true[12:]], []
     monkeypatch.setattr(
-        cleaned, "judge_labels", lambda *a, **k: audits.append(fit_and_score_labels(*a, **k)) or audits[-1]
+        cleaned, "fit_and_score_labels", lambda *a, **k: audits.append(fit_and_score_labels(*a, **k)) or audits[-1]
     )
     rule = cleaned.Rule([load_recipe("cleaned", {"treatment": t}).rule.declared for t in ("drop", "correct", "soften")])
     rule.start([Setup(7, 3, 150, 1, torch.tensor(given), np.random.default_rng(0), None, features) for _ in range(3)])

@@ -12,6 +12,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from processes import config_file
+from refusals import refused
 from torch.utils.data import DataLoader, TensorDataset
 from toys import blobs, config, dataset_of, run_of
 
@@ -114,7 +115,7 @@ def test_own_methods_keep_the_contract_and_survive_saving_and_pickling(settings,
     model.save("model.npz")
     recipe = config_file(folder, settings)
     if "easiest" not in str(settings):  # a loss is not needed to predict
-        with pytest.raises(truthgap.UserError, match="recipe file"):
+        with refused("needs_recipe_file"):
             model.load("model.npz")
     np.testing.assert_array_equal(model.load("model.npz", recipe=recipe).predict_proba(X), model.predict_proba(X))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), model.predict_proba(X))

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from refusals import refused
 from toys import blobs, config
 
 import truthgap
@@ -96,7 +97,7 @@ def test_a_damaged_artifact_costs_only_itself_and_results_of_deleted_runs_go(sto
 
 @pytest.mark.usefixtures("no_figures")
 def test_a_read_only_store_is_reported_and_one_that_does_not_exist_is_refused(store, tmp_path, monkeypatch):
-    with pytest.raises(truthgap.UserError, match="no store"):
+    with refused("missing_store"):
         truthgap.write_report(tmp_path / "report.html", store=tmp_path / "typo")
     assert not (tmp_path / "typo").exists()
     truthgap.sweep(config())

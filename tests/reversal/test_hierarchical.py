@@ -41,7 +41,7 @@ def test_regressors_follow_the_delta_rule_with_each_persons_fit():
     people, settings = simulated_source(2, 60).people, Settings(regressors_model="plain", starts=1)
     fits = fit_all(people, settings)
     table = regressors(people, fits, settings).tables["regressors"].frame
-    own, values = table[table.subject == people[1].name], [0.5, 0.5]
+    own, values = table[table.subject == people[1].name], {"option 1": 0.5, "option 2": 0.5}
     assert len(own) == 60
     for row in own.itertuples():
         assert (row.value_chosen, row.prediction_error) == pytest.approx(

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap.analyses.reversal.data import inputs_at_hand, read_sources
 from truthgap.analyses.reversal.settings import Settings
@@ -76,7 +77,7 @@ def test_a_dash_among_outcomes_is_a_missing_one_but_blanks_for_every_loss_get_a_
     frame.loc[3, "reward"] = "-"
     assert [len(p.reward) for p in read(frame).people] == [59, 60, 60, 60]
     assert_holds(read(recoded(trials, reward="-+"), codes={"rewarded": "+"}), trials)
-    with pytest.raises(UserError, match="Does empty mean its opposite"):
+    with refused("ambiguous_codes"):
         read(recoded(trials, reward=(None, "win")))
 
 
@@ -89,7 +90,7 @@ def test_a_mistyped_best_option_is_not_taken_for_two_reversals(read, trials):
 
 def test_accuracy_stands_in_for_the_best_option_only_when_that_is_clear(read, trials):
     frame = trials.assign(correct=(trials.choice == trials.best).astype(int)).drop(columns="best")
-    with pytest.raises(UserError, match="hold the correct option"):
+    with refused("ambiguous_column"):
         read(frame)
     assert_holds(read(frame, columns={"correct": "correct"}), trials)
     assert_holds(read(recoded(frame, choice="AB")), trials)
@@ -131,7 +132,7 @@ def test_a_folder_has_a_file_a_person_and_ages_beside_them(trials, tmp_path):
     assert np.nan_to_num([p.age for p in source.people]).tolist() == [9, 30, 0, 0]
     assert all(any(word in note for note in source.notes) for word in ("stimuli.csv", "999", "s3, s4"))
     shutil.copy(tmp_path / "s1.csv", tmp_path / "s1 copy.csv")
-    with pytest.raises(UserError, match="hold the same trials"):
+    with refused("repeated_file"):
         read_sources(tmp_path, Settings())
 
 

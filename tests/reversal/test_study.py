@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap.analyses.reversal import analysis as reversal_study
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.study import Request, read_study
-from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
 
 QUICK = {"permutations": 19, "sensitivity_windows": [], "simulations": 2, "starts": 1}
@@ -80,5 +80,5 @@ def test_one_person_with_three_options_and_few_trials_gets_nulls_for_what_needs_
 
 def test_trials_without_any_reversal_are_refused(trials, tmp_path):
     trials[trials.trial <= 20].to_csv(tmp_path / "flat.csv")
-    with pytest.raises(UserError, match="never changes within a session"):
+    with refused("no_reversal"):
         analyze(tmp_path / "flat.csv")

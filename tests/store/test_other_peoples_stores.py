@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 from mlflow.store.db import utils as mlflow_db
 from mlflow.store.tracking.dbmodels.initial_models import Base
 from postgres import postgresql
+from refusals import refused
 from toys import config
 
 import truthgap
@@ -110,7 +111,7 @@ def test_no_tables_are_added_to_a_database_that_is_only_looked_at(tmp_path):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
         database.execute("CREATE TABLE orders (id)")
     before = content_of(tmp_path)
-    with pytest.raises(truthgap.UserError, match="no store"):
+    with refused("missing_store"):
         truthgap.load_runs(store=f"sqlite:///{tmp_path}/shop.db")
     assert content_of(tmp_path) == before
 

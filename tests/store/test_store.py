@@ -11,6 +11,7 @@ import requests
 from playwright.sync_api import expect
 from postgres import postgresql
 from processes import running
+from refusals import refused
 from toys import config
 
 import truthgap
@@ -104,7 +105,7 @@ def test_a_lost_file_of_a_saved_model_costs_only_itself_and_can_be_made_again(st
     model = truthgap.load_model(second)
     assert model.predict_proba([[5.1, 3.5, 1.4, 0.2]]).shape == (1, 3)
     for read in (lambda: truthgap.load_model(first), lambda: model.predictions):
-        with pytest.raises(truthgap.UserError, match="delete the run"):
+        with refused("damaged_file"):
             read()
     store.client.delete_run(first)
     again = truthgap.sweep(config(save_models=True))
@@ -130,7 +131,7 @@ def test_a_store_that_cannot_be_used_is_one_message(truthgap_cli, tmp_path, monk
 
 def test_a_run_of_a_newer_format_is_refused(store):
     store.client.create_run(store.experiment("toy"), tags={"truthgap.format": "99"})
-    with pytest.raises(truthgap.UserError, match="newer truthgap"):
+    with refused("newer_format"):
         truthgap.load_runs()
 
 

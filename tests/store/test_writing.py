@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mlflow.data
 import pytest
+from refusals import refused
 
 import truthgap
 from truthgap.results.record import Record
@@ -150,5 +151,5 @@ def test_what_mlflow_would_shorten_or_refuse_is_left_to_its_client(store):
 def test_an_experiment_deleted_meanwhile_takes_no_runs(store):
     experiment = store.experiment("toy")
     store.client.delete_experiment(experiment)
-    with pytest.raises(truthgap.UserError, match="was deleted"):
+    with refused("store_failed"):
         write_stack(store, experiment, RECORDS)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import sqlalchemy
 from processes import config_file, n_finished, running, wait_until
+from refusals import refused
 from toys import config
 
 import truthgap
@@ -108,11 +109,11 @@ def test_a_dask_cluster_gives_the_same_results_through_every_mishap(store, tmp_p
         assert truthgap.tune(search, scheduler=address).values == truthgap.tune(search, store=tmp_path / "local").values
 
         monkeypatch.setitem(versions(), "source", "edited")
-        with pytest.raises(truthgap.UserError, match=r"A worker has source .* this machine has edited"):
+        with refused("worker_mismatch"):
             truthgap.sweep(MANY, scheduler=address)
 
 
 def test_a_missing_scheduler_is_a_clear_error(store, monkeypatch):
     monkeypatch.setattr("truthgap.base.parallel.CONNECT_SECONDS", 0.3)
-    with pytest.raises(truthgap.UserError, match="No Dask scheduler answers"):
+    with refused("scheduler_unreachable"):
         truthgap.sweep(config(), scheduler=f"tcp://127.0.0.1:{free_port(0)}")

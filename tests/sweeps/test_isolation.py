@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from distributed import Client, LocalCluster
+from refusals import refused
 from toys import blobs, config
 
 import truthgap
@@ -123,7 +124,7 @@ def test_a_secured_cluster_or_its_client_serves_as_the_scheduler(store):
         assert truthgap.sweep(config(), scheduler=cluster).n_trained == 2
         assert truthgap.sweep(config(seeds=3), scheduler=client).n_trained == 1
         assert client.submit(abs, -1).result() == 1
-        with pytest.raises(truthgap.UserError, match="needs credentials"):
+        with refused("scheduler_credentials"):
             truthgap.sweep(config(seeds=4), scheduler=cluster.scheduler_address)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from processes import config_file
+from refusals import refused
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
@@ -184,7 +185,7 @@ def test_a_users_own_module_is_swept_and_an_edit_makes_new_runs(store, tmp_path)
     runs = truthgap.sweep(own).runs
     assert runs["test_acc"].min() > 0.6
     assert runs["macs"].tolist() == [4 * 5 + 5 * 3] * 2
-    with pytest.raises(truthgap.UserError, match="recipe file"):
+    with refused("needs_recipe_file"):
         truthgap.load_model(runs["run_id"][0])
     assert truthgap.load_model(runs["run_id"][0], recipe=recipe).predict_proba([[5, 3.4, 1.5, 0.2]]).argmax() == 0
 

@@ -9,6 +9,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 from planted_runs import draw_nothing
+from refusals import refused
 from toys import blobs, config
 
 import truthgap
@@ -121,7 +122,7 @@ def test_the_uis_description_follows_the_caveats_until_the_user_edits_it(store, 
 
     for folder, version in (("2023", 0), ("2024", 1)):
         truthgap.sweep(config(datasets=[write_table(tmp_path / folder / "[pets](x).csv", version)], seeds=1))
-    assert r"Two files are called \[pets\](x)." in described()  # MLflow renders it as Markdown
+    assert r"Two files are called [pets\](x)." in described()  # MLflow renders it as Markdown
 
     store.describe(store.experiment("toy"), "A search's caveat.")
     assert "incomplete" in described()
@@ -141,7 +142,7 @@ def test_a_long_plan_reads_back_a_damaged_one_loses_no_run_and_a_newer_one_is_re
     truthgap.sweep(config(seeds=3))  # which takes the runs without a plan for its own
     assert list(summaries(store)) == ["dense"]
     store.client.set_experiment_tag(found, f"truthgap.plan.{plan.key}", '{"format": 2}')
-    with pytest.raises(truthgap.UserError, match="newer truthgap"):
+    with refused("newer_format"):
         analysed()
 
 

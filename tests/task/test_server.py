@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from refusals import refused
 
 from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.settings import Settings
@@ -194,7 +195,7 @@ def test_a_failed_write_keeps_the_table_and_can_be_repeated(server, folder, monk
 def test_a_table_saved_in_another_form_is_not_added_to(serve, folder, resave):
     folder.mkdir()
     pd.read_csv(VERSION_1).assign(subject="Zoë").to_csv(folder / "observations.csv", index=False, **resave)
-    with pytest.raises(UserError, match="another program"):
+    with refused("damaged_file"):
         serve()
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from refusals import refused
 from scipy.io import savemat
 
 from truthgap.analyses.reversal.data import read_sources
@@ -140,7 +141,7 @@ def test_matlab_files(read, clean, assert_clean, tmp_path, variables, columns):
 def test_files_without_a_header_are_read_by_place(read, clean, assert_clean, tmp_path):
     for name, own in a_file_each(clean, "m{}_day1.csv").items():
         own.to_csv(tmp_path / name, index=False, header=False)
-    with pytest.raises(UserError, match=r"no header.*by its place"):
+    with refused("missing_column"):
         read(tmp_path)
     assert_clean(read(tmp_path, columns={"trial": 1, "choice": 2, "best": 3, "reward": 4}))
 
@@ -169,7 +170,7 @@ def test_keep_and_drop_choose_rows_count_them_and_refuse_a_mistyped_value(read, 
         source = read(frame, **choice)
         assert_clean(source)
         assert list(source.dropped.values()) == [90]
-    with pytest.raises(UserError, match=r"Nothing matches.*Bern, Oslo"):
+    with refused("no_match"):
         read(frame, drop="site=Olso")
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import refused
 
 from truthgap import analyze
 from truthgap.base.errors import UserError
@@ -125,7 +126,7 @@ def test_choices_without_the_truth_are_still_checked(read, clean, rewrite, quest
 
 
 def test_a_file_that_lies_twice_in_a_folder_is_refused(read, clean):
-    with pytest.raises(UserError, match="hold the same trials"):
+    with refused("repeated_file"):
         read({"p1.csv": clean[:80], "p2.csv": clean[80:160], "old/p1.csv": clean[:80]})
 
 

@@ -234,6 +234,8 @@ READINGS: tuple[Reading, ...] = ("feedback", "truth")
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
+    """Hold the closed forms against simulation, and fit the two rates to observed curves."""
+
     def runs(ratios: Floats, noise: float, reading: Reading) -> Floats:
         n_seeds = settings.seeds if noise else 1
         return simulate(settings.alpha_slow, ratios, noise, reading, n_seeds=n_seeds, rng=generator("theory", noise))

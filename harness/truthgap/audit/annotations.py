@@ -46,6 +46,7 @@ class Annotations:
 
 
 def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Annotations | None:
+    """The annotators' votes, from columns of the table or from a table of their own."""
     table, notes = inputs.table, list[Note]()
     if votes is None and not settings.annotators:
         return None
@@ -95,6 +96,8 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
 
 
 def _from_file(votes: Table, table: Table, item: str, notes: list[Note]) -> pd.DataFrame:
+    """A row a vote, from a table of items, annotators and labels."""
+
     def column(name: str, others: tuple[str, ...]) -> pd.Series:
         return votes.words(next(filter(None, map(votes.find, (name, *others))), None) or votes.column(name))
 

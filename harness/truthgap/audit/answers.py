@@ -376,6 +376,7 @@ def _from_file(
     known: list[str],
     log: AnswerLog,
 ) -> Placed:
+    """The answers in one review, each with its row in today's table."""
     if not (column := table.find(VERIFIED)):
         raise UserError(
             f'{file.name} has no column "{VERIFIED}", so it is not a review. Give review.xlsx or review.csv with that '

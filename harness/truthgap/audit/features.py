@@ -64,7 +64,7 @@ def make_features(table: Table, set_aside: Uses, types: dict[str, str], *, neede
 
 def _remark(column: Column, block: NDArray[np.float64]) -> str:
     if column.use == "text":
-        return f"its words and letters are used one by one, and as {block.shape[1]} components"
+        return f"its words and character n-grams are used one by one, and as {block.shape[1]} components"
     if column.use == "nominal":
         n_without = int((~block.any(axis=1)).sum())
         parts = [column.remark or f"levels: {listing(column.levels, 4)}"]

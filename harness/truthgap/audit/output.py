@@ -44,6 +44,7 @@ def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> li
 
 
 def save(result: AuditFacts, folder: Path) -> list[Note]:
+    """Keep the answers, write the results all or none, and then replace the reviews."""
     suspects = result.suspects.assign(score=[float(f"{score:.6g}") for score in result.suspects["score"]])
     files: dict[str, Content] = {
         SUSPECTS: csv_text(suspects),

@@ -64,6 +64,7 @@ def plot_scores(suspects: pd.DataFrame) -> Figure:
 
 
 def plot_memorisation(curves: Curves) -> Figure:
+    """The networks' accuracy on training and held-out rows, by epoch."""
     accuracy, gap = axes = panels(2)
     epochs = np.arange(curves.train_acc.shape[1]) + 1
     band(accuracy, epochs, curves.train_acc, FEEDBACK, "rows it trains on")
@@ -146,6 +147,7 @@ _ABOUT_FILES = {
 
 
 def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
+    """The text of audit.html."""
     with house_style():
         drawn = {
             "scores": plot_scores(result.unchecked) if result.has_signal and len(result.unchecked) else None,
@@ -174,6 +176,7 @@ def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
 
 
 def make_review_page(result: AuditFacts) -> str:
+    """The text of review.html, with the rows to check as data for its script."""
     assert result.review is not None
     review, images = result.review, result.columns.loc[result.columns["use"] == "images", "column"].tolist()
     ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 : -1]

@@ -159,6 +159,7 @@ def findings(result: AuditFacts) -> list[str]:
 
 
 def how_noisy(result: AuditFacts) -> str:
+    """What can be said of the noise rate, in sentences."""
     rate, judged, values = f"{result.estimated_noise_rate:.1%}", f"{result.n_judged:,} judged labels", result.values
     if result.noise_rate_interval:
         low, high = result.noise_rate_interval

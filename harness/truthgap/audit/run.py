@@ -119,6 +119,7 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
 
 
 def _facts(case: AuditData, assessment: Assessment, found: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
+    """The fields of the result that need no further training."""
     inputs, labels, names, label_scores = case.inputs, case.labels, case.names, assessment.label_scores
     suspects, renamings = suspects_table(case, found)
     rate = noise_rate(found, case, assessment)

@@ -45,6 +45,7 @@ class Assessment:
 
 
 def assess_labels(case: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
+    """Score every label, first blind and then in the light of the checked rows."""
     labels, model_inputs = case.labels, case.model_inputs
     own = [] if case.probabilities is None else [case.probabilities]
 
@@ -123,6 +124,7 @@ def _has_seen_the_labels(pred_probs: list[Probs], given: NDArray[np.int64]) -> b
 
 
 def _after_checks(blind: Assessment, case: AuditData) -> Assessment:
+    """Update the scores by the checked rows, and give the noise rate an interval if they allow one."""
     labels, words = case.labels, case.answers.words.replace(case.labels.misspelt)
     places = pd.Index(labels.classes).get_indexer(words)
     verified = np.where(words.isna(), UNCHECKED, np.where(places < 0, len(labels.classes), places))

@@ -124,6 +124,7 @@ class Pool:
         return self._sent[argument]
 
     def _start_local(self) -> "Client":
+        """A cluster of processes on this machine, which no other user can reach."""
         import dask
         from distributed import Client, LocalCluster
 
@@ -181,6 +182,7 @@ class Pool:
 
 
 def _make_client(scheduler: "str | Cluster") -> "Client":
+    """Connect to a user's scheduler."""
     from distributed import Client, Security
 
     if not isinstance(scheduler, str) and not hasattr(scheduler, "scheduler_address"):

@@ -62,13 +62,14 @@ def is_given_up(outage: Sequence[Unavailable]) -> bool:
 
 
 def load_openml(dataset_id: int, access: DataAccess, max_rows: int | None, label: str | None = None) -> Dataset:
+    """A dataset by its OpenML id, from the mirror, the cache or the service."""
     described, table, file = _mirrored(dataset_id, access) or _fetched(dataset_id, access)
     name, targets = described["name"][0], _names(described, "default_target_attribute")
     table.name = f"OpenML dataset {dataset_id} ({name})"
     if not label and len(targets) != 1:
         raise UserError(
-            f"{table.name} has {len(targets) or 'no'} default targets. Name its label column with the setting "
-            f"`label`, or in a config as {{openml: {dataset_id}, label: COLUMN}}.",
+            f"{table.name} has {len(targets) or 'no'} default targets. Name its label column with "
+            f"{setting('label')}, or in a config as {{openml: {dataset_id}, label: COLUMN}}.",
             "missing_setting",
         )
     notes = []
@@ -92,7 +93,9 @@ def load_openml(dataset_id: int, access: DataAccess, max_rows: int | None, label
         for column in _names(described, "ignore_attribute", "row_id_attribute")
         if table.find(column) not in (None, table.find(label))
     ]
-    source = f"openml:{dataset_id} version {described['version'][0]}" + (f", label {label}" * ([label] != targets))
+    source = f"openml:{dataset_id} version {described['version'][0]}" + (
+        f", label {label}" if [label] != targets else ""
+    )
     dataset = dataset_from_table(table, label, name=name, source=source, max_rows=max_rows, ignore=ignored)
     return replace(dataset, notes=(*notes, *dataset.notes))
 

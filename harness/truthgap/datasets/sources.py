@@ -86,6 +86,7 @@ def load_all(
 
 
 def _source(entry: Any, base: Path) -> Source:
+    """What an entry of a config's `datasets` names."""
     if isinstance(entry, Mapping) and list(entry) == ["sklearn"]:  # "sklearn: iris", with a space
         entry = f"sklearn:{entry['sklearn']}"
     if isinstance(entry, Mapping) and "openml" in entry:

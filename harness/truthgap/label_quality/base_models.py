@@ -233,7 +233,7 @@ def linear(model_inputs: ModelInputs, given: Indices, n_classes: int) -> Probs:
 
 
 def sparse_linear(model_inputs: ModelInputs, targets: NDArray[np.float32]) -> Probs:
-    """Ridge regression on every word and run of letters. Landmarks would lose the rare ones, which say most."""
+    """Ridge regression on every word and character n-gram. Landmarks would lose the rare ones, which say most."""
     labelled, rng = targets.sum(axis=1) > 0, generator("words", model_inputs.seed)
     if labelled.sum() <= EXACT_ROWS:
         return held_out_probs(word_kernel(model_inputs.words), targets, model_inputs)

@@ -205,6 +205,7 @@ class Auto(ClassifierMixin, BaseEstimator):
         self.n_trees, self.max_rows, self.random_state = n_trees, max_rows, random_state
 
     def fit(self, X: Floats, y: NDArray[Any], sample_weight: Floats | None = None) -> Self:
+        """Fit the smoothers, and blend them by how well they predict held-out labels."""
         rng = np.random.default_rng(self.random_state)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, dtype=float)
         rows = np.flatnonzero(weights)

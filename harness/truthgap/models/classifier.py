@@ -257,6 +257,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         numeric: NDArray[np.bool_],
         rows: "_LabelledRows",
     ) -> None:
+        """Train the recipe, and keep its best epoch or its last."""
         names = ("classifier", int(check_random_state(self.random_state).randint(2**31 - 1)))
         given, n_classes, rng = rows.given, len(rows.classes), generator(*names, "split")
         stops = chosen.early_stopping and has_epochs(recipe)  # or rows would be held out for nothing
@@ -321,6 +322,7 @@ class _LabelledRows:
 
     @classmethod
     def of(cls, n_rows: int, y: Any, sample_weight: Any, groups: Any) -> Self:
+        """Check the labels, weights and groups, and leave out the rows of weight 0."""
         labels = column_or_1d(y, warn=True)
         weights = np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
         groups = None if groups is None else np.asarray(groups, dtype=object)

@@ -42,6 +42,7 @@ class ModelFile:
 
 
 def model_bytes(model: ModelFile) -> bytes:
+    """The content of a model's file."""
     fitted, recipe = model.fitted, model.fitted.recipe
     header = {
         "format": FORMAT,
@@ -101,6 +102,7 @@ def _from_first_classifier(header: dict[str, Any], arrays: Arrays) -> tuple[dict
 
 
 def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | None) -> ModelFile:
+    """The fitted model that a file's header and arrays describe."""
     if header["format"] != FORMAT or header["version"] not in (2, VERSION):
         raise UserError(
             f"{where} is version {header['version']} of {header['format']}, and this truthgap reads {FORMAT} up to "

@@ -125,6 +125,7 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
 
 
 def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
+    """The gap in networks, choices and EEG, side by side."""
     found = {system: result for system in SYSTEMS if (result := closest_to_paper(system, results))}
     section = Section(
         notes=[
@@ -283,7 +284,7 @@ def _made_from(title: str, runs: list[StoredRun]) -> str:
     versions = sorted({run.tags.get("truthgap.version", "") for run in runs} - {""})
     swept = Counter(dataset for dataset, _ in {(run.params["dataset"], run.params["seed"]) for run in runs})
     fewest, most = min(swept.values()), max(swept.values())
-    seeds = f"{fewest} to " * (fewest < most) + counted(most, "seed")
+    seeds = (f"{fewest} to " if fewest < most else "") + counted(most, "seed")
     data = listing(sorted(swept)) if len(swept) <= 4 else counted(len(swept), "dataset")
     return f"{title}, with {seeds} on {data}, by truthgap {listing(versions)}"
 
@@ -423,5 +424,5 @@ def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
     n_units = runs[unit].nunique()
     caption = f"{name} over {counted(n_units, unit)}, with 95% intervals," if n_units > 1 else "One seed"
     caption += f" at {condition_name(*experiment.noisiest)}."
-    caption += f" The first {MAX_RECIPES} of {len(accuracy)} recipes." * (len(accuracy) > MAX_RECIPES)
-    return figures, caption + f" {TOLD_NOTE}" * bool(experiment.told & set(order))
+    caption += f" The first {MAX_RECIPES} of {len(accuracy)} recipes." if len(accuracy) > MAX_RECIPES else ""
+    return figures, caption + (f" {TOLD_NOTE}" if experiment.told & set(order) else "")

@@ -48,8 +48,8 @@ class Address:
     def check_experiment(self, name: str) -> None:
         if self.uri.startswith("databricks") and not name.startswith("/"):
             raise UserError(
-                f'Databricks names an experiment by its path, so it cannot hold "{name}". Give a sweep the setting '
-                f"`name=/Users/you@example.org/{name}`; keep studies and reports in another store.",
+                f'Databricks names an experiment by its path, so it cannot hold "{name}". Give a sweep '
+                f"{setting('name', f'/Users/you@example.org/{name}')}; keep studies and reports in another store.",
                 "bad_address",
                 name=name,
             )
@@ -97,8 +97,8 @@ def _folder(location: str, title: str) -> Address:
         )
     if not (path / DATABASE).exists() and any(path.glob("*/meta.yaml")):
         raise UserError(
-            f"{title} is a file store of an older MLflow, and was left as it is. Name another folder with the setting "
-            f"`store`, or convert it: `mlflow migrate-filestore --source {path} --target sqlite:///NEW/{DATABASE}`.",
+            f"{title} is a file store of an older MLflow, and was left as it is. Name another folder with "
+            f"{setting('store')}, or convert it: `mlflow migrate-filestore --source {path} --target sqlite:///NEW/{DATABASE}`.",
             "old_file_store",
             path=path,
         )

@@ -20,6 +20,7 @@ RESULT_FILE = "result.json"
 def as_record(
     result: StudyResult, name: str, key: str, params: Mapping[str, object], tags: Mapping[str, str]
 ) -> Record:
+    """A result as one run's record."""
     content = {
         "format": FORMAT,
         **{field: getattr(result, field) for field in ("source", "basis", "values", "findings", "methods")},

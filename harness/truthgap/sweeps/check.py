@@ -54,6 +54,7 @@ def check_recipe(recipe: str | Path, settings: Mapping[str, Any] | None = None, 
 
 
 def _check_promises(chosen: Recipe, dataset: Dataset, epochs: int) -> None:
+    """Train the recipe several times, changing only what must make no difference."""
     run = Run(dataset.name, dataset.content_hash, chosen, Noise("pair", 0.3), 1, epochs)
     probe = make_views(dataset, [run])[0].split.test.features
 

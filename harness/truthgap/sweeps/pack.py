@@ -54,6 +54,7 @@ def pack(
     engine: str = "torch",
     apart: bool = False,
 ) -> list[Packed]:
+    """Group the runs into stacks that can train together, longest first."""
     groups = defaultdict(list)
     for run in runs:
         recipe = run.recipe

@@ -61,7 +61,9 @@ def write_summaries(store: Store, experiment_id: str, selection: Selection) -> N
         rows = compare(table).set_index([*CONDITION, "variant"])
         for (noise_type, noise_rate, variant), group in comparable(table).groupby([*CONDITION, "variant"], sort=False):
             row = rows.loc[noise_type, noise_rate, variant]
-            remarks = ", told the noise" * bool(row["told_noise"]) + ", incomplete" * (not row["complete"])
+            remarks = (", told the noise" if row["told_noise"] else "") + (
+                ", incomplete" if not row["complete"] else ""
+            )
             key = digest("summary", noise_type, noise_rate, variant)
             of = digest(_LAYOUT, sorted(group["run_id"]), remarks)
             keys.add(key)

@@ -206,6 +206,7 @@ def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: 
 
 
 def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bool, engine: str) -> list[Record]:
+    """Train one stack, and turn each run's curves into its record."""
     if get_engine_path(runs[0].recipe, engine) != "torch":
         kernels()  # before the clock starts
     started = time.process_time()

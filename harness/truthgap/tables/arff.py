@@ -181,6 +181,7 @@ def _unquoted(token: str) -> str:
 
 
 def _column(cells: Any, attribute: _Attribute, name: str, lines: list[int]) -> Any:
+    """An attribute's cells, in the type that it declares."""
     values: Any
     if attribute.kind == "numeric":
         try:

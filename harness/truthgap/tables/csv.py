@@ -65,8 +65,7 @@ def separated_rows(
     raise UserError(
         f"{name}, line {stray} has a quote left open, which would swallow the rows below it. Remove it, or write the "
         'value in quotes and double those inside it: """Great"" indeed".'
-        + ' If these lines are one value, set "guess" to false.'
-        * (stray not in strays[1:]),
+        + (' If these lines are one value, set "guess" to false.' if stray not in strays[1:] else ""),
         "open_quote",
     )
 

@@ -265,8 +265,8 @@ class Features:
     numeric: NDArray[np.bool_]  # which of them `Scaling` fills and standardises
     names: list[str]
     spans: dict[str, slice]  # the values that each used column became
-    words: dict[str, sparse.csr_matrix]  # for each column of text: the weights of its words, then of its letters
-    n_words: dict[str, int]  # where the letters begin
+    words: dict[str, sparse.csr_matrix]  # for each column of text: the weights of its words, then its n-grams
+    n_words: dict[str, int]  # where the n-grams begin
 
     @property
     def from_text(self) -> NDArray[np.bool_]:
@@ -276,7 +276,7 @@ class Features:
         return mask
 
     def sparse(self, scaling: Scaling) -> sparse.csr_matrix:
-        """For linear models: the scaled values, with each text's words and letters in place of its components."""
+        """For linear models: the scaled values, with each text's words and n-grams in place of its components."""
         others = sparse.csr_matrix(scaling.apply(self.values)[:, ~self.from_text])
         return sparse.hstack([others, *self.words.values()], format="csr")
 
@@ -285,8 +285,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     """Turn a table of numbers, dates, levels, text and gaps into numbers that a learner can take.
 
     Numbers and dates are filled with the median and standardised, levels become one-hot, text becomes components
-    of its words and letters, and identifiers are left out. No label is used. In new rows, columns are found by
-    name, and further columns make no difference.
+    of its words and character n-grams, and identifiers are left out. No label is used. In new rows, columns are
+    found by name, and further columns make no difference.
 
     Parameters
     ----------
@@ -297,7 +297,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     text_components
         The most features that a column of text becomes.
     sparse_output
-        If true, return a sparse matrix that holds text as the weights of all its words and letters.
+        If true, return a sparse matrix that holds text as the weights of all its words and character n-grams.
     min_frequency
         A level of fewer rows is not kept, and counts as missing.
 

@@ -218,6 +218,7 @@ _MAX_PADDING = 10_000_000  # cells that short rows may lack, if that is most of 
 def table_in(
     rows: list[Row], name: str, options: TableOptions, source: SourceFile, notes: Sequence[Note] = ()
 ) -> Table:
+    """Find the header and the rows of data in a file's rows."""
     all_lines, rows = [row.line for row in rows], [row for row in rows if not is_blank(row)]
     if not rows:
         raise UserError(f"{name} is empty.", "no_rows")
@@ -298,6 +299,8 @@ def _has_row_names(body: list[Row], n_headings: int) -> bool:
 def _without_what_is_no_data(
     header: Row | None, body: list[Row], left_out: dict[str, list[Row]], notes: list[Note]
 ) -> list[Row]:
+    """The body without repeated headers, units, remarks and totals that add up."""
+
     def leave_out(why: str, some: list[Row]) -> list[Row]:
         left_out[why], gone = some, {row.line for row in some}
         return [row for row in body if row.line not in gone] if gone else body

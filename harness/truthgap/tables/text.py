@@ -1,4 +1,4 @@
-"""Free text as features: TF-IDF weights of words and of runs of letters, and their principal directions.
+"""Free text as features: TF-IDF weights of words and of character n-grams, and their principal components.
 
 No label is used, so it may be fitted on all rows.
 """
@@ -15,7 +15,7 @@ from scipy import sparse
 
 VERSION = 1  # part of the hash of a dataset with text
 MIN_WORDS = 3  # names and codes have fewer
-MAX_TERMS = 30_000  # of words and pairs of words, and as many of runs of letters
+MAX_TERMS = 30_000  # of words and pairs of words, and as many character n-grams
 MAX_ROWS_TO_LEARN_FROM = 20_000
 _ROWS_A_PASS = 5000
 # Not \w, which would cut the words of many scripts at each vowel sign.
@@ -33,7 +33,7 @@ def is_prose(texts: Sequence[str]) -> bool:
 class TextModel:
     words: list[str]  # and pairs of words
     char_ngrams: list[str]  # runs of 2 to 4 within a word
-    idf: NDArray[np.float32]  # the inverse document frequency of the words, then of the letters
+    idf: NDArray[np.float32]  # the inverse document frequency of the words, then of the n-grams
     components: NDArray[np.float32]  # (terms, components)
     centre: NDArray[np.float32]
 
@@ -63,7 +63,7 @@ class TextModel:
         return model, weights if len(texts) == len(all_texts) else model.weights(all_texts)
 
     def weights(self, texts: Sequence[str]) -> sparse.csr_matrix:
-        """Shape (texts, terms). A row has length 1, shared equally by its words and its letters."""
+        """Shape (texts, terms). A row has length 1, shared equally by its words and its n-grams."""
         parts = (texts[start : start + _ROWS_A_PASS] for start in range(0, len(texts), _ROWS_A_PASS))
         counts = ((_count_words(part, self.words)[1], _count_char_ngrams(part, self.char_ngrams)[1]) for part in parts)
         return sparse.vstack([_weighted(*pair, self.idf) for pair in counts], format="csr")

@@ -204,6 +204,7 @@ class RecordingFolder:
         return True
 
     def _saved(self) -> list[Session]:
+        """The sessions that the table holds."""
         if not self.table.exists():
             return []
         content = self.table.read_bytes()

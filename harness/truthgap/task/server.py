@@ -165,6 +165,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 def _app(recording: RecordingFolder, design: Design, progress: Progress) -> Flask:
+    """The task's pages, and the routes by which they start and save a session."""
     app = Flask(__name__, static_folder=None)
     # Checking the host's name keeps out a web page whose own name has been pointed at this machine.
     app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, TRUSTED_HOSTS=[HOST, "localhost"])

@@ -58,6 +58,7 @@ def study_values(tasks: Sequence[Measures], people: pd.DataFrame) -> Values:
 
 
 def _task_values(measures: Measures) -> Values:
+    """The flat values of one task: people's, then each artificial learner's under its name."""
     sessions, observer, intervals = measures.sessions, measures.adaptation["observer"], measures.update_intervals
     surprise = np.abs(errors(measures.beliefs.estimate, sessions.outcome, circular=sessions.circular))
     beyond_noise = [measures.people.rise - measures.adaptation[name].rise for name in CONTROLS]
@@ -320,6 +321,7 @@ VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
+    """Read or simulate the sessions, measure each task, and put the result together."""
     if request.path is None:
         validate_no_row_filters(settings)
         played = [simulated_sessions(task) for task in settings.tasks.values()]
@@ -357,6 +359,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
 
 
 def _notes(tasks: Sequence[Measures], settings: Settings) -> list[Note]:
+    """What limits the reading of these results."""
     low, high = settings.rate_limits
     notes = [
         Note(

@@ -82,7 +82,7 @@ def roles() -> dict[str, Role]:
 
 def _as_flags(words: pd.Series) -> pd.Series:
     """True and false, an empty cell being false; NaN for anything else."""
-    return as_codes(words.fillna("false")).map(dict.fromkeys(YES, True) | dict.fromkeys(NO, False))
+    return as_codes(words.fillna("false")).map(dict.fromkeys(YES, True) | dict.fromkeys([*NO, "-1"], False))
 
 
 def flags(table: Table, column: str) -> pd.Series:
@@ -158,7 +158,7 @@ def keep_finished_sessions(rows: TrialRows) -> None:
                 rows.note(
                     Note(
                         f"The {task} sessions were run with different settings, and are pooled: {kinds}."
-                        + remedy * (key == "interval"),
+                        + (remedy if key == "interval" else ""),
                         "pooled_settings",
                         task=task,
                     )
@@ -261,6 +261,7 @@ def _task_name(rows: TrialRows, label: str, outcomes: pd.Series, settings: Setti
 
 
 def _on_unit_scale(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settings) -> pd.DataFrame:
+    """The task's rows with positions from 0 to 1, after checking that they lie on the slider."""
     low, high = getattr(settings.scale, task.name)
     is_magnitude = isinstance(task, MagnitudeTask)
     if not is_magnitude:
@@ -305,6 +306,7 @@ def _session_keys(frame: pd.DataFrame) -> list[str]:
 
 
 def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settings) -> Sessions:
+    """Lay one task's rows out as arrays of sessions by observations, and check their design."""
     # Numbered sessions go by number, others by first appearance.
     numbers = pd.to_numeric(frame.session.str.extract(r"^\D*(\d+)$", expand=False))
     keys = _session_keys(frame)

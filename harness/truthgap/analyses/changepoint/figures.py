@@ -86,6 +86,7 @@ def _example(tasks: Sequence[Measures]) -> Figure:
 
 
 def _learning_rate(tasks: Sequence[Measures]) -> Figure:
+    """The learning rate around change points, of people and of the artificial learners."""
     axes = panels(2 * len(tasks), columns=len(tasks), height=2.6)
     rows = (("people", "observer"), ("updates_only", "constant_noise", "scaled_noise"))
     for index, ax in enumerate(axes):
@@ -114,6 +115,7 @@ def _learning_rate(tasks: Sequence[Measures]) -> Figure:
 
 
 def _determinants(tasks: Sequence[Measures]) -> Figure:
+    """The learning rate against change-point probability and against uncertainty."""
     axes = panels(3 * len(tasks), height=2.6)
     for index, measures in enumerate(tasks):
         bars, *lines = axes[3 * index : 3 * index + 3]

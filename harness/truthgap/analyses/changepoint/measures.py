@@ -356,6 +356,7 @@ class Measures:
 
 
 def measure(sessions: Sessions, settings: Settings) -> Measures:
+    """Everything that the study computes on one task."""
     beliefs = sessions.observe()
     last_lag = getattr(settings.last_lag, sessions.task.name)
     windows = Windows.around(sessions.change, sessions.person, last_lag, start_is_change=settings.start_is_change)

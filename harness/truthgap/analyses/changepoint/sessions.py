@@ -257,6 +257,7 @@ def design(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Sec
 
 
 def methods(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Section:
+    """The methods, in sentences for a paper."""
     described = summary(tasks, trials.who.removesuffix("s"))
     sentences = [f"We analysed {described}, with truthgap {truthgap.__version__}.", *trials.exclusions_sentence]
     if settings.estimate_timing == "before":

@@ -53,6 +53,7 @@ def against_null(differences: Floats, draws: Floats, alternative: stats.Alternat
 
 
 def main_effects(crossover: Crossover, settings: Settings) -> Section:
+    """The paired tests of the gap's slope and AUG_pos, each beside its null."""
     specification = Specification.of(settings)
     measured = observed(crossover, specification)
     usable = np.isfinite(measured).all(axis=(0, 1))
@@ -302,6 +303,7 @@ def joint_p(differences: Floats, alternative: stats.Alternative, flips: int) -> 
 
 
 def specification_curve(crossover: Crossover, settings: Settings) -> Section:
+    """The same tests under every way to smooth and select trials."""
     main, specifications = Specification.of(settings), grid(settings)
     changes = np.array([difference(observed(crossover, specification)) for specification in specifications])
     frame = pd.DataFrame(
@@ -356,6 +358,7 @@ VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
+    """Read or simulate the crossover, and put the sections of its result together."""
     if request.path is None:
         validate_no_row_filters(settings)
     source = read_source(request.path, settings) if request.path else simulated_source()

@@ -85,6 +85,7 @@ class Crossover:
 
     @classmethod
     def of(cls, sessions: Sequence[DrugSession], settings: Settings) -> Self:
+        """Pair each person's sessions, and leave out those who lack a condition."""
         found = sorted({session.condition for session in sessions})
         conditions = _conditions(found, settings)
         own: dict[str, tuple[list[DrugSession], list[DrugSession]]] = defaultdict(lambda: ([], []))
@@ -124,6 +125,8 @@ class Crossover:
 
 
 def _conditions(found: list[str], settings: Settings) -> tuple[str, str]:
+    """The treatment and the control: as named, or else by the usual names of a control."""
+
     def spelled(name: str | None) -> str | None:
         match = next((known for known in found if name and known.casefold() == name.casefold()), None)
         if name and match is None:

@@ -24,6 +24,7 @@ def _means(ax: Axes, samples: Floats, color: str) -> None:
 
 
 def effects(crossover: Crossover, specification: Specification, measured: Floats) -> Figure:
+    """The gap under both conditions, and each person's measures."""
     course, *paired = axes = panels(3)
     # Sessions that go on are those of slow learners, so a mean over them would change whom it is about.
     length = int(np.quantile([len(specification.trials(s, crossover)[0]) for s in crossover.sessions], 0.25))

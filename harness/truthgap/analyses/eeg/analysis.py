@@ -57,6 +57,8 @@ Values = Mapping[str, Any]  # of one task
 
 
 def findings(sample: EEGTrials, values: Mapping[str, Value]) -> list[str]:
+    """The results in plain sentences."""
+
     def say(sentence: str, needed: str, phrase: Callable[[Values, str], str], joint: str = " and ") -> list[str]:
         """The sentence with a phrase for each task that has the value `needed`; nothing if none has."""
         phrases = []
@@ -161,6 +163,7 @@ def describe_design(sample: EEGTrials) -> Section:
 
 
 def methods(sample: EEGTrials, settings: Settings, *, n_decoded: int, has_gap: bool, has_commitment: bool) -> list[str]:
+    """The methods, in sentences for a paper."""
     trials = sample.frame
     kind = "simulated participants" if sample.basis == "simulated" else "participants"
     sentences = [f"We analysed {len(trials):,} trials of {trials['subject'].nunique()} {kind} with truthgap."]
@@ -198,6 +201,7 @@ def _ms(span: tuple[float, float]) -> str:
 
 
 def _preprocessing(sample: EEGTrials, settings: Settings) -> list[str]:
+    """The sentences on what was done to the signals."""
     signal = settings.signal
     steps = {
         "filter": f"filtered at {signal.passband[0]:g} to {signal.passband[1]:g} Hz (zero-phase FIR)",
@@ -377,6 +381,7 @@ def _decode_all(
 def _result(
     sample: EEGTrials, people: list[PersonTask], decoded: list[Neural], compared: Section, settings: Settings
 ) -> StudyResult:
+    """Put the sections together, with the keys that every result has."""
     by_task = {task: [person for person in people if person.task == task] for task in sample.tasks}
     neural = {task: [one for one in decoded if one.person.task == task] for task in sample.tasks}
     rated = set(sample.frame.dropna(subset="expectation")["task"])

@@ -32,6 +32,7 @@ _HMM_SHUFFLES = 99
 
 
 def commitment_section(by_task: dict[str, list[PersonTask]]) -> Section:
+    """Win-stay, lose-shift and their difference in each task."""
     section, rows = Section(), []
     for task, people in by_task.items():
         test = stats.one_sample([person.commitment for person in people])
@@ -106,6 +107,7 @@ def learning_section(by_task: dict[str, list[PersonTask]]) -> Section:
 
 
 def truths_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> Section:
+    """How far the four definitions of the truth agree, and the paper's check of the HMM."""
     section = Section()
     pairs = {pair: {"Truths": " and ".join(TRUTHS[name] for name in pair)} for pair in combinations(TRUTHS, 2)}
     agreements: dict[tuple[str, str], dict[str, float]] = {}

@@ -61,6 +61,7 @@ class Scale(NamedTuple):
 
 
 def get_cap(info: mne.Info, sidecar: Path | None, channels: Channels) -> Cap:
+    """The recording's scalp channels, by its header, its channels.tsv and the mapping."""
     stated = _stated(sidecar)
     renamed = {channel_key(old): new for old, new in channels.rename.items()}
     ignored = set(map(channel_key, channels.ignore))
@@ -148,8 +149,8 @@ def get_scale(epochs: Microvolts, stated_unit: str | None, rescale: float | None
     size = "small" if decades > 0 else "large"
     question = (
         f"Is the file's unit right? Its epochs span about {float(f'{typical:.2g}'):g} µV, too {size} for EEG, which "
-        f"spans 10 to 200. If the values are {max(likely, 1 / likely):,.0f} times too {size}, give the setting "
-        f"`rescale={likely:g}`; to take them as they are, {setting('rescale', '1')}."
+        f"spans 10 to 200. If the values are {max(likely, 1 / likely):,.0f} times too {size}, give "
+        f"{setting('rescale', f'{likely:g}')}; to take them as they are, {setting('rescale', '1')}."
     )
     if not is_plausible:
         raise UnitsError(question)

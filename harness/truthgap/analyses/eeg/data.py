@@ -110,6 +110,7 @@ def subjects_in(participants: Table) -> list[str]:
 
 
 def reported_measures(participants: Table, mapping: EventMapping) -> dict[tuple[str, str], dict[str, float]]:
+    """The measures that participants.tsv gives, by subject and task."""
     reported: dict[tuple[str, str], dict[str, float]] = {}
     absent = []
     for task, codes in mapping.tasks.items():
@@ -197,6 +198,7 @@ _WORTH_WORKERS_BYTES = 200e6
 
 
 def read_dataset(path: Path, settings: Settings, cache_folder: Path, pool: Pool, progress: Progress) -> EEGTrials:
+    """Find the recordings at `path`, extract each one's trials and features, and join them."""
     everything = find_recordings(path, one_file_a_person=settings.one_file_a_person)
     participants = read_participants(dataset_root(path.absolute()) or path, settings)
     subjects = chosen_subjects(settings.subjects, [recording.subject for recording in everything])
@@ -275,7 +277,7 @@ def _joined(extractions: Sequence[Extraction], settings: Settings) -> tuple[pd.D
     trials = conditions_apart(trials)
     labels = {found.recording.name: found.recording.labels for found in extractions}
     mapped = [name for name, codes in settings.mapping.tasks.items() if codes.bids_tasks]
-    aside = note_on_paths() * any(note_on_paths() in found.recording.notes for found in extractions)
+    aside = note_on_paths() if any(note_on_paths() in found.recording.notes for found in extractions) else ""
     notes = check_pooling(trials, labels, settings.pool, mapped=mapped, aside=aside)
     return numbered(trials, list(settings.mapping.tasks)), dropped, notes
 

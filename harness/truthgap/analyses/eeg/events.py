@@ -57,7 +57,8 @@ class Events:
         """Without BioSemi's status bits and resting lines, which converters copy into the codes."""
         known = mapping.meanings()
         numbers = {code: int(code) for code in set(self.codes) if code.isdecimal() and len(code) < 9}
-        if max(numbers.values(), default=0) <= _FIRST_EIGHT_LINES or not known.keys().isdisjoint(numbers):
+        are_plain = max(numbers.values(), default=0) <= _FIRST_EIGHT_LINES or not known.keys().isdisjoint(numbers)
+        if not numbers or (are_plain and not mapping.trigger_mask):
             return self
         mask, notes = trigger_mask(np.array(list(numbers.values())) & TRIGGER_BITS, mapping)
         codes = [str(numbers[code] & mask) if code in numbers else code for code in self.codes]

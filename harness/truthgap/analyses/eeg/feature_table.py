@@ -167,6 +167,7 @@ def _feedback(rows: TrialRows, positive: str | None) -> pd.Series:
 
 
 def _expectation(rows: TrialRows, expects_from: float | None) -> pd.Series | float:
+    """1 where a person expected to be correct, from words or from a rating."""
     column = rows.heading("expectation")
     if column is None:
         return np.nan

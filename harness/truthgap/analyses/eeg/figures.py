@@ -69,6 +69,7 @@ def hmm_figure(person: PersonTask, settings: Settings) -> Figure:
 
 
 def decoder_figure(by_task: dict[str, list[Neural]], features: Sequence[str]) -> Figure:
+    """How well each label is decoded, beside its null."""
     axes = panels(2, height=3.2)
     everyone = [one for people in by_task.values() for one in people]
     labels = [name for name in LABELS if len(get_draws(everyone, f"{name}_auroc"))]
@@ -98,6 +99,7 @@ def decoder_figure(by_task: dict[str, list[Neural]], features: Sequence[str]) ->
 
 
 def gap_figure(by_task: dict[str, list[Neural]], settings: Settings) -> Figure:
+    """The two decoders' outputs over trials, and the gap between them."""
     shown = {task: people for task, everyone in by_task.items() if (people := with_gap(everyone))}
     axes = panels(3 * len(shown))
     for row, (task, people) in enumerate(shown.items()):

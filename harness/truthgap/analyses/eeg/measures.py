@@ -203,6 +203,7 @@ def win_stay_and_lose_shift(trials: pd.DataFrame) -> tuple[float, float]:
 
 
 def people_in(sample: EEGTrials, settings: Settings) -> list[PersonTask]:
+    """Each person in each task, with their behaviour, fitted parameters and truths."""
     units = [(subject, task, trials) for task in sample.tasks for subject, trials in sample.of_task(task)]
     choosers = {(subject, task): trials for subject, task, trials in units if trials["choice"].notna().all()}
     fitted, values = {}, {}
@@ -295,6 +296,7 @@ class _Decoders:
 
 
 def decode_person(person: PersonTask, features: tuple[str, ...], settings: Settings) -> Neural:
+    """Decode one person's labels from the features, and measure the neural gap and its null."""
     kept = person.trials[person.trials["rejected"] == ""]
     n_epochs = len(kept)
     if kept["expectation"].notna().any():

@@ -154,6 +154,7 @@ def _add_switch_sweep(section: Section, by_task: dict[str, list[Neural]], settin
 
 
 def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
+    """The neural gap over people, beside its null."""
     section, rows = Section(), []
     for task, everyone in by_task.items():
         people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)
@@ -201,6 +202,7 @@ def gap_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section
 
 
 def feature_section(by_task: dict[str, list[Neural]], features: Sequence[str]) -> Section:
+    """How each feature differs between positive and negative trials."""
     section, rows = Section(), []
     for task, people in by_task.items():
         for feature in features:
@@ -241,6 +243,7 @@ _DRAWS = 20
 
 
 def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> Section:
+    """The same statistics for features that are random numbers."""
     section, rows, points = Section(), [], {}
     for task, everyone in by_task.items():
         found = [(person, gap) for person in everyone if (gap := gap_of_noise(person, _DRAWS, settings)) is not None]
@@ -298,6 +301,7 @@ def _with_behaviour(
 
 
 def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) -> Section:
+    """The neural gap against behaviour, by person and by trial."""
     section, rows, ratios = Section(), [], []
     for task, everyone in by_task.items():
         people, even = with_gap(everyone), with_gap(everyone, settings.max_imbalance)

@@ -54,6 +54,7 @@ def _on_grid(erp: NDArray[np.float64], run: Signals, grid: NDArray[np.float64]) 
 
 
 def scalp_section(sample: EEGTrials, settings: Settings) -> Section:
+    """Where on the scalp positive and negative feedback differ."""
     section, rows, maps = Section(), [], {}
     montage = mne.channels.make_standard_montage(MONTAGE)
     spelling = {channel_key(name): name for name in montage.ch_names}
@@ -118,6 +119,7 @@ _MAX_MARKED_CHANNELS = 0.1  # as a share of the cap
 
 
 def quality_section(sample: EEGTrials, exclusions: Sequence[Exclusion], settings: Settings) -> Section:
+    """The page on the data's quality: who was left out, and who needs a look."""
     section = Section(values={"n_exclusions": len(exclusions)})
     _add_summary(section, sample, exclusions, settings)
     ordered = sorted(exclusions, key=lambda exclusion: natural_order(exclusion.subject))
@@ -223,6 +225,7 @@ def _lacking_features(sample: EEGTrials, trials: pd.DataFrame) -> list[str]:
 
 
 def _add_epochs(section: Section, sample: EEGTrials, settings: Settings) -> None:
+    """The table and figure of kept and rejected epochs."""
     rows, shares = [], {}
     for task in sample.tasks:
         for subject, trials in sample.of_task(task):

@@ -334,6 +334,7 @@ def _clean(
     steps: tuple[Step, ...],
     settings: Settings,
 ) -> _Cleaned:
+    """Find bad channels, set the reference and the baseline, and reject epochs, as far as `steps` ask."""
     limit, reference = settings.signal.reject_microvolts, channel_key(settings.mapping.channels.reference or "")
     proper = within(times, settings.signal.epoch)
     faults, flat, swings = faulty_channels(microvolts[..., proper], limit)

@@ -38,7 +38,7 @@ from truthgap.analyses.networks.paper import (
 )
 from truthgap.analyses.networks.settings import Settings
 from truthgap.analyses.study import READ_TABLE, Request
-from truthgap.base.errors import Note, UserError, counted, listing, suggestion
+from truthgap.base.errors import Note, UserError, counted, listing, setting, suggestion
 from truthgap.results.comparison import BASELINE, caveats, compare, condition_name, describe_basis, legend, readable
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, Section, StudyResult, joined
@@ -128,12 +128,13 @@ _EPOCH, _GAP = "epoch", "gap"  # what Lightning and GapCallback log
 def foreign_gaps(
     store: Store, name: str, runs: Sequence[StoredRun], train_metric: str, val_metric: str, most: int | None = None
 ) -> Section:
+    """The gap of runs that other code logged, from two of their metrics."""
     logged = sorted({each for run in runs for each in run.metrics if not _is_of_one_batch(run, each)})
-    for metric, setting in ((train_metric, "train_metric"), (val_metric, "val_metric")):
+    for metric, key in ((train_metric, "train_metric"), (val_metric, "val_metric")):
         if not any(_logged_as(run, metric) for run in runs):
             hint = suggestion(metric, logged, "Metrics")
             raise UserError(
-                f'No run of "{name}" has the metric "{metric}". Change the setting `{setting}`. {hint}',
+                f'No run of "{name}" has the metric "{metric}". Change {setting(key)}. {hint}',
                 "missing_metric",
                 name=name,
             )
@@ -226,6 +227,7 @@ def _summary(run: StoredRun, curves: pd.DataFrame) -> dict[str, object]:
 
 
 def _notes(pairs: Sequence[tuple[StoredRun, pd.DataFrame]], n_runs: int) -> list[Note]:
+    """What had to be assumed or left out in other code's runs."""
     notes = []
     if any(_EPOCH not in run.metrics for run, _ in pairs):
         notes.append(
@@ -259,6 +261,7 @@ VERSION = 3
 
 
 def analyze(request: Request, settings: Settings) -> StudyResult:
+    """Analyse one experiment in depth, or else hold the paper's experiments against its tables."""
     if request.simulated:
         with simulated_experiment() as example:
             return joined("simulated runs", "simulated", [in_depth(example)])

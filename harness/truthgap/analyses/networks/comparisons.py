@@ -240,6 +240,7 @@ def out_of_fold(features: pd.DataFrame, late: NDArray[np.bool_], groups: pd.Seri
 
 
 def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> Section:
+    """How well a run's first epochs predict that it memorises late."""
     runs = runs[runs["t_star"].notna()]  # a learner without epochs has no early ones
     if not len(runs) or runs["epochs"].iloc[0] < LATE_FROM:
         return Section(

@@ -42,6 +42,7 @@ def _epoch_axis(ax: Axes, n_epochs: int) -> None:
 
 
 def accuracy_curves(experiment: Experiment, condition: tuple[str, float]) -> Figure:
+    """Training and validation accuracy by epoch, a panel a recipe."""
     runs = under(experiment.finished, condition)
     experiment.curves(runs, "gap")  # read once for all recipes, which share their stacks' files
     groups = list(runs.groupby("variant"))

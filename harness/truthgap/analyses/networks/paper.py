@@ -206,6 +206,7 @@ def _means_shown(runs: pd.DataFrame) -> tuple[float, str, float]:
 
 
 def alpha_grid(experiment: Experiment) -> Section:
+    """How the gap and accuracy change with the sparse branch's weight."""
     runs, section, rows, moves = experiment.finished, Section(), [], []
     results = {"aug_norm": "AUG_norm", "t_star": "T* (epochs)", "test_acc": "test accuracy"}
     dense = where(runs, variant=BASELINE)

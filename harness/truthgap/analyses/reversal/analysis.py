@@ -73,6 +73,7 @@ def null_tests(area: WithNulls) -> tuple[stats.NullTest, stats.NullTest]:
 
 
 def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -> Section:
+    """AUG_pos against zero, both nulls and an ideal observer."""
     lags, smoother = get_lags(settings), main_smoother(settings)
     area = sample.aug_pos[smoother]
     test, interval = stats.one_sample(area.observed), stats.bootstrap_interval(area.observed)
@@ -251,6 +252,7 @@ class MedianSplit:
 
 
 def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
+    """What the gap goes with across people, beside the same under the accuracy null."""
     table = sample.table
     under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
     section, rows = Section(), []
@@ -282,7 +284,9 @@ def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
         return Section(
             values, notes=[Note("Too few people have a recovery time to correlate it with the gap.", "too_few_people")]
         )
-    too_few = " So few people cannot show a relation, whatever their data." * (values["gap_recovery_n"] < MIN_RANKS)
+    too_few = (
+        " So few people cannot show a relation, whatever their data." if values["gap_recovery_n"] < MIN_RANKS else ""
+    )
     relation = "is not reliably related to" if p >= SIGNIFICANCE else f"goes with {'slower' if rho > 0 else 'faster'}"
     finding = (
         f"A larger gap {relation} recovery (rho = {show(rho)}, {show_p(p)}; "
@@ -376,6 +380,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
 
 
 def _analyze_source(source: ReversalTrials, settings: Settings, progress: Progress) -> StudyResult:
+    """The whole study on one source of trials."""
     has_truth = source.has_truth
     people = [person for person in source.people if len(person.reversals if has_truth else person.choice)]
     analysed = {person.name for person in people}

@@ -194,6 +194,7 @@ def block_lengths(people: Sequence[Person]) -> np.ndarray:
 
 
 def design(source: ReversalTrials, settings: Settings) -> Section:
+    """The design as it was read, with notes where blocks are too short for a measure."""
     people = source.people
     correct, reward = np.concatenate([(person.correct, person.reward) for person in people], axis=1)
     facts: dict[str, object] = {
@@ -278,6 +279,7 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
 
 
 def read_sources(path: Path, reading: Reading) -> list[ReversalTrials]:
+    """The trials at a path: the user's own, and each public dataset among them apart."""
     public = {name: validate(SourceMapping, *read_mapping(name)) for name in PUBLIC_SOURCES}
     stated = validate(SourceMapping, *read_mapping(reading.mapping)) if reading.mapping else None
     own_name = path.resolve().name
@@ -313,6 +315,7 @@ def _share_a_folder(file: TrialFile, others: list[TrialFile]) -> bool:
 
 
 def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading, own_name: str) -> ReversalTrials:
+    """Read one source's tables, and question their design."""
     layout = reading.over(mapping)
     reader = TrialReader(folder, layout, reading, **_OPTIONAL)
     trials, rows = reader.read(), reader.rows
@@ -374,6 +377,7 @@ def _basis(people: list[Person], identity: Identity | None) -> Basis:
 
 
 def _person(name: str, trials: pd.DataFrame) -> Person:
+    """One person's answered trials as arrays, with the options numbered within each session."""
     answered = trials[trials.reward.notna()]
     keys = [key for key in ("condition", "session") if key in trials]
     session = answered.groupby(keys, sort=False).ngroup().to_numpy(dtype=np.int64)

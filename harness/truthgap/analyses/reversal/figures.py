@@ -89,6 +89,7 @@ def smoothers(sample: MeasuredPeople) -> Figure:
 
 
 def differences(sample: MeasuredPeople, lags: Lags, splits: Sequence[Mapping[str, NDArray[np.bool_]]]) -> Figure:
+    """The gap against recovery and perseveration, and the locked gap of each split's groups."""
     table = sample.table
     scatters = [
         ("Gap and recovery", "aug_pos", "AUG_pos", "t_recovery", "Recovery time (trials)"),

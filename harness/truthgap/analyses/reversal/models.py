@@ -147,6 +147,7 @@ def per_person(fits: Fits) -> dict[str, Floats]:
 
 
 def comparison(fits: Fits, settings: Settings) -> Section:
+    """Which model fits best, by separate and by hierarchical fits."""
     bic = np.column_stack([fitted.bic for fitted in fits.separate.values()])
     n_trials = (fits.choices.choice >= 0).sum()
     columns: dict[tuple[str, str], np.ndarray] = {
@@ -198,6 +199,7 @@ def comparison(fits: Fits, settings: Settings) -> Section:
 
 
 def simulated_gap(sample: MeasuredPeople, schedules: Schedules, fits: Fits, settings: Settings) -> Section:
+    """How much of people's gap is made by learners simulated from each model."""
     lags, table = get_lags(settings), sample.table
     # A learner who does nothing already has the chance level, so only what lies above it is there to explain.
     floor = table.aug_pos_null.mean()
@@ -291,6 +293,7 @@ def regressors(people: Sequence[Person], fits: Fits, settings: Settings) -> Sect
 
 
 def parameters_and_gap(sample: MeasuredPeople, fits: Fits) -> Section:
+    """How the fitted parameters go with the gap."""
     asymmetric = fits.separate["asymmetric"].parameters
     predictors = {
         "alpha": ("alpha (plain)", fits.separate["plain"].parameters["alpha"]),

@@ -200,7 +200,7 @@ class TrialReader:
             is_answer = role == "correct" and "choice" not in trials
             missed = f"; name one for missed trials with {setting('missed')}" if is_answer else ""
             is_amount = role == "reward" and len(codes) > 4
-            missed += f", or as a threshold: {setting(remedy, '>0')}" * is_amount
+            missed += f", or as a threshold: {setting(remedy, '>0')}" if is_amount else ""
             rarest = trials[trials[role] == trials[role].value_counts().index[-1]]
             raise UserError(
                 f"{self.rows.where(rarest, role)}: the codes are {listing(sorted(codes))}. Which means {meaning}? "
@@ -269,6 +269,7 @@ class TrialReader:
             )
 
     def _in_order(self, trials: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+        """The trials sorted by `keys`, once it is sure that those tell them apart."""
         rows = self.rows
         for key in keys:
             if (unplaced := trials[key].isna() & trials.reward.notna()).any():

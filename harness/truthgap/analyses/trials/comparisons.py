@@ -137,7 +137,9 @@ def compare(
         *_of_conditions(by_condition, measures, group, coded, table.index, reference),
         *_of_covariates(table, measures, group, coded),
     ]
-    if unused := [name for name in facts if not covariates and facts[name].dtype.kind == "f"] * (group is not None):
+    if unused := (
+        [name for name in facts if not covariates and facts[name].dtype.kind == "f"] if group is not None else []
+    ):
         section.notes.append(
             Note(
                 f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}.",
@@ -294,6 +296,7 @@ _KINDS = {
 
 
 def _reported(tests: list[_Test], measures: Mapping[str, str], covariates: list[str]) -> Section:
+    """A table and a sentence for each kind of test, corrected within the kind."""
     section = Section()
     for kind, (symbol, title, size) in _KINDS.items():
         own = [test for test in tests if test.kind == kind]

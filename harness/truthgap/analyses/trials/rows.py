@@ -277,6 +277,7 @@ class TrialRows:
         return match_columns(file.table, roles, self._single, self._remedy)
 
     def _gathered(self) -> pd.DataFrame:
+        """All files' rows as one frame, with a column for each role."""
         parts = []
         for index, (file, columns) in enumerate(zip(self.files, self._columns, strict=True)):
             part = {role: self._read(file.table, role, column) for role, column in columns.items() if role != "subject"}
@@ -308,6 +309,7 @@ class TrialRows:
         return table.categories(column) if kind == "word" else table.numbers(column, strict=kind == "number")
 
     def _check_people_by_path(self, frame: pd.DataFrame) -> None:
+        """Question the reading of each file as one person."""
         files = [file for file, columns in zip(self.files, self._columns, strict=True) if "subject" not in columns]
         if all("sub" in file.facts for file in files):
             return

@@ -28,7 +28,7 @@ class Rule(StackedRule):
 
     def start(self, setups: Sequence[Setup]) -> None:
         self.register_buffer("targets", one_hot_labels(setups))
-        judgements: dict[str, LabelScores] = {}  # members that differ only in settings share theirs
+        label_scores: dict[str, LabelScores] = {}  # members that differ only in settings share theirs
         for each, setup, targets in zip(self.settings, setups, self.targets, strict=True):
             if setup.features is None:
                 raise UserError(
@@ -37,9 +37,9 @@ class Rule(StackedRule):
                     "wrong_model_kind",
                 )
             given, seed = setup.given.cpu().numpy(), int(setup.generator.integers(2**31))
-            if (key := digest(setup.features, given, seed)) not in judgements:
-                judgements[key] = fit_and_score_labels(setup.features, given, setup.n_classes, seed=seed)
-            targets[:, : setup.n_rows] = torch.tensor(_treated(judgements[key], given, each.treatment).T)
+            if (key := digest(setup.features, given, seed)) not in label_scores:
+                label_scores[key] = fit_and_score_labels(setup.features, given, setup.n_classes, seed=seed)
+            targets[:, : setup.n_rows] = torch.tensor(_treated(label_scores[key], given, each.treatment).T)
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         targets = self.targets.gather(2, for_each_class(batch.rows, logits))

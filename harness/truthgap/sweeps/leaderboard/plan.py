@@ -204,6 +204,7 @@ def choose(runner: Runner, config: LeaderboardConfig, tasks: Sequence[Task], met
 
 
 def _chosen(runner: Runner, method: Method, runs: Sequence[Run], curves: Mapping[str, Curves]) -> dict[str, Any]:
+    """A method's score on one task: that of the setting and epoch with the best noisy validation."""
     results, causes, seconds = list[dict[str, Any]](), [], 0.0
     for index, run in enumerate(runs):
         stored = runner.stored(run)

@@ -447,6 +447,7 @@ def _failures(scores: pd.DataFrame) -> Section:
 
 
 def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> list[Note]:
+    """How the leaderboard was made, in sentences."""
     seeds = {
         is_real: len({each.seed for each in tasks if (each.condition == REAL_ERRORS) == is_real})
         for is_real in (False, True)
@@ -473,7 +474,7 @@ def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[
     if real:
         notes.append(Note(f"Real errors: {real}. Seeds for these: {seeds[True]}.", "real_errors"))
     if any(method.settings[0].needs_noise for method in methods):
-        marked = f", except in rows marked {TOLD}, which cannot win" * any(each.is_told for each in methods)
+        marked = f", except in rows marked {TOLD}, which cannot win" if any(each.is_told for each in methods) else ""
         notes.append(
             Note(
                 f"A recipe that needs the noise's rate or matrix estimates it from the given labels{marked}.",

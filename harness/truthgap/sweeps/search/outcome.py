@@ -44,7 +44,7 @@ def against_setting(
     axes[0].legend()
     caption = f"Each complete trial against {name}: the mean and its 95% interval over seeds."
     bounds = " A triangle is only a lower bound of T*, since memorisation never began in some of its runs."
-    return Figure.of(axes, caption + bounds * bool(censored.any()))
+    return Figure.of(axes, caption + (bounds if censored.any() else ""))
 
 
 def history(trials: pd.DataFrame, label: str) -> Figure:
@@ -74,6 +74,7 @@ _TIE = 1e-12
 
 
 def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> StudyResult:
+    """Train the best trial, the worst and dense on fresh seeds, and report on them."""
     config, trials, worst = evaluation.config, study.get_trials(), worst_trial(study)
     accuracy, label, dense = config.accuracy, config.accuracy_label, load_recipe(BASELINE)
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
@@ -153,10 +154,10 @@ def failure_notes(trials: Sequence[FrozenTrial]) -> list[Note]:
     by_cause = defaultdict(list)
     for trial in trials:
         if cause := failure_cause(trial):
-            again = " The same command tries again." * (trial.state == TrialState.RUNNING)
+            again = " The same command tries again." if trial.state == TrialState.RUNNING else ""
             by_cause[f"{cause.rstrip('.')}.{again}"].append(trial.number)
     return [
-        Note(f"Trial{'s' * (len(own) > 1)} {listing(own)} failed: {cause}", "failed_trials")
+        Note(f"{'Trials' if len(own) > 1 else 'Trial'} {listing(own)} failed: {cause}", "failed_trials")
         for cause, own in by_cause.items()
     ]
 
@@ -198,7 +199,9 @@ def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) 
         )
     tables = {"recipes": ResultTable(table, f"Each recipe's best trial on {config.fresh_seeds} fresh seeds")}
     values: dict[str, Value] = {"best_recipe": leader, "n_beaten": len(beaten)}
-    return StudyResult(name, "own", values, [finding], tables, notes=notes + [ORACLE] * config.uses_true_labels)
+    return StudyResult(
+        name, "own", values, [finding], tables, notes=notes + ([ORACLE] if config.uses_true_labels else [])
+    )
 
 
 def verdict_on(best: FrozenTrial, worst: FrozenTrial, lead: stats.Interval, p: float, config: SearchConfig) -> str:

@@ -133,6 +133,7 @@ def _extremes(config: SearchConfig, recipe: Recipe, base: Path) -> list[Recipe]:
 def _search(
     evaluation: Evaluation, storage: JournalStorage, recipe_file: Path, progress: ProgressMeter
 ) -> tuple[StudyResult, FrozenTrial | None]:
+    """Run or continue one recipe's search, and store its outcome."""
     config, recipe, name = evaluation.config, evaluation.recipe({}), evaluation.study
     fields = {"noise", "seeds", "epochs", "sampler", "objective", "pareto", "halving"}
     definition = {

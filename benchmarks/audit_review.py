@@ -19,7 +19,7 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import truthgap
-from truthgap.audit.data import read_case
+from truthgap.audit.data import read_audit_data
 from truthgap.audit.inputs import gather
 from truthgap.audit.run import RECIPE
 from truthgap.audit.scores import assess_labels
@@ -34,7 +34,7 @@ CHECKS = 200
 
 def reviews(condition: Condition, repeats: int) -> list[dict[str, object]]:
     settings = AuditSettings()
-    case = read_case(gather(condition.table, condition.given, None, settings), None, None, None, settings, None)
+    case = read_audit_data(gather(condition.table, condition.given, None, settings), settings, None)
     model_inputs, given, classes = case.model_inputs, case.labels.given, pd.Index(case.labels.classes)
     networks = train_folds(FoldedRows.of(model_inputs, given, len(classes)), load_recipe(RECIPE), settings.epochs)
     blind = assess_labels(case, networks.probabilities, lambda _: None).label_scores

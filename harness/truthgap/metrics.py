@@ -46,7 +46,7 @@ def gap(feedback: ArrayLike, truth: ArrayLike) -> NDArray[np.float64]:
 
 
 def aug_norm(gap: ArrayLike) -> NDArray[np.float64]:
-    """The area under the gap (AUG) for each epoch: the mean of its positive part.
+    """The area under the gap (AUG), divided by the number of epochs: the mean of its positive part.
 
     Parameters
     ----------

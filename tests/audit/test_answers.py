@@ -352,7 +352,7 @@ def test_an_edit_of_the_download_is_later_than_the_answer_on_the_page(tmp_path, 
 
 
 def test_a_class_can_be_typed_on_the_page_without_a_click(tmp_path, browser):
-    asked = reviewed(tmp_path, [str(number) for number in range(12)])["girth"].astype(float)
+    asked = reviewed(tmp_path, ["0", "1", "2", "11", "12"])["girth"].astype(float)
     page = opened(browser, tmp_path)
     page.keyboard.type("11\n1\n")
     result = audit(tmp_path, verified=download(page, tmp_path / "answers.csv"))

@@ -16,7 +16,7 @@ from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import draw_labels, transition_matrix
 from truthgap.datasets.openml import load_openml
 from truthgap.datasets.splits import grouped_folds
-from truthgap.label_quality.noise_model import NoiseModel, beliefs_from
+from truthgap.label_quality.noise_model import NoiseModel, fit_posteriors
 from truthgap.stats import mean_interval, mean_over_groups
 
 
@@ -66,9 +66,9 @@ def test_overlapping_classes_are_not_taken_for_noise():
     rng = np.random.default_rng(0)
     chance = expit(2 * rng.normal(size=4000))
     labels = (rng.random(4000) < chance).astype(np.int64)
-    beliefs = beliefs_from(np.stack([1 - chance, chance], axis=1)[None], labels)
+    posteriors = fit_posteriors(np.stack([1 - chance, chance], axis=1)[None], labels)
     assert ((chance > 0.5) != labels).mean() > 0.2
-    assert 1 - beliefs.true[np.arange(4000), labels].mean() < 0.06
+    assert 1 - posteriors.true[np.arange(4000), labels].mean() < 0.06
 
 
 def test_the_noise_models_gradient_is_the_numerical_one():

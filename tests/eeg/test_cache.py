@@ -66,5 +66,5 @@ def test_an_interrupted_analysis_goes_on_where_it_stopped(tmp_path):
 def test_workers_give_what_one_process_gives(tmp_path):
     for subject in range(3):
         in_bids(tmp_path / "bids", subject, recording(seed=subject))
-    alone, together = (read(tmp_path / "bids", tmp_path / f"cache{n}", workers=n).trials for n in (1, 2))
+    alone, together = (read(tmp_path / "bids", tmp_path / f"cache{n}", workers=n).frame for n in (1, 2))
     pd.testing.assert_frame_equal(alone, together)

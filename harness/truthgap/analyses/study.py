@@ -1,7 +1,7 @@
 """What a study is: a declaration in `analyses/NAME.yaml` and a package `truthgap.analyses.NAME`.
 
-The package has the same files for the same roles: `study.py`, `settings.py`, `reading.py`, `simulated.py` and
-`figures.py`. The declaration is all that registers it.
+The package has `settings.py`, `data.py` and `analysis.py`, or is one module with all that they hold. The declaration
+is all that registers it.
 """
 
 from dataclasses import dataclass
@@ -76,9 +76,9 @@ class StudyCode:
 
     def usual_input(self, access: DataAccess) -> Path | None:
         """What to analyse when no path is given. A study may name data that is too slow for the report."""
-        reading = self._module("data")
-        if hasattr(reading, "usual_input"):
-            return reading.usual_input(access)
+        data = self._module("data")
+        if hasattr(data, "usual_input"):
+            return data.usual_input(access)
         return next(iter(self.inputs_at_hand(access)), None)
 
     def fingerprint(self, request: Request) -> str:

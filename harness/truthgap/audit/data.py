@@ -168,7 +168,7 @@ def _image_files(inputs: Inputs, features: AuditFeatures, model: str) -> tuple[s
     return column, places, paths
 
 
-# --- Read all that an audit is given, and refuse what is wrong with it, before anything trains.
+# --- The audit's data, and how it is read.
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class AuditData:
         )
 
 
-def read_case(inputs: Inputs, settings: AuditSettings, out: Path | None) -> AuditData:
+def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -> AuditData:
     """Read the labels, features, votes, answers and probabilities that go with the table."""
     verified, votes, probabilities = settings.verified, settings.votes, settings.probabilities
     table, annotations = inputs.table, read_annotations(votes, inputs, settings)
@@ -249,10 +249,10 @@ def read_case(inputs: Inputs, settings: AuditSettings, out: Path | None) -> Audi
     return AuditData(inputs, labels, features, names, rows, checked, annotations, probs, files, notes)
 
 
-def with_embeddings(case: AuditData, model: str, progress: Progress) -> AuditData:
+def with_embeddings(data: AuditData, model: str, progress: Progress) -> AuditData:
     progress(f"Embedding with {model}, unless that is cached.")
-    embeddings, uses = embed(case.inputs, case.features, model)
-    return replace(case, embeddings=embeddings, features=replace(case.features, uses=case.features.uses | uses))
+    embeddings, uses = embed(data.inputs, data.features, model)
+    return replace(data, embeddings=embeddings, features=replace(data.features, uses=data.features.uses | uses))
 
 
 def _set_aside(

@@ -27,20 +27,20 @@ LISTS = ("changes", "annotators", "annotator_confusions", "more_votes", "misspel
 _KIND = "audit"
 
 
-def corrected_name(case: AuditData) -> str:
-    table = case.inputs.table
+def corrected_name(data: AuditData) -> str:
+    table = data.inputs.table
     return f"corrected{copy_suffix(table) if table.source else '.csv'}"
 
 
-def prepare_folder(folder: Path, case: AuditData, settings: AuditSettings) -> list[Note]:
+def prepare_folder(folder: Path, data: AuditData, settings: AuditSettings) -> list[Note]:
     """Refuse now what would otherwise fail after the training, and keep the answers before anything else happens."""
     names = [SUSPECTS, WORKBOOK, SUMMARY, PAGE, *([MODEL] if settings.save_model or settings.recipe else [])]
-    if case.annotations or case.answers.log.answers:
-        names += [corrected_name(case), CHANGES]
-    check_folder(folder, names, kind=_KIND, inputs=[case.inputs.path, *case.other_files, *case.answers.named])
+    if data.annotations or data.answers.log.answers:
+        names += [corrected_name(data), CHANGES]
+    check_folder(folder, names, kind=_KIND, inputs=[data.inputs.path, *data.other_files, *data.answers.named])
     if settings.review:
-        _check_reviews(folder, case.answers.named, [case.inputs.path, *case.other_files])
-    return case.answers.log.add_to(folder, case.answers.contents)
+        _check_reviews(folder, data.answers.named, [data.inputs.path, *data.other_files])
+    return data.answers.log.add_to(folder, data.answers.contents)
 
 
 def save(result: AuditFacts, folder: Path) -> list[Note]:

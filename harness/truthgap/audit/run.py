@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from truthgap.audit.annotations import quality_and_confusions, worth_another_vote
 from truthgap.audit.answers import with_review
-from truthgap.audit.data import AuditData, read_case, with_embeddings
+from truthgap.audit.data import AuditData, read_audit_data, with_embeddings
 from truthgap.audit.features import find_leakage
 from truthgap.audit.inputs import ROW, gather
 from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
@@ -27,7 +27,6 @@ from truthgap.audit.scores import (
     suspects_table,
 )
 from truthgap.audit.settings import AuditSettings
-from truthgap.audit.training import FoldedRows
 from truthgap.base.config import validate
 from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
@@ -79,22 +78,29 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
     """Read the data, score every label, train what was asked for, and save the result."""
     settings = validate(AuditSettings, from_keywords(AuditSettings, keywords), "audit")
     folder = None if out is None else expanded(out)
-    case = read_case(gather(X, settings.label, settings.groups, settings), settings, folder)
-    for note in prepare_folder(folder, case, settings) if folder else []:
+    data = read_audit_data(gather(X, settings.label, settings.groups, settings), settings, folder)
+    for note in prepare_folder(folder, data, settings) if folder else []:
         progress(note)
-    labels, n_columns = case.labels, len(case.features.spans)
+    labels, n_columns = data.labels, len(data.features.spans)
     progress(f"Read {len(labels.given):,} rows: {len(labels.classes)} classes, {counted(n_columns, 'column')} in use.")
     if settings.embedding:
-        case = with_embeddings(case, str(settings.embedding), progress)
+        data = with_embeddings(data, str(settings.embedding), progress)
 
     # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
-    from truthgap.audit.training import DEFAULT_RECIPE, compare_recipes, recipes_to_compare, train_folds, train_model
+    from truthgap.audit.training import (
+        DEFAULT_RECIPE,
+        FoldedRows,
+        compare_recipes,
+        recipes_to_compare,
+        train_folds,
+        train_model,
+    )
     from truthgap.models.recipes import load_recipe
 
     if settings.recipe:
         load_recipe(settings.recipe)
     networks, comparison, model, recipe = None, None, None, settings.recipe or DEFAULT_RECIPE
-    if model_inputs := case.model_inputs:
+    if model_inputs := data.model_inputs:
         rows = FoldedRows.of(model_inputs, labels.given, len(labels.classes))
         recipes = recipes_to_compare(settings.models, rows) if settings.compare or settings.models else {}
         progress(f"Training {len(rows.folds)} networks for {settings.epochs} epochs.")
@@ -104,28 +110,28 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
             best = next(name for name, each in recipes.items() if each.name == comparison["recipe"].iloc[0])
             recipe = settings.recipe or best
     with threadpool_limits(1):  # the products are so small that more threads mostly wait for each other
-        assessment = assess_labels(case, networks.probabilities if networks else None, progress)
-    found = score_rows(case, assessment)
+        assessment = assess_labels(data, networks.probabilities if networks else None, progress)
+    scored = score_rows(data, assessment)
     if settings.save_model or settings.recipe:
         progress(f"Training the recipe {recipe} on the corrected labels.")
-        model, on_model = train_model(case, found, recipe, settings.epochs)
+        model, on_model = train_model(data, scored, recipe, settings.epochs)
         assessment.warnings.extend(on_model)
 
-    facts = _facts(case, assessment, found, settings)
+    facts = _facts(data, assessment, scored, settings)
     result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, model=model)
     if folder:
         result.notes.extend(result.save(folder))
     return result
 
 
-def _facts(case: AuditData, assessment: Assessment, found: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
+def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
     """The fields of the result that need no further training."""
-    inputs, labels, names, label_scores = case.inputs, case.labels, case.names, assessment.label_scores
-    suspects, renamings = suspects_table(case, found)
-    rate = noise_rate(found, case, assessment)
-    leaks, given_away = find_leakage(inputs.table, case.features, labels)
-    duplicates = find_duplicates(case.features, labels, names)
-    checked = found[found["checked"].notna() & found["given"].notna()]
+    inputs, labels, names, label_scores = data.inputs, data.labels, data.names, assessment.label_scores
+    suspects, renamings = suspects_table(data, scored)
+    rate = noise_rate(scored, data, assessment)
+    leaks, given_away = find_leakage(inputs.table, data.features, labels)
+    duplicates = find_duplicates(data.features, labels, names)
+    checked = scored[scored["checked"].notna() & scored["given"].notna()]
     read = [inputs.table, *([inputs.label.table] if inputs.label else [])]
     facts = {
         "name": inputs.table.name,
@@ -133,16 +139,16 @@ def _facts(case: AuditData, assessment: Assessment, found: pd.DataFrame, setting
         "suspects": suspects,
         "estimated_noise_rate": rate.value,
         "reliable": label_scores.reliable and (assessment.interval is not None or not given_away),
-        "classes": classes_table(labels, found),
+        "classes": classes_table(labels, scored),
         "confusions": confusions_table(labels, label_scores),
-        "columns": columns_table(case),
+        "columns": columns_table(data),
         "warnings": [
             *assessment.warnings,
             *leaks,
             *labels.warnings,
             *conflict_warnings(duplicates, names),
         ],
-        "notes": [*dict.fromkeys(note for table in read for note in table.notes), *case.notes, *renamings],
+        "notes": [*dict.fromkeys(note for table in read for note in table.notes), *data.notes, *renamings],
         "noise_rate_interval": (rate.low, rate.high) if assessment.interval else None,
         "has_signal": label_scores.has_signal,
         "agreement": label_scores.agreement,
@@ -150,21 +156,21 @@ def _facts(case: AuditData, assessment: Assessment, found: pd.DataFrame, setting
         "names": names,
         "class_names": labels.as_given(labels.classes).tolist(),
         "duplicates": duplicates,
-        "outliers": find_outliers(inputs.table, case.features, labels, names),
+        "outliers": find_outliers(inputs.table, data.features, labels, names),
         "misspellings": misspelt_rows(labels, names),
-        "answers": case.answers,
-        "other_files": case.other_files,
+        "answers": data.answers,
+        "other_files": data.other_files,
     }
     if settings.review:
-        facts["review"] = review = review_table(case, found, settings.review)
-        facts["answers"] = with_review(case.answers, case.rows, review[ROW].tolist())
-        facts["review_identities"] = [case.rows.identity(row) for row in review[ROW]]
-    if case.annotations or case.answers.log.answers:
-        facts["corrected"], facts["changes"], content = apply_corrections(case, found)
-        facts["corrected_file"] = corrected_name(case), content
-    if case.annotations and assessment.consensus:
-        cast, voters = case.annotations.numbered(labels)
+        facts["review"] = review = review_table(data, scored, settings.review)
+        facts["answers"] = with_review(data.answers, data.rows, review[ROW].tolist())
+        facts["review_identities"] = [data.rows.identity(row) for row in review[ROW]]
+    if data.annotations or data.answers.log.answers:
+        facts["corrected"], facts["changes"], content = apply_corrections(data, scored)
+        facts["corrected_file"] = corrected_name(data), content
+    if data.annotations and assessment.consensus:
+        cast, voters = data.annotations.numbered(labels)
         quality, confusions = quality_and_confusions(cast, voters, assessment.consensus, labels)
         facts |= {"annotators": quality, "annotator_confusions": confusions}
-        facts["more_votes"] = worth_another_vote(cast, label_scores.true, found["checked"].isna(), labels, names)
+        facts["more_votes"] = worth_another_vote(cast, label_scores.true, scored["checked"].isna(), labels, names)
     return facts

@@ -22,7 +22,7 @@ from truthgap.label_quality.scores import LabelScores, score_labels
 from truthgap.stats import Interval
 from truthgap.tables.editing import edited_copy
 
-# --- A verdict on every row, from the models, the votes, the spelling and a person's checks, each above the last.
+# --- A score for every row, from the models, the votes, the spelling and a person's checks, each above the last.
 
 Probs = NDArray[np.float64]
 
@@ -44,29 +44,29 @@ class Assessment:
     warnings: list[Note] = field(default_factory=list)
 
 
-def assess_labels(case: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
+def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
     """Score every label, first blind and then in the light of the checked rows."""
-    labels, model_inputs = case.labels, case.model_inputs
-    own = [] if case.probabilities is None else [case.probabilities]
+    labels, model_inputs = data.labels, data.model_inputs
+    own = [] if data.probabilities is None else [data.probabilities]
 
     def predict_held_out(probs: NDArray[np.floating]) -> list[Probs]:
         built_in = cross_val_probabilities(model_inputs, probs, progress) if model_inputs else []
         return [*built_in, *([] if networks is None else [networks]), *own]
 
-    if case.annotations:
+    if data.annotations:
         consensus = fit_consensus(
-            case.annotations.numbered(labels)[0], labels.given, predict_held_out if model_inputs or own else None
+            data.annotations.numbered(labels)[0], labels.given, predict_held_out if model_inputs or own else None
         )
-        found = Assessment(consensus.label_scores, consensus=consensus)
+        assessment = Assessment(consensus.label_scores, consensus=consensus)
     else:
         pred_probs = predict_held_out(one_hot(labels.given, len(labels.classes)))
         seen = bool(own) and _has_seen_the_labels(pred_probs, labels.given)
         label_scores = score_labels(
             pred_probs[:-1] if seen and model_inputs else pred_probs, labels.given, labels.groups
         )
-        found = Assessment(label_scores, warnings=[] if label_scores.has_signal else [NO_SIGNAL])
+        assessment = Assessment(label_scores, warnings=[] if label_scores.has_signal else [NO_SIGNAL])
         if seen:
-            found.warnings.append(
+            assessment.warnings.append(
                 Note(
                     "Your probabilities agree with nearly every label, as those of a model that was trained on these "
                     f"rows do{', so they were left out' if model_inputs else ''}. Give held-out ones, as from "
@@ -74,10 +74,12 @@ def assess_labels(case: AuditData, networks: Probs | None, progress: Progress) -
                     "probabilities_not_held_out",
                 )
             )
-            found = found if model_inputs else replace(found, label_scores=replace(label_scores, reliable=False))
-    found = _after_checks(found, case)
-    if len(spared := found.label_scores.spared):
-        found.warnings.append(
+            assessment = (
+                assessment if model_inputs else replace(assessment, label_scores=replace(label_scores, reliable=False))
+            )
+    assessment = _after_checks(assessment, data)
+    if len(spared := assessment.label_scores.spared):
+        assessment.warnings.append(
             Note(
                 f"Nearly every row of these classes looks like another class: {listing(labels.named(spared))}. Either "
                 "the columns cannot recognise them, or most of their labels are wrong. Their rows keep their scores, "
@@ -85,33 +87,33 @@ def assess_labels(case: AuditData, networks: Probs | None, progress: Progress) -
                 "indistinct_classes",
             )
         )
-    return found
+    return assessment
 
 
-def score_rows(case: AuditData, assessment: Assessment) -> pd.DataFrame:
-    """A row for each row of the table, with labels as tidy text. `settled` is what a corrected copy holds."""
-    labels, label_scores, checked = case.labels, assessment.label_scores, case.answers.words
+def score_rows(data: AuditData, assessment: Assessment) -> pd.DataFrame:
+    """A row for each row of the table, with labels as tidy text. `corrected` is what a corrected copy holds."""
+    labels, label_scores, checked = data.labels, assessment.label_scores, data.answers.words
     given, meant = labels.words, labels.words.map(labels.misspelt).astype("str")
     # Nothing was learnt about a class that is not judged, so nothing speaks against its rows' labels.
     suggested = labels.named(label_scores.suggested).where((labels.given >= 0) | given.isna(), given)
-    if case.annotations is None:
-        settled, suggested = given, meant.fillna(suggested)
+    if data.annotations is None:
+        corrected, suggested = given, meant.fillna(suggested)
     else:
-        voted = pd.Series(given.index.isin(case.annotations.cast["row"]))
-        settled = suggested = labels.named(label_scores.suggested).where(meant.notna(), suggested)
-        settled = settled.where(voted)
+        voted = pd.Series(given.index.isin(data.annotations.cast["row"]))
+        corrected = suggested = labels.named(label_scores.suggested).where(meant.notna(), suggested)
+        corrected = corrected.where(voted)
     compared = checked.notna() & given.notna()
     score = pd.Series(label_scores.score).mask(meant.notna(), MISSPELT_SCORE).mask(compared, (checked != given) * 1.0)
     flagged = (label_scores.flagged | meant.notna()).mask(compared, checked != given)
     columns = {"given": given, "suggested": checked.fillna(suggested), "score": score, "flagged": flagged}
-    return pd.DataFrame(columns | {"checked": checked, "settled": checked.fillna(settled)})
+    return pd.DataFrame(columns | {"checked": checked, "corrected": checked.fillna(corrected)})
 
 
-def noise_rate(found: pd.DataFrame, case: AuditData, assessment: Assessment) -> Interval:
+def noise_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) -> Interval:
     """Over every row with a score. It has ends only after checks."""
     rate = assessment.interval or Interval(assessment.label_scores.noise_rate, np.nan, np.nan)
-    judged = case.labels.given >= 0
-    n_others, n_scored = found["score"][~judged].sum(), found["score"].count()
+    judged = data.labels.given >= 0
+    n_others, n_scored = scored["score"][~judged].sum(), scored["score"].count()
     return Interval(
         *(float((share * judged.sum() + n_others) / n_scored) for share in (rate.value, rate.low, rate.high))
     )
@@ -123,15 +125,15 @@ def _has_seen_the_labels(pred_probs: list[Probs], given: NDArray[np.int64]) -> b
     return bool(own > 0.99 and own > max(others, default=0) + 0.1)
 
 
-def _after_checks(blind: Assessment, case: AuditData) -> Assessment:
+def _after_checks(blind: Assessment, data: AuditData) -> Assessment:
     """Update the scores by the checked rows, and give the noise rate an interval if they allow one."""
-    labels, words = case.labels, case.answers.words.replace(case.labels.misspelt)
+    labels, words = data.labels, data.answers.words.replace(data.labels.misspelt)
     places = pd.Index(labels.classes).get_indexer(words)
     verified = np.where(words.isna(), UNCHECKED, np.where(places < 0, len(labels.classes), places))
     checked = (verified != UNCHECKED) & (labels.given >= 0)
     if not checked.any():
         return blind
-    update = learn(blind.label_scores, case.model_inputs, labels.given, verified)
+    update = learn(blind.label_scores, data.model_inputs, labels.given, verified)
     if checked.sum() >= ONLY_CORRECTIONS and (verified != labels.given)[checked].all():
         blind.warnings.append(
             Note(
@@ -152,76 +154,80 @@ def _after_checks(blind: Assessment, case: AuditData) -> Assessment:
     return replace(blind, label_scores=update.label_scores, interval=update.rate)
 
 
-# --- The verdicts as tables in the user's own words. `found` is what `assessing.verdicts` returns.
+# --- The scores as tables in the user's own words. `scored` is what `score_rows` returns.
 
 CONSENSUS = "consensus"
 
 
-def suspects_table(case: AuditData, found: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
+def suspects_table(data: AuditData, scored: pd.DataFrame) -> tuple[pd.DataFrame, list[Note]]:
     """Every row, worst first, and a note for each of the user's columns that had to be renamed."""
-    as_given = case.labels.as_given
-    ours = {ROW: found.index, "given_label": as_given(found["given"]), "suggested_label": as_given(found["suggested"])}
-    ours |= {"score": found["score"], "flagged": found["flagged"]}
-    if case.names.file_rows is not None:
-        ours[FILE_ROW] = case.names.file_rows
-    frame, renamed = with_own_columns(pd.DataFrame(ours), case.inputs.table.cells)
+    as_given = data.labels.as_given
+    ours = {
+        ROW: scored.index,
+        "given_label": as_given(scored["given"]),
+        "suggested_label": as_given(scored["suggested"]),
+    }
+    ours |= {"score": scored["score"], "flagged": scored["flagged"]}
+    if data.names.file_rows is not None:
+        ours[FILE_ROW] = data.names.file_rows
+    frame, renamed = with_own_columns(pd.DataFrame(ours), data.inputs.table.cells)
     frame = frame.sort_values("score", ascending=False, kind="stable")
     notes = [
         Note(f'Your column "{old}" is "{new}" among the suspects, which have their own.', "renamed_column")
         for old, new in renamed.items()
     ]
-    return frame.set_axis(case.inputs.index[frame.index]), notes
+    return frame.set_axis(data.inputs.index[frame.index]), notes
 
 
-def review_table(case: AuditData, found: pd.DataFrame, count: int) -> pd.DataFrame:
+def review_table(data: AuditData, scored: pd.DataFrame, count: int) -> pd.DataFrame:
     """The rows to check next, with an empty column for the answers, under the index of the input."""
-    inputs, labels = case.inputs, case.labels
-    is_open = (found["score"].notna() & found["checked"].isna() & ~found.index.isin(case.answers.unsure)).to_numpy()
-    rng = generator("audit", "review", labels.seed, int(found["checked"].count()))
-    picks = pick_rows(found["score"].to_numpy(), is_open, count, rng)
-    asked = found.iloc[picks.rows]
+    inputs, labels = data.inputs, data.labels
+    is_open = (scored["score"].notna() & scored["checked"].isna() & ~scored.index.isin(data.answers.unsure)).to_numpy()
+    rng = generator("audit", "review", labels.seed, int(scored["checked"].count()))
+    picks = pick_rows(scored["score"].to_numpy(), is_open, count, rng)
+    asked = scored.iloc[picks.rows]
     facts = {
         "given_label": labels.as_given(asked["given"]),
         "suggested_label": labels.as_given(asked["suggested"]),
         VERIFIED: pd.Series([None] * len(asked), dtype=object),
         "picked": np.where(picks.at_random, "at random", "likely wrong"),
-        ROW_KEY: pd.Series([case.rows.seen(row, with_cells=False).key for row in picks.rows], dtype="str"),
+        ROW_KEY: pd.Series([data.rows.seen(row, with_cells=False).key for row in picks.rows], dtype="str"),
     }
-    repeated = [inputs.own_column(inputs.label), case.names.id_column, *case.answers.columns]
+    repeated = [inputs.own_column(inputs.label), data.names.id_column, *data.answers.columns]
     own = inputs.table.cells.iloc[picks.rows].drop(columns=list(filter(None, repeated)))
-    frame = with_own_columns(case.names.frame(picks.rows, facts), own)[0]
+    frame = with_own_columns(data.names.frame(picks.rows, facts), own)[0]
     return frame[[*frame.columns.drop(ROW_KEY), ROW_KEY]].set_axis(inputs.index[picks.rows])
 
 
 def apply_corrections(
-    case: AuditData, found: pd.DataFrame
+    data: AuditData, scored: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame, Callable[[], str | bytes]]:
     """The table with the checked labels and the consensus, never a model's guess; what changed; and its file."""
-    inputs, labels, table = case.inputs, case.labels, case.inputs.table
-    changed = found[found["settled"].notna() & (found["settled"] != found["given"])]
-    values = labels.as_given(found["settled"])
+    inputs, labels, table = data.inputs, data.labels, data.inputs.table
+    changed = scored[scored["corrected"].notna() & (scored["corrected"] != scored["given"])]
+    values = labels.as_given(scored["corrected"])
     if inputs.label:
         kept = inputs.label.cells
-        values = kept.astype(object).mask(found.index.isin(changed.index), values).infer_objects()
+        values = kept.astype(object).mask(scored.index.isin(changed.index), values).infer_objects()
     own_column = inputs.own_column(inputs.label)
     column = own_column or free_name("label" if inputs.label else CONSENSUS, table.columns)
     corrected = table.cells.copy().assign(**{column: values}).set_axis(inputs.index)
     facts = {
         "given_label": labels.as_given(changed["given"]),
-        "corrected_label": labels.as_given(changed["settled"]),
+        "corrected_label": labels.as_given(changed["corrected"]),
         "source": np.where(changed["checked"].notna(), "checked", "votes"),
     }
     if table.source:
-        written = changed["settled"] if own_column else found["settled"].dropna()
+        written = changed["corrected"] if own_column else scored["corrected"].dropna()
         content = partial(edited_copy, table, column, {row: labels.own_value(word) for row, word in written.items()})
     else:
         content = partial(corrected.to_csv, index=False, lineterminator="\r\n")
-    return corrected, case.names.frame(changed.index, facts), content
+    return corrected, data.names.frame(changed.index, facts), content
 
 
-def classes_table(labels: Labels, found: pd.DataFrame) -> pd.DataFrame:
+def classes_table(labels: Labels, scored: pd.DataFrame) -> pd.DataFrame:
     """For each given label, its rows, its flags, and the share of its rows estimated to be wrong."""
-    by_class = found[labels.given >= 0].groupby(labels.given[labels.given >= 0])
+    by_class = scored[labels.given >= 0].groupby(labels.given[labels.given >= 0])
     table = by_class.agg(n_rows=("score", "size"), n_flagged=("flagged", "sum"), estimated_noise_rate=("score", "mean"))
     table.insert(0, "given_label", _named(table.index.to_numpy(), labels).array)
     return table
@@ -245,8 +251,8 @@ def confusions_table(labels: Labels, label_scores: LabelScores) -> pd.DataFrame:
     return table.sort_values("estimated_rows", ascending=False, kind="stable", ignore_index=True)
 
 
-def columns_table(case: AuditData) -> pd.DataFrame:
-    uses = [(name, *case.features.uses[name]) for name in case.inputs.table.columns]
+def columns_table(data: AuditData) -> pd.DataFrame:
+    uses = [(name, *data.features.uses[name]) for name in data.inputs.table.columns]
     return pd.DataFrame(uses, columns=["column", "use", "remark"])
 
 

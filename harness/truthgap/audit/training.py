@@ -185,7 +185,8 @@ def hits_at_stop(run: FoldRun, rows: FoldedRows) -> NDArray[np.float64]:
     """Each fold is scored at the epoch that the other folds choose: its own best would flatter jumpy recipes."""
     hits, accuracy = np.zeros(len(rows.given)), run.curves.noisy_val_acc
     for n, fold in enumerate(rows.folds):
-        hits[fold.held_out] = run.hits[np.delete(accuracy, n, axis=0).mean(axis=0).argmax(), fold.held_out]
+        stop_epoch = np.delete(accuracy, n, axis=0).mean(axis=0).argmax()
+        hits[fold.held_out] = run.hits[stop_epoch, fold.held_out]
     return hits
 
 
@@ -206,19 +207,20 @@ RELABEL_ABOVE = 0.8
 
 
 def train_model(
-    case: AuditData, found: pd.DataFrame, recipe: str | Path, epochs: int
+    data: AuditData, scored: pd.DataFrame, recipe: str | Path, epochs: int
 ) -> tuple[RobustClassifier, list[Note]]:
     """The model, and warnings on it."""
-    doubt = found["score"].where(found["flagged"] & found["checked"].isna() & (found["settled"] == found["given"]), 0)
+    is_open_suspect = scored["flagged"] & scored["checked"].isna() & (scored["corrected"] == scored["given"])
+    doubt = scored["score"].where(is_open_suspect, 0)
     relabelled = doubt > RELABEL_ABOVE
-    words = found["settled"].mask(relabelled, found["suggested"])
+    words = scored["corrected"].mask(relabelled, scored["suggested"])
     weights = doubt.where(relabelled, 1 - doubt).where(words.notna(), 0)
-    labels = case.labels.as_given(words.ffill().bfill())  # the rows that are filled in here have no weight
-    uses = {column.name: column.use for column in case.features.planned if column.use != "left out"}
-    types = dict.fromkeys(case.inputs.table.columns, "ignore") | uses
-    model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=case.labels.seed)
+    labels = data.labels.as_given(words.ffill().bfill())  # the rows that are filled in here have no weight
+    uses = {column.name: column.use for column in data.features.planned if column.use != "left out"}
+    types = dict.fromkeys(data.inputs.table.columns, "ignore") | uses
+    model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=data.labels.seed)
     y = np.array(labels.tolist()) if labels.dtype != object else words.fillna("").to_numpy(dtype=str)
     with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as raised:
-        model.fit(case.inputs.table, y, weights.to_numpy(), case.labels.groups)
+        model.fit(data.inputs.table, y, weights.to_numpy(), data.labels.groups)
     on_rows = [holds_rows_note(recipe)] if model.holds_training_rows else []
     return model, [*(Note(str(warning.message), "not_converged") for warning in raised), *on_rows]

@@ -19,7 +19,7 @@ from truthgap.label_quality.scores import LabelScores, flags
 Floats = NDArray[np.float64]
 
 ROUNDS = 30
-LESSONS = 2  # times that the witnesses learn the consensus, and it learns from them
+LESSONS = 2  # times that the base models learn the consensus, and it learns from them
 # In votes: how firmly an annotator is expected to be as accurate as the others, and to err as they do in each class.
 PRIOR_ACCURACY, PRIOR_PATTERN = 5, 10
 # No model is sure enough to outvote several people who agree.
@@ -50,7 +50,7 @@ class Consensus:
 
 
 def fit_consensus(votes: Votes, given: Indices, predict: Callable[[Floats], list[Floats]] | None) -> Consensus:
-    """`predict` gives the witnesses' held-out predictions of shares (rows, classes), if there are any features."""
+    """`predict` gives the base models' held-out predictions of targets (rows, classes), if there are features."""
     voted = votes.tally().sum(axis=1) > 0
     true, prior = _weigh(votes, None), as_probs(np.ones((votes.n_rows, votes.n_classes)))
     if predict is not None:

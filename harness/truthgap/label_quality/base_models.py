@@ -20,7 +20,7 @@ from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress, silent
 from truthgap.base.sklearn_versions import installed_keywords
 
-# --- What the witnesses may look at, and which rows may not vouch for each other.
+# --- What the base models may look at, and which rows may not vouch for each other.
 
 Indices = NDArray[np.int64]
 
@@ -29,7 +29,7 @@ Indices = NDArray[np.int64]
 class ModelInputs:
     features: NDArray[np.float32]  # (rows, width), scaled, with no gaps
     groups: Indices  # numbered from 0. No row is predicted by a model that saw its group
-    fold_of: Indices  # for the witnesses that cannot leave out one group at a time
+    fold_of: Indices  # for the base models that cannot leave out one group at a time
     seed: int = 0
     words: Any = None  # a sparse matrix (rows, terms) of the texts
     embeddings: NDArray[np.float32] | None = None  # (rows, width), from a pretrained model
@@ -159,10 +159,10 @@ WORD_PENALTY = 2.0  # where there are too many rows to try several
 
 
 def cross_val_probabilities(
-    model_inputs: ModelInputs, probs: NDArray[np.floating], progress: Progress = silent
+    model_inputs: ModelInputs, targets: NDArray[np.floating], progress: Progress = silent
 ) -> list[Probs]:
-    """Every witness's held-out probabilities. `shares` (rows, classes) has zeros for a row not to learn from."""
-    targets, n_classes = probs.astype(np.float32), probs.shape[1]
+    """Every base model's held-out probabilities. `targets` (rows, classes) is zero in a row not to learn from."""
+    targets, n_classes = targets.astype(np.float32), targets.shape[1]
     given = np.where(targets.any(axis=1), targets.argmax(axis=1), -1)
     base_models: dict[str, Callable[[], Probs]] = {
         "a random forest": lambda: forest(model_inputs, given, n_classes),
@@ -176,7 +176,7 @@ def cross_val_probabilities(
         "nearest neighbours": lambda: neighbours(model_inputs, targets),
     }
     if model_inputs.words is not None:
-        base_models["words and letters"] = lambda: sparse_linear(model_inputs, targets)
+        base_models["words and character n-grams"] = lambda: sparse_linear(model_inputs, targets)
     if (embeddings := model_inputs.embeddings) is not None:
         embedded = replace(model_inputs, features=embeddings)
         base_models["embeddings"] = lambda: held_out_probs(
@@ -223,7 +223,7 @@ def linear(model_inputs: ModelInputs, given: Indices, n_classes: int) -> Probs:
             if len(seen) < 2:
                 probs[np.ix_(held_out, seen)] = 1
                 continue
-            # A fit that stops short is still a usable witness: the blend weighs it by how well it does.
+            # A fit that stops short is still a usable base model: the blend weighs it by how well it does.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 model.set_params(**installed_keywords(LogisticRegression, {"C": inverse_penalty}))
                 model.fit(model_inputs.features[train], given[train])

@@ -1,4 +1,4 @@
-"""From the witnesses' predictions to scores and flags, saying no more than they know."""
+"""From the base models' predictions to scores and flags, saying no more than they know."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from truthgap.base.hashing import generator
 from truthgap.datasets.splits import grouped_folds
 from truthgap.label_quality.base_models import Indices, ModelInputs, cross_val_probabilities, one_hot
-from truthgap.label_quality.noise_model import beliefs_from
+from truthgap.label_quality.noise_model import fit_posteriors
 from truthgap.stats import mean_over_groups
 
 # Below a half, because checking a right label costs less than keeping a wrong one.
@@ -43,7 +43,7 @@ class LabelScores:
 def fit_and_score_labels(
     features: NDArray[np.floating], given: Indices, n_classes: int, *, seed: int = 0, folds: int = 5
 ) -> LabelScores:
-    """Judge the labels `given` (rows,) by scaled `features` (rows, width), on one thread."""
+    """Score the labels `given` (rows,) by scaled `features` (rows, width), on one thread."""
     groups = find_copies(features)
     fold_of = grouped_folds(given, groups, folds, generator("audit", "folds", seed))
     model_inputs = ModelInputs(features.astype(np.float32), groups, fold_of, seed)
@@ -67,22 +67,22 @@ def find_copies(features: NDArray[np.floating], few: int = FEW_COPIES) -> Indice
     return pd.factorize(np.where(by_chance, -1 - np.arange(len(prints)), prints))[0].astype(np.int64)
 
 
-def score_labels(predictions: Sequence[NDArray[np.floating]], given: Indices, groups: Indices) -> LabelScores:
-    """`predictions` are held-out probabilities, each (rows, classes). A missing label is -1."""
-    beliefs, judged = beliefs_from(np.stack(predictions), given), given >= 0
-    own = one_hot(given, beliefs.true.shape[1])
-    has_signal = _has_signal(np.mean(predictions, axis=0)[judged], given[judged], groups[judged])
-    true = beliefs.true
-    if not has_signal:
+def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, groups: Indices) -> LabelScores:
+    """`pred_probs` are held-out probabilities, each (rows, classes). A missing label is -1."""
+    posteriors, judged = fit_posteriors(np.stack(pred_probs), given), given >= 0
+    own = one_hot(given, posteriors.true.shape[1])
+    has_signal = _has_signal(np.mean(pred_probs, axis=0)[judged], given[judged], groups[judged])
+    true = posteriors.true
+    if not has_signal:  # shrunk, so that the scores order the rows but none reaches a flag
         true = np.where(judged[:, None], own + (true - own) * FLAG_ABOVE / 2, true)
     score = np.where(judged, (true * (1 - own)).sum(axis=1), np.nan)
     flagged, suggested, spared = flags(true, given)
     rate = float(score[judged].mean()) if has_signal else 0.0
-    agreement = float(np.mean(beliefs.given.argmax(axis=1) == given, where=judged))
-    settled = 1 - agreement - rate <= max(MAX_UNEXPLAINED, rate)
-    decided = np.minimum(score, 1 - score)[judged].mean() <= MAX_UNDECIDED
-    reliable = bool(has_signal and settled and decided)
-    return LabelScores(score, flagged, suggested, true, beliefs.prior, rate, agreement, has_signal, reliable, spared)
+    agreement = float(np.mean(posteriors.given_probs.argmax(axis=1) == given, where=judged))
+    is_explained = 1 - agreement - rate <= max(MAX_UNEXPLAINED, rate)
+    is_decided = np.minimum(score, 1 - score)[judged].mean() <= MAX_UNDECIDED
+    reliable = bool(has_signal and is_explained and is_decided)
+    return LabelScores(score, flagged, suggested, true, posteriors.prior, rate, agreement, has_signal, reliable, spared)
 
 
 def flags(
@@ -97,16 +97,16 @@ def flags(
     return flagged, np.where(flagged | (given < 0), others.argmax(axis=1), given), spared
 
 
-def _has_signal(predicted: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
+def _has_signal(pred_probs: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
     """Whether the predictions clearly follow the labels, and the surest quarter is right more often than not.
 
     Each class is taken to keep most of its labels, so surest predictions that miss most show overlap, not noise.
     """
-    own = one_hot(given, predicted.shape[1])
-    together = ((predicted - predicted.mean(axis=0)) * (own - own.mean(axis=0))).sum(axis=1)
+    own = one_hot(given, pred_probs.shape[1])
+    together = ((pred_probs - pred_probs.mean(axis=0)) * (own - own.mean(axis=0))).sum(axis=1)
     enough_groups = len(np.unique(groups)) >= MIN_GROUPS
     covariance = mean_over_groups(together, groups if enough_groups else np.arange(len(given)))
-    surest = np.argsort(-predicted.max(axis=1), kind="stable")[: 1 + len(given) // 4]
+    surest = np.argsort(-pred_probs.max(axis=1), kind="stable")[: 1 + len(given) // 4]
     # Twice the usual margin: rows predict each other, so by chance alone they agree more than independent ones.
     follows = covariance.value > max(2 * (covariance.value - covariance.low), 1e-6)
-    return bool(follows and np.mean(predicted[surest].argmax(axis=1) == given[surest]) > 0.5)
+    return bool(follows and np.mean(pred_probs[surest].argmax(axis=1) == given[surest]) > 0.5)

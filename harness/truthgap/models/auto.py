@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from truthgap.datasets.splits import subsample
 from truthgap.label_quality.base_models import as_probs, one_hot
-from truthgap.label_quality.noise_model import beliefs_from
+from truthgap.label_quality.noise_model import fit_posteriors
 
 # --- Forests and kernel regressions as weighted averages of targets, which is what makes `auto` cheap. Once built, each
 # gives held-out predictions for any targets at any penalty without being fitted again. Targets and predictions have the
@@ -309,12 +309,12 @@ def _true_classes(blend: Floats, given: NDArray[np.int64], weights: Floats) -> t
     """
     prior, likelihoods = _symmetric_model(blend, given, weights)
     evidence = (prior * likelihoods).sum(axis=1)
-    beliefs, n_more = beliefs_from(as_probs(blend)[None], given), blend.shape[1] * (blend.shape[1] - 1)
-    gain = weights @ np.log(beliefs.given[np.arange(len(given)), given] / evidence)
-    sizes = beliefs.true.sum(axis=0)
-    kept = (beliefs.true * one_hot(given, len(sizes))).sum(axis=0)
+    posteriors, n_more = fit_posteriors(as_probs(blend)[None], given), blend.shape[1] * (blend.shape[1] - 1)
+    gain = weights @ np.log(posteriors.given_probs[np.arange(len(given)), given] / evidence)
+    sizes = posteriors.true.sum(axis=0)
+    kept = (posteriors.true * one_hot(given, len(sizes))).sum(axis=0)
     if gain > n_more / 4 + np.sqrt(n_more) + 1 and sizes[kept < 0.52 * sizes].sum() < MAX_COIN_TOSSES * len(given):
-        return beliefs.prior, beliefs.true
+        return posteriors.prior, posteriors.true
     return prior, prior * likelihoods / evidence[:, None]
 
 

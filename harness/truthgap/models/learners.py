@@ -29,14 +29,17 @@ def chosen_engine(engine: str | None = None) -> str:
 
 
 def build_learner(members: Sequence[Member], n_features: int, n_classes: int, engine: str | None = None) -> Learner:
-    """Members of one `get_engine_path` give the same results as each would alone."""
+    """Members of one `engine_mode` give the same results as each would alone."""
     if members[0].recipe.is_estimator:
         return Estimators(members, n_classes)
     return (CompiledStack if chosen_engine(engine) == "compiled" else Stack)(members, n_features, n_classes)
 
 
-def get_engine_path(recipe: Recipe, engine: str) -> str:
-    """How much of its training is compiled. A stack takes the slowest path of its members, which rounds differently."""
+def engine_mode(recipe: Recipe, engine: str) -> str:
+    """How much of its training is compiled: whole `epochs`, `steps` around a rule's hooks, or nothing (`torch`).
+
+    A stack takes the slowest mode of its members, which rounds differently. So only equal modes are stacked.
+    """
     if engine == "torch" or recipe.is_estimator or not recipe.stacks_with_others:
         return "torch"
     if has_compiled_loss(recipe):

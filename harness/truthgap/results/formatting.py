@@ -58,7 +58,7 @@ def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
 # --- Sentences and tables as Markdown, in which a user's names stay text.
 
 # An underscore inside a word, and a bracket that opens no link, mean nothing in Markdown.
-_SIGNS = re.compile(r"[\\`*<>|&~$]|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
+_SIGNS = re.compile(r"[\\`*>|&~$]|<(?! )|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 
 
 class Bold(str):

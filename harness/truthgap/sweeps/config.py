@@ -200,7 +200,7 @@ class Job(Generic[C]):
     config: C
     base: Path  # the folder that its paths count from
     changed: frozenset[str]  # the keys that were given apart from it
-    run: RunSettings
+    options: RunSettings
 
 
 def read_job(

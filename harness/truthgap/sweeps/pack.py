@@ -7,7 +7,7 @@ from math import ceil
 
 from truthgap.base.hashing import generator
 from truthgap.datasets.dataset import Dataset
-from truthgap.models.learners import get_engine_path
+from truthgap.models.learners import engine_mode
 from truthgap.models.recipes import Recipe
 from truthgap.models.stack import build_networks
 from truthgap.sweeps.plan import Run
@@ -60,7 +60,7 @@ def pack(
         recipe = run.recipe
         # A user's code has stacks of its own, since it can take its worker down with it.
         owner = recipe.name if apart or recipe.has_user_code else None
-        alike = recipe.stack_key, get_engine_path(recipe, engine), owner, recipe.stacks_with_others or run.hash
+        alike = recipe.stack_key, engine_mode(recipe, engine), owner, recipe.stacks_with_others or run.hash
         groups[run.dataset, run.epochs, *alike].append(run)
     stacks = []
     for group in groups.values():
@@ -69,7 +69,7 @@ def pack(
             each = _TRACKING_A_RUN + _AN_ESTIMATOR + _PER_VALUE * dataset.features.size
             stacks += [Packed(part, each * len(part)) for part in _split_evenly(group, _MAX_ESTIMATORS)]
             continue
-        size, path = get_size(recipe, dataset), get_engine_path(recipe, engine).partition(" ")[0]
+        size, path = get_size(recipe, dataset), engine_mode(recipe, engine).partition(" ")[0]
         a_step, a_network, a_mac = _STEP[path]
         most = _MAX_NETWORKS[device]
         if device == "cpu" and path != "epochs":

@@ -91,15 +91,17 @@ def sweep(
     job = read_job(SweepConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
-    hardware = Hardware.from_settings(job.run)
+    hardware = Hardware.from_settings(job.options)
     origins: dict[str, str] = {}
-    datasets, failures = load_datasets(chosen, base, data_access(job.run.data, job.run.offline), progress, origins)
+    datasets, failures = load_datasets(
+        chosen, base, data_access(job.options.data, job.options.offline), progress, origins
+    )
     check_plan(chosen, datasets, recipes)
     runs = plan_runs(chosen, datasets, recipes, chosen.seeds)
-    if job.run.dry_run:
+    if job.options.dry_run:
         return SweepResult(chosen.name, run_table([]), len(runs), 0, failures, data_notes(datasets))
     plan = _make_plan(chosen, datasets, origins, recipes, runs)
-    with open_runner(Store(job.run.store), chosen.name, datasets, hardware, progress) as runner:
+    with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
         record_plan(runner.store, runner.experiment_id, plan)
         runner.complete(runs, save_models=chosen.save_models)
         own = select(runner.results(runs), [(0, plan)])

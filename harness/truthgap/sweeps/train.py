@@ -21,7 +21,7 @@ from truthgap.models.compiled.cache import kernels
 from truthgap.models.fitted import Fitted
 from truthgap.models.gap_callback import GapCallback
 from truthgap.models.learner import Learner, Member, Rows, State
-from truthgap.models.learners import build_learner, chosen_engine, get_engine_path
+from truthgap.models.learners import build_learner, chosen_engine, engine_mode
 from truthgap.models.model_file import ModelFile, model_bytes
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
 from truthgap.models.training import UNSCORED, BestEpoch, Scorer, Watched, accuracy, fit, one_quiet_core
@@ -117,7 +117,7 @@ def run_files(
     return files
 
 
-# --- A worker's job: train one stack of runs and return their records. It needs neither the store nor the internet.
+# --- Training. `train_or_explain` is what a worker calls; `_records` trains one stack.
 
 _MAX_KEPT_VALUES = 5_000_000
 
@@ -149,7 +149,7 @@ def train_runs(
 ) -> list[Record]:
     """Train the runs as one stack for each path of the engine or, if the device's memory overflows, as two halves."""
     engine, device = chosen_engine(engine), "cpu" if runs[0].recipe.is_estimator else device
-    paths = [get_engine_path(run.recipe, engine) for run in runs]
+    paths = [engine_mode(run.recipe, engine) for run in runs]
     if len(set(paths)) == 1:
         try:
             return _records(dataset, runs, device, save_models, engine)
@@ -207,14 +207,16 @@ def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: 
 
 def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bool, engine: str) -> list[Record]:
     """Train one stack, and turn each run's curves into its record."""
-    if get_engine_path(runs[0].recipe, engine) != "torch":
+    if engine_mode(runs[0].recipe, engine) != "torch":
         kernels()  # before the clock starts
     started = time.process_time()
     views = make_views(dataset, runs)
     asking = {id(view): view for run, view in zip(runs, views, strict=True) if _noise_source(run) == "estimated"}
-    estimating = time.process_time()
+    before_estimates = time.process_time()
     # An estimate costs a run its time also when this process had made it before.
-    started += -sum(_estimate(view).seconds for view in asking.values()) + time.process_time() - estimating
+    charged = sum(_estimate(view).seconds for view in asking.values())
+    spent = time.process_time() - before_estimates
+    started += spent - charged
     trained = train(runs, views, device, engine)
     learner, scorer, gaps = trained.learner, trained.scorer, trained.gaps
     with one_quiet_core():

@@ -1,6 +1,6 @@
 """Architectures map inputs to logits. Each module here is one, and exports:
 
-- `Settings`, a Declaration;
+- `Settings`, a `Config`;
 - `PER_NETWORK`, the settings in which the networks of one stack may differ;
 - `VERSION`, raised whenever the same settings would train differently;
 - `build(settings, n_features, n_classes, generators)`, with settings and a generator for each network.

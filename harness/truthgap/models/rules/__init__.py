@@ -1,6 +1,6 @@
 """The shipped rules. Each module here is one, and exports:
 
-- `Settings`, a Declaration, in all of which the members of one stack may differ;
+- `Settings`, a `Config`, in all of which the members of one stack may differ;
 - `VERSION`, raised whenever the same settings would train differently;
 - `Rule`, a subclass of `rule.Rule`, made with the settings as keywords, or of the faster `rule.StackedRule`.
 

@@ -136,19 +136,19 @@ def leaderboard(
     job = read_job(LeaderboardConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     methods = make_methods(chosen, base)
-    hardware = Hardware.from_settings(job.run)
+    hardware = Hardware.from_settings(job.options)
     if out:
         check_folder(out, [PAGE], kind=_KIND)
-    datasets, failures, missing = load_field(chosen, base, data_access(job.run.data, job.run.offline), progress)
+    datasets, failures, missing = load_field(chosen, base, data_access(job.options.data, job.options.offline), progress)
     check_plan(chosen, datasets, [method.settings[0] for method in methods])
     tasks = plan_tasks(chosen, datasets, methods)
     runs = {run.hash: run for task in tasks for method in methods for run in task.runs(method, chosen)}
     notes = [*data_notes(datasets), *missing]
-    if job.run.dry_run:
+    if job.options.dry_run:
         counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(methods), "n_datasets": len(datasets)}
         return LeaderboardResult(counts, failures, notes)
 
-    with open_runner(Store(job.run.store), chosen.name, datasets, hardware, progress) as runner:
+    with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
         runner.store.describe(runner.experiment_id, _CAVEAT)
         if stored := len(runner.results(list(runs.values()))):
             progress(f"{stored:,} of the {len(runs):,} runs are in the store already.")

@@ -83,13 +83,13 @@ def tune(
     recipes = make_recipes(chosen, base)
     configs = [chosen.model_copy(update={"search": ranges}) for ranges in ranges_for(chosen, recipes)]
     extremes = [each for own, recipe in zip(configs, recipes, strict=True) for each in _extremes(own, recipe, base)]
-    hardware = Hardware.from_settings(job.run)
-    datasets, failures = load_datasets(chosen, base, data_access(job.run.data, job.run.offline), progress)
+    hardware = Hardware.from_settings(job.options)
+    datasets, failures = load_datasets(chosen, base, data_access(job.options.data, job.options.offline), progress)
     check_plan(chosen, datasets, extremes)
-    if job.run.dry_run:
+    if job.options.dry_run:
         return SearchResult({}, {}, {}, None, failures, data_notes(datasets))
 
-    opened = Store(job.run.store)
+    opened = Store(job.options.store)
     journal = opened.home / "searches" / f"{file_name(chosen.name)}.log"
     groups = {d.name: [d] for d in datasets} if chosen.per_dataset else {"": datasets}
     values: dict[str, Value] = {}

@@ -1,9 +1,14 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Test processes run side by side, where threads within each only wait for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(20_000)  # as the command line does
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

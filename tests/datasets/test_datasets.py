@@ -77,7 +77,8 @@ def test_a_split_is_60_20_20_in_every_class(sizes):
 def test_scaling_imputes_the_median_and_spares_one_hot_and_constant_columns():
     seen = np.array([[1, 1, 5, np.nan], [2, 0, 5, np.nan], [9, 0, 5, np.nan], [np.nan, 1, 5, np.nan]])
     scaling = Scaling.fit(seen, np.array([True, False, True, True]))
-    assert scaling.apply(np.array([[np.nan, 1, 6, 2]]))[0] == pytest.approx([(2 - 3.5) / np.std([1, 2, 9, 2]), 1, 1, 2])
+    expected = [(2 - 3.5) / np.std([1, 2, 9, 2]), 1, 1, 2, 1]  # the last is the first column's indicator
+    assert scaling.apply(np.array([[np.nan, 1, 6, 2]]))[0] == pytest.approx(expected)
 
 
 def test_awkward_columns_and_classes_are_handled_and_named():

@@ -12,7 +12,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from tickets import tickets
 from toys import dataset_of
 
+from truthgap import RobustClassifier
 from truthgap.base.errors import UserError
+from truthgap.sweeps.train import SeedView
 from truthgap.tables import Table
 from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
@@ -112,4 +114,34 @@ def test_scaling_is_the_same_for_numbers_of_any_size(size):
     values = np.array([[1.7], [-1], [np.nan], [1.5], [1.6], [1.7]])
     filled = np.nan_to_num(values, nan=1.6)
     scaled = Scaling.fit(values * size, np.array([True])).apply(values * size)
-    np.testing.assert_allclose(scaled, (filled - filled.mean()) / filled.std(), rtol=1e-6)
+    np.testing.assert_allclose(scaled, np.hstack([(filled - filled.mean()) / filled.std(), np.isnan(values)]), 1e-6)
+
+
+def loans(n_rows=120):
+    """Simulated: the income is empty for one class, and else always its own median."""
+    defaults = np.arange(n_rows) % 3 == 0
+    age = np.random.default_rng(0).normal(size=n_rows)
+    return pd.DataFrame({"income": np.where(defaults, np.nan, 3.0), "age": age}), defaults
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_classifier_learns_from_an_empty_cell_and_still_does_after_saving(as_array, tmp_path):
+    frame, defaults = loans()
+    rows = frame.to_numpy() if as_array else frame
+    RobustClassifier("logistic").fit(rows, defaults).save(tmp_path / "model.npz")
+    assert RobustClassifier.load(tmp_path / "model.npz").score(rows, defaults) == 1
+
+
+@pytest.mark.parametrize("sparse_output", [False, True])
+def test_only_columns_that_had_gaps_get_an_indicator(sparse_output):
+    encoder = TableEncoder(sparse_output=sparse_output).fit(loans()[0])
+    assert encoder.get_feature_names_out().tolist() == ["income", "age", "income is missing"]
+    new = encoder.transform(pd.DataFrame({"income": [np.nan, 3.0], "age": [0.0, np.nan]}))
+    assert [new[0, 2], new[1, 2]] == [1, 0]
+
+
+def test_every_seed_of_a_sweep_has_the_indicator_of_a_single_gap():
+    frame, defaults = loans()
+    frame.loc[1, "age"] = np.nan
+    dataset = dataset_of(frame.assign(species=defaults))
+    assert {SeedView(dataset, seed).train.features.shape[1] for seed in range(10)} == {dataset.width} == {4}

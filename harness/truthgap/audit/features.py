@@ -71,7 +71,7 @@ def _remark(column: Column, block: NDArray[np.float64]) -> str:
         parts += [f"none of them in {counted(n_without, 'row')}"] if n_without else []
     else:
         n_missing = int(np.isnan(block).sum())
-        parts = [column.remark, f"{n_missing:,} missing, filled with the median" if n_missing else ""]
+        parts = [column.remark, f"{n_missing:,} missing, and marked as such" if n_missing else ""]
     return "; ".join(filter(None, parts))
 
 

@@ -13,6 +13,7 @@ from truthgap.base.hashing import digest, generator
 from truthgap.datasets.splits import SMALLEST_CLASS, subsample
 from truthgap.tables import Table, text
 from truthgap.tables.encoder import Features, TableEncoder, in_code_order
+from truthgap.tables.scaling import columns_with_gaps
 
 MAX_CLASSES = 1000
 
@@ -37,8 +38,20 @@ class Dataset:
         return [note.reworded(f"{self.name}: {note}") for note in self.notes]
 
     @cached_property
+    def indicated(self) -> NDArray[np.int64]:
+        """The features that get a missing indicator. They come from all rows, so that every split has one width."""
+        return columns_with_gaps(self.features)
+
+    @property
+    def width(self) -> int:
+        """The number of a learner's inputs."""
+        return self.features.shape[1] + len(self.indicated)
+
+    @cached_property
     def content_hash(self) -> str:
-        return digest(self.hash_of_cells or self.features, self.numeric, self.true, self.given)
+        # Indicators change the results of a dataset with gaps, and of no other.
+        indicators = [self.indicated] if len(self.indicated) else []
+        return digest(self.hash_of_cells or self.features, self.numeric, self.true, self.given, *indicators)
 
     @cached_property
     def seed_name(self) -> str:

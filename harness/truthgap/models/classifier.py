@@ -272,7 +272,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         scaled = scaling.apply(features)
         noise = self._noise(scaled[train], given[train], n_classes) if recipe.needs_noise else None
         weights = rows.weights[train] if np.ptp(rows.weights[train]) else None
-        learner = build_learner([Member(recipe, names, noise, weights=weights)], features.shape[1], n_classes)
+        learner = build_learner([Member(recipe, names, noise, weights=weights)], scaling.width, n_classes)
         scorer = Scorer(learner, held_out=Watched(Rows([scaled[held_out]]), [given[held_out]]))
         best = BestEpoch(scorer, "held_out", chosen.patience)
         fit(learner, Rows([scaled[train]]), [given[train]], chosen.epochs, [scorer, best] if len(held_out) else [])

@@ -46,7 +46,7 @@ class Fitted:
     def predict_proba(self, features: NDArray[np.floating], epoch: str = "best") -> NDArray[np.float64]:
         """Unscaled features, NaN where missing. Shape (rows, features) -> (rows, classes)."""
         if epoch not in self._learners:
-            learner = build_learner([Member(self.recipe, ())], len(self.scaling.mean), self.n_classes)
+            learner = build_learner([Member(self.recipe, ())], self.scaling.width, self.n_classes)
             learner.load_state_of(0, self.states[epoch])
             self._learners[epoch] = learner
         # In double precision, so that a row's prediction does not depend on which rows come with it.

@@ -26,7 +26,8 @@ from truthgap.models.user_code import is_reference, isolated_random_state
 from truthgap.tables.encoder import TableEncoder, under
 from truthgap.tables.scaling import Scaling
 
-FORMAT, VERSION = "truthgap.model", 3  # in 2, the kernels of `auto` were made of training rows
+# In version 2, the kernels of `auto` were made of training rows, and gaps had no indicators.
+FORMAT, VERSION = "truthgap.model", 3
 MAX_BYTES = 1 << 30
 _PROBE_TOLERANCE = 1e-3
 
@@ -130,7 +131,7 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
             "other_sklearn",
         )
     encoder = TableEncoder.from_state(state) if (state := under(arrays, "encoder")) else None
-    if encoder and len(encoder.get_feature_names_out()) != len(scaling.mean):
+    if encoder and len(encoder.unscaled_names()) != len(scaling.mean):
         raise ValueError("The encoder does not fit the model.")
     return ModelFile(fitted, arrays["classes"], header["facts"], encoder)
 

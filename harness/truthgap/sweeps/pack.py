@@ -39,7 +39,7 @@ class Packed:
 
 def get_size(recipe: Recipe, dataset: Dataset) -> Size:
     """Of one network."""
-    shape = dataset.features.shape[1], len(dataset.classes)
+    shape = dataset.width, len(dataset.classes)
     network = build_networks([recipe], *shape, [generator("size")])
     return Size(sum(weights.numel() for weights in network.parameters()), network.multiply_accumulates())
 
@@ -90,7 +90,7 @@ def pack(
 
 def _bytes_a_network(size: Size, dataset: Dataset) -> int:
     """Weights, gradients, two moments, two kept epochs; its own scaled rows, twice while pooled; logits, labels."""
-    n_rows, n_features = dataset.features.shape
+    n_rows, n_features = len(dataset.true), dataset.width
     return 4 * (7 * size.parameters + n_rows * (2 * n_features + 3 * len(dataset.classes) + 12))
 
 

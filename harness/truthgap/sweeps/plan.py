@@ -144,7 +144,7 @@ def check_plan(config: SweepConfig, datasets: Sequence[Dataset], recipes: Iterab
     """Refuse, before anything trains, a noise or a user's code that does not fit a dataset."""
     for dataset in datasets:
         get_noises(config.noise, dataset)
-    shapes = {(dataset.features.shape[1], len(dataset.classes)) for dataset in datasets}
+    shapes = {(dataset.width, len(dataset.classes)) for dataset in datasets}
     for recipe in recipes:
         for shape in sorted(shapes)[: 1 if recipe.is_estimator else None]:
             dry_run(recipe, *shape)

@@ -48,7 +48,7 @@ class SeedView:
         self.dataset = dataset
         self.names = (dataset.seed_name, seed)
         split = split_rows(dataset.true, generator(*self.names, "split"))
-        self.scaling = Scaling.fit(dataset.features[split.train], dataset.numeric)
+        self.scaling = Scaling.fit(dataset.features[split.train], dataset.numeric, dataset.indicated)
         self.train, self.val, self.test = (
             SplitRows(rows, self.scaling.apply(dataset.features[rows]), dataset.true[rows])
             for rows in (split.train, split.val, split.test)
@@ -190,7 +190,7 @@ def make_views(dataset: Dataset, runs: Sequence[Run]) -> list[NoisyView]:
 def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: str | None = None) -> Trained:
     dataset, given = views[0].split.dataset, [view.given for view in views]
     members = [Member(r.recipe, v.split.names, _knowledge(r, v)) for r, v in zip(runs, views, strict=True)]
-    learner = build_learner(members, dataset.features.shape[1], len(dataset.classes), engine)
+    learner = build_learner(members, dataset.width, len(dataset.classes), engine)
     rows = Rows([view.split.train.features for view in views], device)
     val = Rows([view.split.val.features for view in views], device)
     scorer = Scorer(
@@ -296,6 +296,6 @@ def _params(run: Run, dataset: Dataset) -> dict[str, object]:
         "data_source": dataset.source,
         "data_hash": run.data_hash,
         "n_rows": len(dataset.true),
-        "n_features": dataset.features.shape[1],
+        "n_features": dataset.width,
         "n_classes": len(dataset.classes),
     }

@@ -255,7 +255,7 @@ def _nominal(table: Table, name: str, most: int) -> Column:
 
 # --- The one encoder: it turns a table into features for sweeps, the audit and `RobustClassifier`.
 
-VERSION = 2  # of its saved state; version 1 did not record units
+VERSION = 2  # of its saved state; version 1 had neither units nor missing indicators
 MAX_VALUES = 200_000_000
 
 
@@ -277,16 +277,16 @@ class Features:
 
     def sparse(self, scaling: Scaling) -> sparse.csr_matrix:
         """For linear models: the scaled values, with each text's words and n-grams in place of its components."""
-        others = sparse.csr_matrix(scaling.apply(self.values)[:, ~self.from_text])
+        others = sparse.csr_matrix(np.delete(scaling.apply(self.values), np.flatnonzero(self.from_text), axis=1))
         return sparse.hstack([others, *self.words.values()], format="csr")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turn a table of numbers, dates, levels, text and gaps into numbers that a learner can take.
 
-    Numbers and dates are filled with the median and standardised, levels become one-hot, text becomes components
-    of its words and character n-grams, and identifiers are left out. No label is used. In new rows, columns are
-    found by name, and further columns make no difference.
+    Numbers and dates are standardised; where some are missing, they are filled with the median and a further feature
+    marks them. Levels become one-hot, text becomes components of its words and character n-grams, and identifiers
+    are left out. No label is used. In new rows, columns are found by name, and further columns make no difference.
 
     Parameters
     ----------
@@ -310,7 +310,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     --------
     >>> frame = pd.DataFrame({"size": [1.0, None, 3.0], "zip": [10115, 80331, 10115]})
     >>> TableEncoder(types={"zip": "nominal"}).fit(frame).get_feature_names_out().tolist()
-    ['size', 'zip=10115', 'zip=80331']
+    ['size', 'zip=10115', 'zip=80331', 'size is missing']
     """
 
     min_frequency = 1  # for an unfitted encoder that was pickled without it
@@ -350,15 +350,21 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         check_is_fitted(self, "columns_")
+        unscaled = self.unscaled_names()
+        indicators = [f"{unscaled[index]} is missing" for index in self._scaling.indicated]
         if not self.sparse_output:
-            return np.array([name for names in self._names().values() for name in names], dtype=object)
-        names = [name for column in self.columns_ for name in column.feature_names]
+            return np.array(unscaled + indicators, dtype=object)
+        names = [name for column in self.columns_ for name in column.feature_names] + indicators
         for column, text in self._texts.items():
             names += [
                 *(f"{column}: {word}" for word in text.words),
                 *(f"{column}: [{run}]" for run in text.char_ngrams),
             ]
         return np.array(names, dtype=object)
+
+    def unscaled_names(self) -> list[str]:
+        """The names of what `features` gives, in which a missing number is NaN and has no indicator yet."""
+        return [name for names in self._names().values() for name in names]
 
     def fit_features(self, X: Any, rows: NDArray[np.int64] | None = None) -> Features:
         """`fit` and `features` at once. Levels come from all rows, words and the scaling from `rows` alone."""
@@ -452,7 +458,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "parameters": self.get_params() | {"types": types or None, "text_components": int(self.text_components)},
         }
         state = {"header": np.frombuffer(json.dumps(header, default=list).encode(), np.uint8)}
-        state |= {f"scaling.{name}": array for name, array in vars(self._scaling).items()}
+        state |= {f"scaling.{name}": np.asarray(array) for name, array in vars(self._scaling).items()}
         for at, text in enumerate(self._texts.values()):
             state |= {f"text{at}.{name}": array for name, array in text.arrays().items()}
         return state

@@ -11,16 +11,36 @@ from numpy.typing import NDArray
 FARTHEST = 1e15
 
 
+def columns_with_gaps(features: NDArray[np.floating]) -> NDArray[np.int64]:
+    """The indices of the columns that are missing in some rows, and not in all."""
+    missing = np.isnan(features)
+    return np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0))
+
+
 @dataclass(frozen=True)
 class Scaling:
-    """Median imputation and standardisation of the numeric columns. Levels and components of text pass unchanged."""
+    """Median imputation and standardisation of the numeric columns. Levels and components of text pass unchanged.
+
+    That a cell is empty may say more than its value would. So each column with gaps gets a missing indicator, 1 where
+    it was filled. The indicators follow all other columns, which keep their indices.
+    """
 
     fill: NDArray[np.float64]
     mean: NDArray[np.float64]
     scale: NDArray[np.float64]
+    indicated: NDArray[np.int64] | tuple[()] = ()  # the columns with an indicator; earlier releases stored none
+
+    @property
+    def width(self) -> int:
+        """The number of columns that `apply` returns."""
+        return len(self.mean) + len(self.indicated)
 
     @classmethod
-    def fit(cls, features: NDArray[np.floating], numeric: NDArray[np.bool_]) -> Self:
+    def fit(
+        cls, features: NDArray[np.floating], numeric: NDArray[np.bool_], indicated: NDArray[np.int64] | None = None
+    ) -> Self:
+        """By default the columns with gaps in these rows get indicators. Name them if splits must share a width."""
+        indicated = columns_with_gaps(features) if indicated is None else indicated
         # Squares of 1e200 overflow and those of 1e-200 vanish. Dividing by a power of two changes no digit.
         largest = np.nan_to_num(np.fmax.reduce(np.abs(features), axis=0))
         unit = np.where(numeric & (largest > 0), np.ldexp(0.5, np.frexp(largest)[1]), 1).astype(features.dtype)
@@ -30,12 +50,15 @@ class Scaling:
         filled = np.where(np.isnan(features), fill, features)
         spread = filled.std(axis=0) * unit
         varies = numeric & (np.ptp(filled, axis=0) > 0) & (spread > np.finfo(float).tiny)
-        return cls(fill * unit, np.where(numeric, filled.mean(axis=0) * unit, 0), np.where(varies, spread, 1))
+        mean = np.where(numeric, filled.mean(axis=0) * unit, 0)
+        return cls(fill * unit, mean, np.where(varies, spread, 1), indicated)
 
     def apply(self, features: NDArray[np.floating]) -> NDArray[np.float32]:
-        scaled = np.where(np.isnan(features), self.fill, features)
+        missing = np.isnan(features)
+        scaled = np.where(missing, self.fill, features)
         scaled /= 2  # so that the difference of two huge numbers is a number
         scaled -= self.mean / 2
         with np.errstate(over="ignore"):
             scaled /= self.scale / 2
-        return scaled.clip(-FARTHEST, FARTHEST, out=scaled).astype(np.float32)
+        scaled.clip(-FARTHEST, FARTHEST, out=scaled)
+        return np.concatenate([scaled, missing[:, list(self.indicated)]], axis=1, dtype=np.float32)

@@ -94,3 +94,17 @@ def test_the_null_draws_the_tasks_noise_only_where_the_scatter_is_just_that(tmp_
     frame.to_csv(tmp_path / "trials.csv", index=False)
     (sessions,), _ = read_sessions(tmp_path / "trials.csv", Settings())
     assert (sessions.noise, sessions.mirrors_noise) == (None, mirrors)
+
+
+def test_no_rate_is_computed_across_a_row_that_a_threshold_took(run):
+    frame = played()
+    frame = frame.assign(rt=np.where(frame.trial % 7 == 3, 150, 600)).drop(columns="trial")
+    result = run(frame, drop="rt<200")
+    assert rates(result) == pytest.approx(RATES)
+    assert "We left out 126 rows where rt is below 200." in result.methods
+
+
+def test_a_dataframe_gives_what_its_file_gives(run):
+    frame = played()
+    result = analyze("changepoint", frame.set_index(["subject", "trial"]), settings=QUICK)
+    assert result.values == pytest.approx(run(frame).values)

@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from refusals import refused
-from scipy.io import savemat
 
 from truthgap.analyses.reversal.data import read_sources
 from truthgap.analyses.reversal.settings import Settings
-from truthgap.analyses.trials.columns import matching
+from truthgap.analyses.trials.filters import matching
 from truthgap.base.errors import UserError
 
 ROLES = ["choice", "best", "reward"]
@@ -113,29 +112,6 @@ def test_jspsych_screens_are_no_missed_trials(read, clean, assert_clean, tmp_pat
         text = json.dumps(screens) if suffix == "json" else pd.DataFrame(screens).to_csv(index=False)
         (tmp_path / f"{who}.{suffix}").write_text(text)
     assert_clean(read(tmp_path))
-
-
-def struct_array(frame):
-    people = [tuple(own[role].to_numpy() for role in ROLES) for _, own in frame.groupby("subject")]
-    return {"data": np.array(people, dtype=[(role, object) for role in ROLES])}
-
-
-@pytest.mark.parametrize(
-    ("variables", "columns"),
-    [
-        (lambda f: {"subject": f.subject.str[1].astype(int).to_numpy()} | {r: f[r].to_numpy() for r in ROLES}, {}),
-        (struct_array, {"subject": "entry"}),
-        (lambda f: {role: f[role].to_numpy().reshape(6, 80) for role in ROLES}, {"subject": "entry"}),
-        (
-            lambda f: {"D": f.assign(subject=f.index // 80).to_numpy()},
-            {"subject": 1, "choice": 3, "best": 4, "reward": 5},
-        ),
-    ],
-    ids=["vectors", "struct array", "people by trials", "one matrix"],
-)
-def test_matlab_files(read, clean, assert_clean, tmp_path, variables, columns):
-    savemat(tmp_path / "trials.mat", variables(clean))
-    assert_clean(read(tmp_path / "trials.mat", columns=columns))
 
 
 def test_files_without_a_header_are_read_by_place(read, clean, assert_clean, tmp_path):

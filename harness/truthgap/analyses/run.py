@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from truthgap.analyses.study import READ_TABLE, Request, StudyDeclaration, compute, get_study_code, read_study
 from truthgap.base.config import Config, merged, validate
 from truthgap.base.errors import UserError, setting
@@ -20,6 +22,7 @@ from truthgap.results.result import StudyResult
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.results import as_record, read_result
 from truthgap.store.writing import write_record
+from truthgap.tables import Table
 
 # --- The studies' results in the store, with what each was made from.
 
@@ -132,7 +135,10 @@ def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[st
     # Against the shipped study, so that a user's own study file counts as changed settings too.
     usual = validate(code.settings, read_study(name).settings, name).model_dump(mode="json")
     chosen = settings.model_dump(mode="json")
-    if request.path:
+    if isinstance(request.path, Table):
+        cells = request.path.cells.astype(str)
+        input_hash = digest(list(cells), pd.util.hash_pandas_object(cells).to_numpy())
+    elif request.path:
         input_hash = digest_path(request.path)
     else:
         input_hash = code.fingerprint(request) if declaration.reads_store and not request.simulated else "simulated"
@@ -167,7 +173,7 @@ def _analyze_other_store(
 
 def analyze(
     study: str | Path,
-    path: str | Path | None = None,
+    path: str | Path | pd.DataFrame | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     simulated: bool = False,
@@ -185,8 +191,8 @@ def analyze(
     study
         A shipped name, such as `"reversal"`, or a YAML file of your own with other settings.
     path
-        A file or folder; for `"networks"`, an experiment's name, or another store, which is only read. Default: the
-        public data at hand, or what the store holds.
+        A file, a folder, or a DataFrame with the columns that a file would have; for `"networks"`, an experiment's
+        name, or another store, which is only read. Default: the public data at hand, or what the store holds.
     settings
         Changes to the study's settings, nested as in its YAML file.
     simulated
@@ -218,16 +224,30 @@ def analyze(
     if out:
         check_folder(out, kind="study")
     request = Request(None, data_access(data, offline), progress, simulated=simulated)
-    if path is not None and declaration.reads_experiments and _is_store(path):
+    if isinstance(path, pd.DataFrame):
+        result = _analyze_and_keep(declaration, replace(request, path=_as_table(declaration, path)), changes, store)
+    elif path is not None and declaration.reads_experiments and _is_store(path):
         result = _analyze_other_store(declaration, replace(request, store=Store(path, read_only=True)), changes, store)
     elif path is not None and declaration.reads_experiments:
         result = _analyze_and_keep(declaration, request, changes | {"experiment": str(path)}, store)
     else:
         request = replace(request, path=_find_input(declaration, path, request))
         result = _analyze_and_keep(declaration, request, changes, store)
-    for note in export_result(result, out, inputs=[request.path]) if out else []:
+    inputs = [request.path] if isinstance(request.path, Path) else []
+    for note in export_result(result, out, inputs=inputs) if out else []:
         progress(note)
     return result
+
+
+def _as_table(declaration: StudyDeclaration, frame: pd.DataFrame) -> Table:
+    """An index counts as a column if it has a name that no column has."""
+    if declaration.reads_experiments:
+        raise UserError(
+            f"The {declaration.study} study reads runs, not a DataFrame. Give the name of an experiment, or a store.",
+            "unsupported_file",
+        )
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return Table("DataFrame", frame.reset_index(levels) if levels else frame)
 
 
 def _find_input(declaration: StudyDeclaration, path: str | Path | None, request: Request) -> Path | None:

@@ -21,6 +21,7 @@ from truthgap.results.result import StudyResult
 
 if TYPE_CHECKING:
     from truthgap.store.connection import Store
+    from truthgap.tables import Table
 
 READ_TABLE = "experiments_read"  # of a study that reads the store: what it read, to tell when it is outdated
 
@@ -48,7 +49,7 @@ class StudyDeclaration(Config):
 class Request:
     """What to analyse: the data at `path`, the study's simulated example, or else what the store holds."""
 
-    path: Path | None
+    path: "Path | Table | None"  # a table is one that was given as a DataFrame
     access: DataAccess
     progress: Progress = silent
     store: "Store | None" = None

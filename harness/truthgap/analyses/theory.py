@@ -20,7 +20,7 @@ from truthgap.results.figures import FEEDBACK, GAP, INK, SERIES, TRUTH, Figure, 
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, StudyResult, Value
 from truthgap.store.results import DamagedResult
-from truthgap.tables import TableOptions, read_table
+from truthgap.tables import Table, TableOptions, read_table
 
 # --- The settings of the theory's simulations and fits.
 
@@ -155,8 +155,8 @@ def stored_curves(request: Request) -> tuple[Curves, list[Note]]:
     return {s.key: (s.title, result.tables[s.curve].frame) for s, result in found.items() if result}, notes
 
 
-def own_curve(path: Path, settings: Settings) -> tuple[Curves, list[Note]]:
-    table = read_table(path, settings)
+def own_curve(path: Path | Table, settings: Settings) -> tuple[Curves, list[Note]]:
+    table = Table(path.name, path.cells, settings) if isinstance(path, Table) else read_table(path, settings)
     gap = table.numbers(table.column(settings.gap_column))
     column = next(filter(None, map(table.find, _TIME_COLUMNS)), None)
     if column is None:
@@ -167,7 +167,7 @@ def own_curve(path: Path, settings: Settings) -> tuple[Curves, list[Note]]:
         )
     time = table.numbers(column) if column else np.arange(len(table))
     curve = pd.DataFrame({"x": time, "mean": gap}).dropna().groupby("x", as_index=False).mean()
-    return {"fit": (path.stem, curve)}, table.notes
+    return {"fit": (Path(path.name).stem, curve)}, table.notes
 
 
 # --- The theory's figures.

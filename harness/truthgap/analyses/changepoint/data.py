@@ -15,7 +15,7 @@ from truthgap.analyses.changepoint.tasks import CENTRE, MagnitudeTask, Task, wra
 from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role
 from truthgap.analyses.trials.design import ask, check_joined, check_practice, restarts_with, validate_no_copies
-from truthgap.analyses.trials.files import open_tables
+from truthgap.analyses.trials.files import open_tables, source_name
 from truthgap.analyses.trials.rows import TrialRows, join_screens, leave_out_other_screens
 from truthgap.analyses.trials.vocabulary import NO, YES, as_codes
 from truthgap.base.config import Config, find, read_yaml, validate
@@ -169,24 +169,27 @@ def keep_finished_sessions(rows: TrialRows) -> None:
 
 MAX_CELLS = 2_000_000  # a task's sessions times the length of its longest
 LONGEST_SESSION = 10_000
+_DRIFT_WINDOW = 20  # observations
+_DRIFT_SHARE = 0.7  # of them with a move; a hazard of 0.2 gives that once in 6 million windows
 
 
-def read_sessions(path: Path, settings: Settings) -> tuple[list[Sessions], Trials]:
+def read_sessions(path: Path | Table, settings: Settings) -> tuple[list[Sessions], Trials]:
     """The sessions of each task at a path, and the trials that they were made from."""
     rows = read_rows(path, settings)
     played = sessions_in(rows, settings)
     basis = describe_basis(played)
-    own_name = rows.files[0].table.name if len(rows.files) == 1 else path.resolve().name
+    own_name = rows.files[0].table.name if len(rows.files) == 1 else source_name(path)
     columns = rows.columns_read(("subject", "condition", "session", "trial", "outcome", "estimate", "hidden"))
     name = NAME if basis == "paper" else own_name
     return played, Trials(name, basis, rows.frame, rows.notes, rows.people(), rows.dropped, columns)
 
 
-def read_rows(path: Path, settings: Settings) -> TrialRows:
+def read_rows(path: Path | Table, settings: Settings) -> TrialRows:
     """A row an observation, in which only an estimate may be missing."""
-    theirs = path / source().file  # which lies among other tables of the same trials
+    if isinstance(path, Path) and (path / source().file).is_file():
+        path = path / source().file  # which lies among other tables of the same trials
     named = settings.columns.model_dump() | {"noise": settings.noise_column}
-    rows = TrialRows(open_tables(theirs if theirs.is_file() else path, settings.table), roles(), named, settings)
+    rows = TrialRows(open_tables(path, settings.table), roles(), named, settings)
     if "hidden" in rows.frame and rows.frame.hidden.isna().all() and not rows.is_named("hidden"):
         del rows.frame["hidden"]
     measured = [role for role in ("outcome", "estimate", "hidden") if role in rows.frame]
@@ -313,6 +316,7 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
     frame = frame.assign(order=numbers if numbers.notna().all() else 0, seen=frame.groupby(keys, sort=False).ngroup())
     session = frame.groupby(["subject", "order", "seen"]).ngroup().to_numpy()
     time = _times(rows, frame, keys)
+    in_order = np.lexsort([time, session])
     shape = (int(session.max()) + 1, int(time.max()) + 1)
     if shape[1] > LONGEST_SESSION or shape[0] * shape[1] > MAX_CELLS:
         raise UserError(
@@ -344,22 +348,14 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
                 )
             )
         change = marked
-    elif np.isfinite(hidden).sum() > 50 and change.sum() > 0.8 * np.isfinite(hidden).sum():
-        rows.warnings.append(
-            Note(
-                f"The hidden value of the {task.name} task changes at nearly every observation, so there are no change "
-                f"points. Check {setting('hidden')}; if the value drifts, name a column of jumps with "
-                f"{setting('change')}.",
-                "drifting_hidden_value",
-            )
-        )
+    else:
+        _check_drift(rows, frame, task, pd.Series(change[session, time], frame.index).iloc[in_order])
     person, subjects = pd.factorize(frame.subject.groupby(session).first())
     change |= np.arange(shape[1]) == 0
     sessions = Sessions(task, list(subjects), person, grid("outcome"), grid("estimate"), hidden, change)
     sessions = replace(sessions, circular=circular, start=np.nan if circular else CENTRE)
     if "condition" in frame:
         sessions = replace(sessions, condition=grid("condition").astype(object))
-    in_order = np.lexsort([time, session])
     check_joined(rows, frame.iloc[in_order], session[in_order], change[session, time][in_order])
     check_timing(rows, sessions, settings.estimate_timing)
     if settings.estimate_timing == "before":
@@ -374,13 +370,43 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
     return sessions
 
 
+def _check_drift(rows: TrialRows, frame: pd.DataFrame, task: Task, moves: pd.Series) -> None:
+    """A hidden value that moves at nearly every observation, be it in one block alone, has no change points there."""
+    drifts = _drifts(moves)
+    if not drifts.any():
+        return
+    remedy = f"Check {setting('hidden')}; if the value drifts, name a column of jumps with {setting('change')}."
+    named = {str(rows.heading(role)): frame[role] for role in ("condition", "session") if rows.heading(role)}
+    for name, own in (named | rows.labels).items():
+        by_value = moves.groupby(own[moves.index]).mean()
+        drifting = by_value.index[by_value > _DRIFT_SHARE]
+        others = moves[~own[moves.index].isin(drifting)]
+        if " and " not in name and len(drifting) and len(others) and not _drifts(others).any():
+            flags = " and ".join(setting("drop", f"{name}={value}") for value in drifting)
+            remedy = f"Leave out what drifts with {flags}, or name a column of jumps with {setting('change')}."
+            break
+    rows.warnings.append(
+        Note(
+            f"{rows.where(frame.loc[[drifts.idxmax()]], 'hidden')}: the hidden value of the {task.name} task moves at "
+            f"nearly every observation, and each step would count as a change point. {remedy}",
+            "drifting_hidden_value",
+        )
+    )
+
+
+def _drifts(moves: pd.Series) -> pd.Series:
+    return moves.rolling(_DRIFT_WINDOW).mean() > _DRIFT_SHARE
+
+
 def _times(rows: TrialRows, frame: pd.DataFrame, keys: list[str]) -> NDArray[np.intp]:
     """Each row's place in its session, from 0."""
     by_session = frame.groupby("seen")
     # jsPsych numbers every screen, so there the numbers give the order alone.
     if "trial" not in frame or (rows.has_other_screens and not frame.duplicated(["seen", "trial"]).any()):
         ranks = by_session.trial.rank() - 1 if "trial" in frame else by_session.cumcount()
-        return ranks.to_numpy(dtype=np.intp)
+        # An observation that a threshold took was still seen, so the rows around it are no neighbours.
+        n_taken = rows.n_taken[frame.index]
+        return (ranks + n_taken - n_taken.groupby(frame.seen).transform("min")).to_numpy(dtype=np.intp)
     column = rows.heading("trial")
     countable = (frame.trial % 1 == 0) & (frame.trial.abs() < 1e9)
     rows.refuse(~countable, "trial", "{cell} is not a trial's number. Count a session's observations 1, 2, 3.")

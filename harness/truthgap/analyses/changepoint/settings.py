@@ -5,10 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from truthgap.analyses.changepoint.tasks import RATE_LIMITS, MagnitudeTask, ProbabilityTask, Task
-from truthgap.analyses.trials.settings import Names, PeopleSettings, column
+from truthgap.analyses.trials.settings import Names, PeopleSettings, TrialFileOptions, column
 from truthgap.base.config import Config
 from truthgap.base.settings import Flag
-from truthgap.tables import TableOptions
 
 
 class ObservationColumns(Config):
@@ -44,7 +43,7 @@ def _for_both_tasks(ends: object) -> object:
 
 class Settings(PeopleSettings):
     columns: ObservationColumns = ObservationColumns()
-    table: TableOptions = TableOptions()
+    table: TrialFileOptions = TrialFileOptions()
     scale: Annotated[
         Scales,
         BeforeValidator(_for_both_tasks),

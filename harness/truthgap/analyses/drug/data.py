@@ -18,10 +18,11 @@ from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.learning_models import simulate
 from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.codes import TrialReader
-from truthgap.analyses.trials.columns import Role, fact, get_person_facts, missing_column, selected
+from truthgap.analyses.trials.columns import Role, fact, get_person_facts, missing_column
 from truthgap.analyses.trials.comparisons import choices_of_session
 from truthgap.analyses.trials.design import ask, check_joined, spread
-from truthgap.analyses.trials.files import TrialFile, get_notes, open_tables, path_facts, table_names
+from truthgap.analyses.trials.files import TrialFile, get_notes, open_tables, path_facts, source_name, table_names
+from truthgap.analyses.trials.filters import selected, split_accuracy_filters, without_inaccurate
 from truthgap.analyses.trials.rows import MISSED
 from truthgap.analyses.trials.settings import Code, CodeList, Layout, read_mapping
 from truthgap.analyses.trials.vocabulary import event_key, is_control, path_entities, person_key
@@ -204,7 +205,8 @@ def read_events(folder: Path, mapping: EventMapping, settings: Settings) -> Drug
             raise UserError(f'participants.tsv has no column "{name}". {hint}', "missing_column", column=name)
         return own
 
-    stays, dropped = selected(len(names), column, settings, "events files") if names else (np.ones(0, bool), {})
+    settings, by_accuracy = split_accuracy_filters(settings, [participants])
+    stays, dropped = selected(len(names), column, settings, "events files")[:2] if names else (np.ones(0, bool), {})
     sessions, counts = [], Counter(dropped)
     for name in (name for name, kept in zip(names, stays, strict=True) if kept):
         files.append(TrialFile(name, read_table(folder / name, settings.table), is_one_person=True))
@@ -245,8 +247,8 @@ def read_events(folder: Path, mapping: EventMapping, settings: Settings) -> Drug
                 names=absent,
             )
         )
+    frame = without_inaccurate(pd.concat(sessions, ignore_index=True), by_accuracy, counts)
     notes += [what.reworded(f"Left out {what}: {count}.") for what, count in (+counts).items()]
-    frame = pd.concat(sessions, ignore_index=True)
     return DrugTrials(folder.resolve().name, "own", frame, notes, facts, dict(+counts))
 
 
@@ -312,10 +314,14 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
     return [folder] if folder else []
 
 
-def read_source(path: Path, settings: Settings) -> DrugTrials:
+def read_source(path: Path | Table, settings: Settings) -> DrugTrials:
     mapping = _mapping(path, settings)
     if isinstance(mapping, Layout):
         return _read_tables(path, settings.over(mapping), settings)
+    if isinstance(path, Table):
+        raise UserError(
+            "A mapping of events needs a BIDS folder. Give a DataFrame a row a trial.", "conflicting_settings"
+        )
     trials = read_events(path, mapping, settings)
     is_papers = fingerprint(trials.sessions) == mapping.fingerprint
     return replace(trials, name=PAPER_DATASET, basis="paper") if is_papers else trials
@@ -325,18 +331,18 @@ def fingerprint(sessions: list[DrugSession]) -> str:
     return digest(sorted(digest(s.subject, s.condition, s.correct[s.answered], s.reward[s.answered]) for s in sessions))
 
 
-def _mapping(path: Path, settings: Settings) -> EventMapping | Layout:
+def _mapping(path: Path | Table, settings: Settings) -> EventMapping | Layout:
     if settings.mapping:
         content, where = read_mapping(settings.mapping)
         return validate(EventMapping, content, where) if "events" in content else validate(Layout, content, where)
-    if (path / "participants.tsv").is_file():
+    if isinstance(path, Path) and (path / "participants.tsv").is_file():
         known = validate(EventMapping, *read_mapping(PAPER_DATASET))
         if all(map(read_table(path / "participants.tsv", settings.table).find, known.conditions.values())):
             return known
     return Layout()
 
 
-def _read_tables(path: Path, layout: Layout, settings: Settings) -> DrugTrials:
+def _read_tables(path: Path | Table, layout: Layout, settings: Settings) -> DrugTrials:
     reader = TrialReader(open_tables(path, settings.table), layout, settings, condition=Role(), pair=Role())
     rows = reader.rows
     if "condition" not in rows.frame:
@@ -354,7 +360,7 @@ def _read_tables(path: Path, layout: Layout, settings: Settings) -> DrugTrials:
     numbered = {label: path_entities(label).get("ses", "") if label in file_names else label for label in labels}
     trials = trials.assign(visit=trials.session.map({label: _number_in(text) for label, text in numbered.items()}))
     columns = rows.columns_read(("subject", "condition", "session", "trial", "pair", *reader.coded))
-    return DrugTrials(path.resolve().name, "own", trials, rows.notes, rows.people(), rows.dropped, columns)
+    return DrugTrials(source_name(path), "own", trials, rows.notes, rows.people(), rows.dropped, columns)
 
 
 def _number_in(label: str) -> float | None:

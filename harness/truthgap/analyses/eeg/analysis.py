@@ -49,7 +49,7 @@ from truthgap.base.progress import Progress
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import ResultTable, Section, StudyResult, Value, joined
 from truthgap.stats import SIGNIFICANCE
-from truthgap.tables import TABLE_SUFFIXES
+from truthgap.tables import TABLE_SUFFIXES, Table
 
 # --- The study's values in plain sentences.
 
@@ -344,7 +344,9 @@ def _example(settings: Settings, pool: Pool, progress: Progress) -> EEGTrials:
         return read_dataset(write_example(Path(folder)), settings, Path(folder, "features"), pool, progress)
 
 
-def _read(path: Path, request: Request, settings: Settings, pool: Pool) -> EEGTrials:
+def _read(path: Path | Table, request: Request, settings: Settings, pool: Pool) -> EEGTrials:
+    if isinstance(path, Table):
+        return read_feature_table(path, settings)
     has_tables = path.is_dir() and any(file.suffix.lower() in _TABLES for file in path.rglob("*"))
     if (path.is_dir() and not has_tables) or recordings_at(path):
         return read_dataset(path, settings, request.access.cache / "eeg-features", pool, request.progress)

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from truthgap.analyses.eeg.recordings import LABELS, Recording
 from truthgap.analyses.eeg.settings import EventMapping, Pooled, Settings
-from truthgap.analyses.trials.columns import fact, matching, selected
+from truthgap.analyses.trials.columns import fact
+from truthgap.analyses.trials.filters import filters_in, selected
 from truthgap.analyses.trials.vocabulary import event_key
 from truthgap.base.errors import Note, UserError, suggestion
 from truthgap.tables import Table, read_table
@@ -286,7 +287,7 @@ def chosen_recordings(
             for kind, own in (("keep", settings.keep), ("drop", settings.drop))
         }
 
-    stays, dropped = selected(len(known), column, settings.model_copy(update=filters(True)), "recordings")
+    stays, dropped, _ = selected(len(known), column, settings.model_copy(update=filters(True)), "recordings")
     left: dict[str, object] = {**filters(False), "session": [n for n in settings.session if not is_of_recordings(n)]}
     # Naming the sessions is asking for a person's to be joined, as it is in the other studies.
     named = [_NAMES.get(name.casefold(), name.casefold()) for name in settings.session]
@@ -320,14 +321,10 @@ def with_event_columns(trials: pd.DataFrame, events: Events, settings: Settings)
 
 def is_chosen(trials: pd.DataFrame, settings: Settings) -> NDArray[np.bool_]:
     """Of one recording's trials, in which a value may rightly match nothing."""
-
-    def has(name: str, values: Sequence[str]) -> NDArray[np.bool_]:
-        cells = trials.reindex(columns=[_EVENT + name]).iloc[:, 0]
-        return np.any([matching(cells, value) for value in values], axis=0)
-
-    kept = [has(name, values) for name, values in settings.keep.items()]
-    not_dropped = [~has(name, values) for name, values in settings.drop.items()]
-    return np.all([np.ones(len(trials), dtype=bool), *kept, *not_dropped], axis=0)
+    stays = np.ones(len(trials), dtype=bool)
+    for rule in filters_in(settings) if len(trials) else ():
+        stays &= rule.stays(trials.reindex(columns=[_EVENT + rule.heading]).iloc[:, 0])
+    return stays
 
 
 def chosen_trials(trials: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, dict[Note, int]]:
@@ -343,7 +340,7 @@ def chosen_trials(trials: pd.DataFrame, settings: Settings) -> tuple[pd.DataFram
             )
         return trials[_EVENT + name]
 
-    stays, dropped = selected(len(trials), column, settings, "trials")
+    stays, dropped, _ = selected(len(trials), column, settings, "trials")
     named = {"condition": column(settings.condition)} if settings.condition else {}
     if settings.session:
         named["session"] = (

@@ -12,11 +12,12 @@ from truthgap.analyses.eeg.recordings import check_pooling, chosen_subjects, con
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, Role
 from truthgap.analyses.trials.design import ask, check_practice
-from truthgap.analyses.trials.files import open_tables
+from truthgap.analyses.trials.files import open_tables, source_name
 from truthgap.analyses.trials.rows import TrialRows
 from truthgap.analyses.trials.vocabulary import YES, as_binary, as_codes
 from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import natural_order
+from truthgap.tables import Table
 
 MAX_FEATURES = 32
 MAX_TASKS = 8
@@ -36,7 +37,7 @@ _FEATURE_NAME = re.compile(r"theta|beta|p300|rewp|frn", re.IGNORECASE)
 _PAPER_SCALE, _PAPER_EXPECTS_FROM = {0, 1, 2, 3}, 2
 
 
-def read_feature_table(path: Path, settings: Settings) -> EEGTrials:
+def read_feature_table(path: Path | Table, settings: Settings) -> EEGTrials:
     """A table, or a folder of them."""
     named: dict[Any, Any] = {**settings.table.columns, "session": settings.session}
     rows = TrialRows(open_tables(path, settings.table), _ROLES, named, settings, remedy=_name_it)
@@ -74,7 +75,7 @@ def read_feature_table(path: Path, settings: Settings) -> EEGTrials:
     tasks = sorted(trials["whole_task"].unique(), key=lambda task: (task != DEFAULT_TASK, natural_order(task)))
     simulated, sides = (_is_marked(rows, name) for name in ("simulated", "choices_are_sides"))
     return EEGTrials(
-        path.resolve().name,
+        source_name(path),
         "simulated" if simulated else "own",
         numbered(trials, tasks),
         features=tuple(features),

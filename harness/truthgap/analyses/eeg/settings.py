@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, StringConstraints, field_validator, model_validator
 
-from truthgap.analyses.trials.settings import Names, PeopleSettings
+from truthgap.analyses.trials.settings import Names, PeopleSettings, TrialFileOptions
 from truthgap.analyses.trials.settings import column as column_flag
 from truthgap.analyses.trials.vocabulary import event_key
 from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
 from truthgap.base.settings import Flag, pairs
-from truthgap.tables import TableOptions
 
 # --- What an experiment's event codes and channels mean.
 
@@ -198,7 +197,7 @@ class SignalSettings(Config):
         return {"theta": self.theta, "beta": self.beta}
 
 
-class TableSettings(TableOptions):
+class TableSettings(TrialFileOptions):
     """How to read a ready table of features."""
 
     features: Annotated[tuple[str, ...], OneOrMore, Flag("A table's column to decode from.", "feature", "COLUMN")] = ()

@@ -21,7 +21,7 @@ from truthgap.analyses.trials.codes import ROLES, TrialReader
 from truthgap.analyses.trials.columns import Role, fact, match_columns
 from truthgap.analyses.trials.comparisons import choices_of_session
 from truthgap.analyses.trials.design import ask, check_joined, spread
-from truthgap.analyses.trials.files import Folder, TrialFile, open_tables
+from truthgap.analyses.trials.files import Folder, TrialFile, open_tables, source_name
 from truthgap.analyses.trials.measures import stays
 from truthgap.analyses.trials.rows import TrialRows
 from truthgap.analyses.trials.settings import Layout, Reading, read_mapping
@@ -31,6 +31,7 @@ from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
 from truthgap.results.figures import Figure
 from truthgap.results.result import Basis, Section
+from truthgap.tables import Table
 
 # --- The trials as the study sees them: people, each with one or more sessions.
 
@@ -278,11 +279,11 @@ def inputs_at_hand(access: DataAccess) -> list[Path]:
     return [max(folders, key=lambda folder: len(list(folder.iterdir()))) for folders in copies if folders]
 
 
-def read_sources(path: Path, reading: Reading) -> list[ReversalTrials]:
+def read_sources(path: Path | Table, reading: Reading) -> list[ReversalTrials]:
     """The trials at a path: the user's own, and each public dataset among them apart."""
     public = {name: validate(SourceMapping, *read_mapping(name)) for name in PUBLIC_SOURCES}
     stated = validate(SourceMapping, *read_mapping(reading.mapping)) if reading.mapping else None
-    own_name = path.resolve().name
+    own_name = source_name(path)
     mappings = {own_name: stated or SourceMapping()}
     files, others = defaultdict(list), []
     folder = open_tables(path, reading.table)

@@ -9,6 +9,7 @@ import pandas as pd
 from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, missing_column
 from truthgap.analyses.trials.design import check_practice, restarts_with, validate_no_copies
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder
+from truthgap.analyses.trials.filters import split_accuracy_filters, without_inaccurate
 from truthgap.analyses.trials.rows import MISSED, TrialRows, join_screens, leave_out_other_screens
 from truthgap.analyses.trials.settings import Layout, Reading
 from truthgap.analyses.trials.vocabulary import NO_ANSWER, as_codes, code, evident_yes
@@ -51,6 +52,7 @@ class TrialReader:
             # They give the choice themselves; a column that is called so may hold the side of the screen.
             roles["choice"] = replace(roles["choice"], only_if_named=True)
         self._codes = layout.codes
+        reading, self._by_accuracy = split_accuracy_filters(reading, [file.table for file in folder.files])
         self.rows = TrialRows(folder, roles, columns.model_dump(), reading)
         self.coded = self._coded_roles()
 
@@ -98,6 +100,7 @@ class TrialReader:
             self._check_pay(trials[usable])
         else:
             self._check_unpaid_option(trials[usable])
+        trials = without_inaccurate(trials, self._by_accuracy, self.rows.dropped)
         return self._in_order(trials, [role for role in ("subject", "condition", "session", "trial") if role in trials])
 
     def _coded_roles(self) -> list[str]:
@@ -281,10 +284,13 @@ class TrialReader:
         trials = trials.dropna(subset=keys)
         if "trial" in keys and (repeated := trials.duplicated(keys)).any():
             first = trials[repeated]
+            in_order = (
+                f", or use {setting('file_order')} if the rows are in order and the count restarts within a session"
+            )
             problem = (
                 f"{rows.where(first, 'trial')}: {first.subject.iloc[0]} already has a trial {first.trial.iloc[0]:g}. "
-                f"Remove the repeat, tell sessions apart with {restarts_with(rows, trials, keys)}, or use "
-                f"{setting('file_order')} if the rows are in order and the count restarts within a session."
+                f"Remove the repeat, or tell sessions apart with {restarts_with(rows, trials, keys)}"
+                f"{in_order if trials.duplicated([*keys, 'file']).any() else ''}."
             )
             if not rows.settings.accept_design:
                 raise UserError(problem, "repeated_trial")

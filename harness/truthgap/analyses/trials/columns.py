@@ -1,21 +1,16 @@
-"""Match a study's roles to a table's columns, select rows by them, and gather what they say of each person."""
+"""Match a study's roles to a table's columns, and gather what they say of each person."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from truthgap.analyses.trials.settings import PeopleSettings
-from truthgap.analyses.trials.vocabulary import code, person_key
+from truthgap.analyses.trials.vocabulary import person_key
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
-from truthgap.base.io import natural_order
 from truthgap.tables import Table
-from truthgap.tables.cells import MISSING, name_key, tidy
+from truthgap.tables.cells import name_key
 
 # --- The one matcher of a study's roles to a table's columns.
 
@@ -110,75 +105,23 @@ def match_columns(
 
 
 def missing_column(table: Table, role: str, remedy: str) -> UserError:
+    # The column may be among the variables of a MATLAB file that were not read.
+    contents = "".join(f" {note.fields['contents']}" for note in table.notes if note.code == "columns_read")
     if not table.has_header:
         first = listing((str(cell) for cell in table.cells.iloc[0]), 8)
         return UserError(
             f'{table.name} has no header, so no column is called "{role}". Name each column by its place, counted '
-            f"from 1: this one with {remedy}, as a number from 1 to {len(table.columns)}. A row reads: {first}.",
+            f"from 1: this one with {remedy}, as a number from 1 to {len(table.columns)}. A row reads: {first}."
+            + contents,
             "missing_column",
             role=role,
         )
     return UserError(
-        f'{table.name} has no column "{role}". {suggestion(role, table.columns, "Columns")} Name it with {remedy}.',
+        f'{table.name} has no column "{role}". {suggestion(role, table.columns, "Columns")} Name it with {remedy}.'
+        + contents,
         "missing_column",
         role=role,
     )
-
-
-# --- Which rows count: the settings `keep` and `drop`.
-
-
-def selected(
-    n_rows: int,
-    column: Callable[[str], pd.Series],
-    settings: PeopleSettings,
-    unit: str = "rows",
-    subjects: pd.Series | None = None,
-) -> tuple[NDArray[np.bool_], dict[Note, int]]:
-    """Which rows stay, and how many each filter took, by its reason. `column` gives a column's cells by its name.
-
-    A value may hold `*` for any text. One that matches nothing is refused: it is most likely mistyped.
-    """
-    stays, dropped = np.ones(n_rows, dtype=bool), {}
-    for name, filters in (("keep", settings.keep), ("drop", settings.drop)):
-        for heading, values in filters.items():
-            cells = column(heading)
-            of_people = subjects is not None and cells.nunique() == subjects.nunique()
-            matches = np.zeros(n_rows, dtype=bool)
-            for value in values:
-                own = matching(cells, value, of_people=of_people)
-                if not own.any():
-                    found = sorted(map(tidy, cells.dropna().unique()), key=natural_order)
-                    raise UserError(
-                        f'Nothing matches {setting(name, f"{heading}={value}")}. "{heading}" holds: '
-                        f"{listing(found) or 'only empty cells'}.",
-                        "no_match",
-                    )
-                matches |= own
-            goes = stays & (matches if name == "drop" else ~matches)
-            verb = "is" if name == "drop" else "is not"
-            reason = f"{unit} where {heading} {verb} {' or '.join(value or 'empty' for value in values)}"
-            dropped[Note(reason, "filtered", column=heading)] = goes.sum()
-            stays &= ~goes
-    if not stays.any():
-        raise UserError(f"No {unit} are left by {setting('keep')} and {setting('drop')}. Loosen them.", "no_rows")
-    return stays, {reason: int(count) for reason, count in dropped.items() if count}
-
-
-def matching(cells: pd.Series, value: str, *, of_people: bool = False) -> NDArray[np.bool_]:
-    """Which cells hold `value`, in any spelling. Among names `of_people`, 1.1 is not 1.10 if both are there."""
-    if value.strip().lower() in MISSING:
-        return cells.isna().to_numpy()
-    wanted = code(value).removeprefix("sub-").lstrip("0")
-    pattern = tidy(value).casefold().replace("[", "[[]").replace("?", "[?]")
-
-    def is_meant(cell: object) -> bool:
-        same = code(cell).removeprefix("sub-").lstrip("0") == wanted
-        return same or ("*" in value and fnmatchcase(tidy(cell).casefold(), pattern))
-
-    meant = [cell for cell in cells.dropna().unique() if is_meant(cell)]
-    as_typed = [cell for cell in meant if tidy(cell).casefold() == tidy(value).casefold()]
-    return cells.isin(as_typed if as_typed and of_people else meant).to_numpy()
 
 
 # --- What is known of each person apart from their trials: `participants.tsv`, or any such table beside the trials.

@@ -104,6 +104,17 @@ def check_joined(rows: TrialRows, trials: pd.DataFrame, session: ArrayLike, chan
             )
         else:
             rows.note(Note(f"{said}. If each starts afresh, say so with {setting('session', name)}.", "joined_blocks"))
+    joins_files = within & (trials.file != trials.file.shift()).to_numpy()
+    if joins_files.any() and ("trial" not in trials or (joins_files & (trials.trial.diff() <= 0)).any()):
+        second = int(joins_files.argmax())
+        names = [rows.files[file].name for file in trials.file.iloc[[second - 1, second]]]
+        rows.warnings.append(
+            Note(
+                f"{names[0]} and {names[1]} were joined into one session, though no trial numbers say that one "
+                f"continues the other. If each file starts afresh, use {_as_sessions(rows, ['path'])}.",
+                "joined_files",
+            )
+        )
     tasks = sorted({file.facts["task"] for file in rows.files if "task" in file.facts})
     if len(tasks) > 1 and "task" not in (rows.heading("condition"), rows.heading("task")):
         rows.warnings.append(
@@ -166,9 +177,16 @@ def restarts_with(rows: TrialRows, trials: pd.DataFrame, keys: list[str]) -> str
     names = sorted((name for name in labels if 1 < runs[name] < len(trials) / 4), key=runs.__getitem__)[:6]
     for some in [*([name] for name in names), *([a, b] for n, a in enumerate(names) for b in names[n + 1 :])]:
         if not trials[keys].assign(**{f"by {name}": labels[name] for name in some}).duplicated().any():
-            earlier = heading.split(" and ") if (heading := rows.heading("session")) else []
-            return " and ".join(setting("session", name) for name in (*earlier, *some))
+            return _as_sessions(rows, some)
+    if not trials.duplicated([*keys, "file"]).any():
+        return _as_sessions(rows, ["path"])
     return setting("session")
+
+
+def _as_sessions(rows: TrialRows, names: list[str]) -> str:
+    """The flags that split the present sessions by these columns too."""
+    earlier = heading.split(" and ") if (heading := rows.heading("session")) else []
+    return " and ".join(setting("session", name) for name in (*earlier, *names))
 
 
 def spread(values: ArrayLike) -> str:

@@ -16,11 +16,11 @@ from truthgap.analyses.trials.columns import (
     get_person_facts,
     match_columns,
     missing_column,
-    selected,
     subject_column,
     typed,
 )
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, get_notes, name_pattern
+from truthgap.analyses.trials.filters import selected
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.tables import Table
@@ -67,7 +67,10 @@ class TrialRows:
                 f"{self.name} holds more than {MAX_TRIALS:,} rows, the limit. Analyse it in parts.", "over_limit"
             )
         self._subjects = [self._subjects_of(file) for file in self.files]
-        stays, self.dropped = selected(self.n_read, self.cells, settings, subjects=pd.concat(self._subjects))
+        subjects = pd.concat(self._subjects, ignore_index=True)
+        stays, self.dropped, beyond = selected(self.n_read, self.cells, settings, "rows", subjects, self.numbers)
+        # For each row that stays, how many of its person's rows a threshold has taken so far.
+        self.n_taken = pd.Series(beyond).groupby(subjects, dropna=False).cumsum()[stays].reset_index(drop=True)
         if not stays.all():
             parts = np.split(stays, np.cumsum([len(file.table) for file in self.files])[:-1])
             self._subjects = [own[part] for own, part in zip(self._subjects, parts, strict=True) if part.any()]
@@ -158,6 +161,16 @@ class TrialRows:
             [none if own is None else own for own, none in zip(parts, empty, strict=True)], ignore_index=True
         )
 
+    def numbers(self, name: str) -> pd.Series:
+        """Any column as numbers, each file's by its own mark of decimals. A word counts as missing."""
+        columns = [find_column(file.table, name) for file in self.files]
+        if not all(columns):
+            return Table(self.name, self.cells(name).to_frame(name), self.files[0].table.options).numbers(
+                name, strict=False
+            )
+        parts = [file.table.numbers(str(own), strict=False) for file, own in zip(self.files, columns, strict=True)]
+        return pd.concat(parts, ignore_index=True)
+
     @cached_property
     def _unused(self) -> Table | None:
         """The columns that have no role, of all files at once: reading them file by file would take far longer."""
@@ -223,6 +236,9 @@ class TrialRows:
         marks = {role: own for role, own in self._roles.items() if own.marks_trials}
         scores = [len(match_columns(file.table, marks, self._single, strict=False)) for file in folder.files]
         best = max(scores)
+        questions = [error for error in folder.unreadable.values() if error.code == "ambiguous_layout"]
+        if best < 2 and questions:  # the trials are in those files
+            raise questions[0]
         if best == 0:  # reading one of them says which column is missing
             return [max(folder.files, key=lambda file: len(file.table))], []
         series = {name_pattern(file.name) for file, score in zip(folder.files, scores, strict=True) if score == best}

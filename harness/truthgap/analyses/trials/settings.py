@@ -1,9 +1,10 @@
 """What a user says of their trials: which rows count, whom to compare, and how columns are named and coded."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
 from truthgap.base.settings import Flag, pairs
@@ -22,16 +23,24 @@ CodeList = Annotated[
 ]
 
 
+THRESHOLD = re.compile(r"([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+
+
 def _filters(given: Any) -> Any:
-    """`COLUMN=VALUE`, several of them, or a mapping of columns to one value or more."""
+    """`COLUMN=VALUE` or `COLUMN<NUMBER`, several of them, or a mapping of columns to one value or more."""
     if isinstance(given, Mapping):
         values = {name: own if isinstance(own, list | tuple | set) else [own] for name, own in given.items()}
         return {name: ["" if each is None else str(each) for each in own] for name, own in values.items()}
     filters: dict[str, list[str]] = {}
     for text in given if isinstance(given, list | tuple) else [given]:
         name, equals, value = str(text).partition("=")
-        if not equals or not name.strip():
-            raise ValueError(f'give COLUMN=VALUE, such as phase=practice, not "{text}".')
+        if by_threshold := re.fullmatch(rf"([^=]+?)({THRESHOLD.pattern})\s*", str(text)):
+            name, value = by_threshold[1], by_threshold[2]
+        elif not equals or not name.strip() or name.endswith(("<", ">")):
+            raise ValueError(
+                f'give COLUMN=VALUE, such as phase=practice, or a plain number as a threshold, such as "rt<200" (in '
+                f'quotes), not "{text}".'
+            )
         filters.setdefault(name.strip(), []).append(value)
     return filters
 
@@ -50,11 +59,24 @@ def _code_flag(meaning: str, name: str | None = None, metavar: str = "CODE") -> 
 
 
 def _rows_flag(meaning: str) -> Flag:
-    return Flag(f"{meaning} No value means an empty cell.", metavar="COLUMN=VALUE", panel="Which rows count")
+    forms = 'No value means an empty cell. A threshold needs quotes: "rt<200", or "accuracy<0.6" for whole people.'
+    return Flag(f"{meaning} {forms}", metavar="COLUMN=VALUE", panel="Which rows count")
 
 
 def _comparison_flag(meaning: str) -> Flag:
     return Flag(meaning, metavar="COLUMN", panel="Comparisons")
+
+
+class TrialFileOptions(TableOptions):
+    """With the answers for a MATLAB file that is not plainly a table."""
+
+    variables: Annotated[
+        Names,
+        Flag("A MATLAB struct or matrix to read; NAME=PATH names a column.", "variable", "PATH", "Reading the table"),
+    ] = ()
+    trial_dimension: Annotated[
+        int | None, Flag("The dimension of MATLAB matrices that counts trials, from 1.", panel="Reading the table")
+    ] = Field(None, ge=1, le=8)
 
 
 class PeopleSettings(Config):
@@ -107,7 +129,7 @@ class Reading(Layout, PeopleSettings):
     """The settings of a study that reads trials. Its own columns and codes are laid over the mapping's."""
 
     mapping: Annotated[str | None, Flag("A YAML file with the columns and codes, or a built-in one's name.")] = None
-    table: TableOptions = TableOptions()
+    table: TrialFileOptions = TrialFileOptions()
     file_order: Annotated[bool, Flag("Take rows as they stand, whatever a trial column says.")] = False
 
     def over(self, mapping: Layout) -> Layout:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from advice import advised
 from refusals import refused
 
 from truthgap import analyze
@@ -108,3 +109,43 @@ def test_a_dataframe_gives_what_its_file_gives(run):
     frame = played()
     result = analyze("changepoint", frame.set_index(["subject", "trial"]), settings=QUICK)
     assert result.values == pytest.approx(run(frame).values)
+
+
+def drifting_second_half(frame):
+    drift = 0.5 + 0.2 * np.sin(frame.trial / 9)
+    drifting = frame.assign(block=2, trial=frame.trial + 150, hidden=drift, outcome=drift, estimate=drift)
+    return pd.concat([frame.assign(block=1), drifting[frame.trial < 40]])
+
+
+def restarting(frame):
+    return frame.assign(half=frame.trial // 75, trial=frame.trial % 75)
+
+
+def with_holes(frame):
+    return frame.assign(hidden=frame.hidden.mask(frame.trial % 9 == 4)).drop(columns="trial")
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "flag"), [(drifting_second_half, "drop"), (restarting, "session"), (with_holes, "drop")]
+)
+def test_following_the_advice_gives_the_planted_rates(run, rewrite, flag):
+    frame = rewrite(played())
+    with pytest.raises(UserError) as raised:
+        run(frame)
+    # A second session is taken to start at the centre, which costs its first rate.
+    tolerance = 0.01 if flag == "session" else 1e-6
+    assert rates(run(frame, **advised(raised.value, flag))) == pytest.approx(RATES, abs=tolerance)
+
+
+@pytest.mark.parametrize(("n_people", "is_tested"), [(3, False), (5, False), (6, True)])
+def test_too_few_people_for_a_test_is_said(n_people, is_tested):
+    task = MagnitudeTask()
+    outcome, hidden, _ = task.generate(n_people, 200)
+    columns = {"subject": np.indices(outcome.shape)[0], "outcome": outcome, "hidden": hidden}
+    ideal = pd.DataFrame({name: own.ravel() for name, own in columns.items()})
+    ideal["estimate"] = task.observe(outcome).estimate.ravel()
+    result = analyze("changepoint", ideal, settings=QUICK | {"permutations": 100})
+    assert result.values["magnitude.cluster_p"] == (2 / 2**n_people if is_tested else None)
+    assert ("too few people for a test" in result.findings[1]) != is_tested
+    assert "no significant rise" not in result.findings[1]
+    assert ("too few for a test" in result.findings[-1]) == (n_people < 5)

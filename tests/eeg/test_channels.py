@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eeg.making import CHANNELS, in_bids, make_features, neural_values, read, recording, save, settings
+from eeg.making import CHANNELS, WIN_LOSS, in_bids, make_features, neural_values, read, recording, save, settings
 from truthgap import UserError
 from truthgap.analyses.eeg.quality import quality_section
 
@@ -122,3 +122,37 @@ def test_channels_tsv_is_read_as_typed_and_refused_without_names(tmp_path):
     }
     file.write_text("name\ttype\tstatus\n\tEEG\tgood\n\tEEG\tbad\n")
     assert '"name" is empty' in read(tmp_path / "bids", tmp_path).exclusions[0].reason
+
+
+def summary_of(sample):
+    return quality_section(sample, [], settings()).tables["quality_summary"].frame.iloc[0]
+
+
+@pytest.mark.parametrize("pair", [["F3", "FC1"], ["O1", "Oz"]])
+def test_neighbours_that_share_their_noise_are_named_and_cost_no_trial(tmp_path, pair):
+    raw = recording().apply_function(lambda volts: volts + noise(100)(volts), picks=pair)
+    sample = read(save(raw, tmp_path / "a.set"), tmp_path)
+    assert health_of(sample).bad_channels == dict.fromkeys(pair, "noisy")
+    assert summary_of(sample)["Kept"] == 12
+
+
+@pytest.mark.parametrize(("change", "fault"), [(lambda volts: volts * 0, "dead"), (noise(300), "noisy")])
+def test_a_channel_that_fails_for_the_last_fifth_needs_a_look_and_the_advice_saves_the_trials(tmp_path, change, fault):
+    raw = recording(n_trials=20)
+    raw.apply_function(lambda volts: np.where(raw.times > 34, change(volts), volts), picks="T8")
+    file = save(raw, tmp_path / "a.set")
+    row = summary_of(read(file, tmp_path))
+    assert (row["Kept"], row["Bad channels"]) == (16, f"T8 ({fault} in 4 of 20 trials)")
+    assert "channels.ignore" in row["Needs a look"]
+    row = summary_of(read(file, tmp_path, mapping=WIN_LOSS | {"channels": {"ignore": ["T8"]}}))
+    assert (row["Kept"], row["Needs a look"]) == (20, "")
+
+
+def test_a_cut_file_is_called_cut_wherever_it_ends(tmp_path):
+    file = in_bids(tmp_path / "bids", "1", recording())
+    whole = file.read_bytes()
+    for length in (128, 200, len(whole) // 2, whole.index(b"chanlocs") - 48):
+        file.write_bytes(whole[:length])
+        (exclusion,) = read(tmp_path / "bids", tmp_path).exclusions
+        assert "cut short" in exclusion.reason
+        assert "object has no" not in exclusion.reason

@@ -73,6 +73,9 @@ def test_codes_are_explained_and_questioned_and_double_presses_skip_nothing(brow
     page.dispatch_event("#start", "click", {"detail": 2})  # as the second half of a double click
     player.sees("#instructions")
     assert n_begun(server) == 1
+    page.click("#change")
+    player.sees("#welcome")
+    assert page.input_value("#name") == "Kim"
 
 
 def test_a_reload_keeps_code_and_task_and_a_duplicated_tab_stores_nothing(browser, serve, folder):
@@ -120,7 +123,8 @@ def test_what_closed_tabs_held_while_the_server_was_down_is_recovered(browser, s
 
     serve(port=server.port)
     player.open_tab()
-    player.sees("#notice", "Recovered Bo's Snowballs session: 2 observations, recorded as unfinished")
+    player.sees("#notice", "Saved 3 earlier sessions")
+    assert not re.search(r"\b(Bo|Ann)\b", player.page.content())
     assert stored(folder) == {("Ann", 0, True): 3, ("Bo", 0, False): 2, ("Earlier", 0, True): 3}
     player.sees("#n-unsaved", "1 begun and never saved")
     player.page.click("#show-sessions")

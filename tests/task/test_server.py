@@ -256,3 +256,30 @@ def test_a_later_version_is_refused(tmp_path):
 def test_score_is_the_observers_error_as_a_share_of_ones_own(distance, expected):
     hidden = np.array([0.2, 0.5])
     assert score(hidden + distance, hidden - 0.1, hidden) == expected
+
+
+def test_a_table_that_was_moved_away_leaves_its_sessions_known_and_numbering_goes_on(server, folder, tmp_path):
+    post(server, begin(server), responses())
+    (folder / "observations.csv").rename(tmp_path / "monday.csv")
+    second = begin(server)
+    post(server, second, responses())
+    sessions = requests.get(f"{server.url}/sessions").json()["sessions"]
+    assert [(own["state"], own["number"], own["moved"]) for own in sessions] == [
+        ("finished", 1, False),
+        ("finished", 0, True),
+    ]
+    assert requests.get(f"{server.url}{second}/review").json()["sessions"] == 1
+
+
+def test_a_backup_in_the_folder_counts_once_and_one_that_differs_is_named(server, folder):
+    post(server, begin(server), responses())
+    backup = saved(folder)
+    backup.to_csv(folder / "observations - Copy.csv", index=False)
+    post(server, begin(server), responses())
+    for accept in (False, True):
+        (sessions,), _ = read_sessions(folder, Settings(accept_design=accept))
+        assert sessions.outcome.shape == (2, 4)
+    backup.assign(estimate=0.123).to_csv(folder / "observations - Copy.csv", index=False)
+    with pytest.raises(UserError) as raised:
+        read_sessions(folder, Settings())
+    assert set(raised.value.fields["names"]) == {"observations.csv", "observations - Copy.csv"}

@@ -105,6 +105,9 @@ class Begun(Config):
     change: list[bool]
     interval_ms: int
     started_at: str
+    # Noted once it is in the table, so that it is still known when the table has been moved away.
+    number: int | None = None
+    answered: int = 0
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,7 @@ class Session:
     sequence_id: str
     started_at: str
     number: int | None = None  # its session_idx
+    moved: bool = False  # it was saved in a table that is no longer there
 
 
 class RecordingFolder:
@@ -137,18 +141,19 @@ class RecordingFolder:
             )
         self._begun.mkdir(parents=True, exist_ok=True)
         self.lock = FileLock(self._begun / "lock")
-        self._saved()  # refuse now, not after somebody has played
+        with self.lock:
+            # Refuses now, not after somebody has played; and notes what earlier versions saved without a note.
+            for session in self._saved():
+                if (path := self._begun / f"{session.id}.json").is_file():
+                    self._note_saved(Begun.model_validate_json(path.read_bytes()), session.number, session.answered)
 
     def sessions(self) -> list[Session]:
-        """Those in the table, then those that were begun and never saved."""
+        """Those in the table, then those of a table that was moved away and those that were never saved."""
         saved = self._saved()
         known = {session.id for session in saved}
         files = [file for file in self._begun.glob("[!.]*.json") if file.stem not in known]
         begun = sorted((Begun.model_validate_json(file.read_bytes()) for file in files), key=lambda b: b.started_at)
-        return saved + [
-            Session(str(b.id), b.subject, b.task, "never saved", 0, b.interval_ms, b.sequence_id, b.started_at)
-            for b in begun
-        ]
+        return saved + [_outside_the_table(own) for own in begun]
 
     def sessions_of(self, name: str) -> tuple[str, list[Session]]:
         """The name as first spelt, since the analysis takes "Ann" and "ann" for one, and that person's sessions."""
@@ -201,7 +206,13 @@ class RecordingFolder:
         its_id = str(begun.id).encode()
         others = b"".join(line for line in lines if its_id not in line).rstrip(b"\r\n")
         write_atomically(self.table, others + b"\n" + rows.getvalue().encode())
+        self._note_saved(begun, session, len(responses))
         return True
+
+    def _note_saved(self, begun: Begun, number: int | None, answered: int) -> None:
+        if (begun.number, begun.answered) != (number, answered):
+            noted = begun.model_copy(update={"number": number, "answered": answered})
+            write_atomically(self._begun / f"{begun.id}.json", noted.model_dump_json().encode())
 
     def _saved(self) -> list[Session]:
         """The sessions that the table holds."""
@@ -229,6 +240,13 @@ class RecordingFolder:
         sessions = rows.groupby(facts, as_index=False, dropna=False).sum().sort_values("number")
         # Earlier versions stored a duplicated tab's session twice: cut short, and then whole.
         return [Session(**row) for row in sessions.drop_duplicates("id", keep="last").to_dict("records")]
+
+
+def _outside_the_table(begun: Begun) -> Session:
+    facts = begun.model_dump(mode="json", exclude={"outcome", "hidden", "change"})
+    if begun.number is None:
+        return Session(**facts, state="never saved")
+    return Session(**facts, state="finished" if begun.answered == len(begun.outcome) else "unfinished", moved=True)
 
 
 def _check(begun: Begun, responses: list[Response]) -> None:
@@ -259,7 +277,7 @@ def never_saved(sessions: Sequence[Session]) -> list[str]:
 
 def mixed_settings(sessions: Sequence[Session], observations: int, interval_ms: int) -> list[str]:
     """A note if finished sessions were run otherwise than the next ones will be."""
-    others = Counter((session.answered, session.interval_ms) for session in sessions if session.state == "finished")
+    others = Counter((s.answered, s.interval_ms) for s in sessions if s.state == "finished" and not s.moved)
     del others[observations, interval_ms]
     earlier = "; ".join(f"{n} with {_described(*design)}" for design, n in others.most_common())
     note = (

@@ -242,6 +242,7 @@ def _app(recording: RecordingFolder, design: Design, progress: Progress) -> Flas
             begun = recording.begun(session_id) or abort(404)
             subject, own = recording.sessions_of(begun.subject)
         finished = [session for session in own if (session.task, session.state) == (begun.task, "finished")]
+        finished = [session for session in finished if not session.moved]
         ids = [session.id for session in finished]
         if str(session_id) not in ids:
             abort(403, "The hidden values are shown once the session is finished.")

@@ -12,6 +12,7 @@ from truthgap.analyses.changepoint.figures import study_figures
 from truthgap.analyses.changepoint.measures import (
     CONTROLS,
     LEARNERS,
+    MIN_PEOPLE_FOR_CLUSTERS,
     TRAITS,
     Adaptation,
     ClusterTest,
@@ -30,7 +31,7 @@ from truthgap.analyses.changepoint.tasks import errors
 from truthgap.analyses.study import Request
 from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.comparisons import with_facts
-from truthgap.analyses.trials.design import validate_no_row_filters
+from truthgap.analyses.trials.design import MIN_PEOPLE_TO_CORRELATE, validate_no_row_filters
 from truthgap.base.errors import Note, setting
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
@@ -88,12 +89,14 @@ def _task_values(measures: Measures) -> Values:
 
 def _adaptation_values(adaptation: Adaptation) -> Values:
     weights = adaptation.weights
+    is_tested = not isnan(adaptation.clusters.p)
     raised_until = [cluster.last_lag + 1 for cluster in adaptation.clusters.significant if cluster.raised]
     return {
         **_tested("learning_rate", adaptation.mean_rate),
         **_tested("rise", adaptation.rise),
         "cluster_p": adaptation.clusters.p,
-        "last_raised_observation": max(raised_until, default=0) if adaptation.clusters.n else None,
+        "cluster_n": adaptation.clusters.n,
+        "last_raised_observation": max(raised_until, default=0) if is_tested else None,
         **_tested("cpp_weight", weights.cpp),
         **_tested("uncertainty_weight", weights.uncertainty),
         **_tested("weight_difference", weights.cpp - weights.uncertainty),
@@ -109,7 +112,7 @@ def _gap_values(measures: Measures) -> Values:
     own = measures.gaps["people"]
     for name, by_person in (("aug_pos", own.aug_pos_by_person), ("excess", own.excess_by_person)):
         found = correlation(measures.people.mean_rate, by_person)
-        values |= {f"rate_{name}_rho": found.r, f"rate_{name}_p": found.p}
+        values |= {f"rate_{name}_rho": found.r, f"rate_{name}_p": found.p, f"rate_{name}_n": found.n}
     return values
 
 
@@ -160,8 +163,11 @@ def _accuracy(task: Values) -> str:
 
 def _rise(task: Values) -> str:
     sizes = f"by {show(task['rise'])} (observer {show(task['observer.rise'])})"
+    if task["cluster_n"] < MIN_PEOPLE_FOR_CLUSTERS:
+        needed = f"it needs {MIN_PEOPLE_FOR_CLUSTERS} with whole curves, not {task['cluster_n']}"
+        return f"the learning rate changes {sizes}, with too few people for a test ({needed})"
     if isnan(task["cluster_p"]):
-        return f"the learning rate changes {sizes}, with too little data for a test"
+        return f"the learning rate changes {sizes}, untested: that needs over 20 permutations, and rates that vary"
     if task["cluster_p"] >= SIGNIFICANCE:
         return f"the learning rate changes {sizes}, with no significant rise"
     alike = [
@@ -169,14 +175,16 @@ def _rise(task: Values) -> str:
         for name in CONTROLS
         if task[f"{name}.cluster_p"] < SIGNIFICANCE
     ]
-    caveat = f", though {' and '.join(alike)}" if alike else ", which neither noisy delta rule does"
+    untested = any(isnan(task[f"{name}.cluster_p"]) for name in CONTROLS)
+    caveat = f", though {' and '.join(alike)}" if alike else "" if untested else ", which neither noisy delta rule does"
     return f"the learning rate rises {sizes} and is raised up to observation {task['last_raised_observation']}{caveat}"
 
 
 def _determinants(task: Values) -> str:
     cpp, uncertainty, p = show(task["cpp_weight"]), show(task["uncertainty_weight"]), task["weight_difference_p"]
     if not p < SIGNIFICANCE:
-        verdict = "too few people to compare them" if isnan(p) else f"no clear difference, {show_p(p)}"
+        is_few = task["weight_difference_n"] < MIN_PEOPLE_FOR_CLUSTERS
+        verdict = "too few people to compare them" if isnan(p) or is_few else f"no clear difference, {show_p(p)}"
         return f"change-point probability weighs {cpp} and prior uncertainty {uncertainty} ({verdict})"
     if task["weight_difference"] > 0:
         return f"change-point probability weighs more ({cpp} against {uncertainty}, {show_p(p)})"
@@ -195,6 +203,8 @@ def _gap_finding(task: Values) -> str:
 def _theory(task: Values) -> str:
     rho, p = task["gap.rate_aug_pos_rho"], task["gap.rate_aug_pos_p"]
     following = show(task["gap.rate_excess_rho"])
+    if (n := task["gap.rate_aug_pos_n"]) < MIN_PEOPLE_TO_CORRELATE:
+        return f"{n} people are too few for a test (rho = {show(rho)}; for following, rho = {following})"
     found = "shows no clear relation" if not p < SIGNIFICANCE else "is larger" if rho > 0 else "is smaller instead"
     return f"it {found} (rho = {show(rho)}, {show_p(p)}; for following, rho = {following})"
 
@@ -256,7 +266,7 @@ def _adaptation(tasks: Sequence[Measures], values: Values) -> ResultTable:
             "mean rate": values[_prefix(measures, learner) + "learning_rate"],
             "rise": values[_prefix(measures, learner) + "rise"],
             "lags above baseline": _raised_lags(adaptation.clusters),
-            "people tested": adaptation.clusters.n,
+            "people with whole curves": adaptation.clusters.n,
         }
         for measures in tasks
         for learner, adaptation in measures.adaptation.items()
@@ -269,7 +279,7 @@ def _adaptation(tasks: Sequence[Measures], values: Values) -> ResultTable:
 
 def _raised_lags(test: ClusterTest) -> str:
     spans = [f"{c.first_lag} to {c.last_lag} ({show_p(c.p)})" for c in test.significant if c.raised]
-    return "; ".join(spans) or ("none" if test.n else "not tested")
+    return "; ".join(spans) or ("not tested" if isnan(test.p) else "none")
 
 
 def _weights(tasks: Sequence[Measures], values: Values) -> ResultTable:
@@ -300,7 +310,10 @@ def _between(people: pd.DataFrame) -> ResultTable:
         partial = np.nan if trait == "update_frequency" else between_tasks(people, trait, partial=True).r
         rows.append((label, plain.n, plain.r, plain.low, plain.high, plain.p, partial))
     headings = ["trait", "people", "r", "95% from", "95% to", "p", "r given update frequency"]
-    return ResultTable(pd.DataFrame(rows, columns=headings), "Individual differences: correlation between the tasks.")
+    caption = "Individual differences: correlation between the tasks."
+    if min(row[1] for row in rows) < MIN_PEOPLE_TO_CORRELATE:
+        caption += f" Fewer than {MIN_PEOPLE_TO_CORRELATE} people are too few for a test."
+    return ResultTable(pd.DataFrame(rows, columns=headings), caption)
 
 
 def _curves(tasks: Sequence[Measures]) -> ResultTable:

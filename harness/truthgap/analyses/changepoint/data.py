@@ -132,6 +132,7 @@ def keep_finished_sessions(rows: TrialRows) -> None:
             )
         )
     rows.leave_out(~finished, Note("rows of unfinished sessions", "unfinished_sessions", were_trials=False))
+    _leave_out_copies(rows, ids)
     frame = rows.frame
     if n_paused := np.count_nonzero(pd.to_numeric(rows.cells("tab_hidden_ms")[frame.index], errors="coerce") > 0):
         rows.note(
@@ -163,6 +164,29 @@ def keep_finished_sessions(rows: TrialRows) -> None:
                         task=task,
                     )
                 )
+
+
+def _leave_out_copies(rows: TrialRows, session_ids: pd.Series) -> None:
+    """A backup in the folder holds sessions again. Each counts once, and copies that disagree are refused."""
+    frame = rows.frame.assign(id=session_ids)
+    first_file = frame.groupby("id").file.transform("min")
+    is_copy = frame.file > first_file
+    if not is_copy.any():
+        return
+    # A spreadsheet that saves the copy may round it.
+    content = frame[["id", "subject", "trial", "estimate"]].round(3)
+    differs = frame.id.isin(frame.id[is_copy]) & ~content.duplicated(keep=False)
+    concerned = frame.id == frame.id[differs].iloc[0] if differs.any() else frame.id.isin(frame.id[is_copy])
+    names = [rows.files[file].name for file in frame.file[concerned].unique()]
+    if differs.any():
+        raise UserError(
+            f"{listing(names)} hold the same session, but differ at {rows.where(frame[differs])}. Move the one that "
+            "should not count out of the folder.",
+            "repeated_file",
+            names=names,
+        )
+    why = f"copies of rows that another file holds ({listing(names, 4)})"
+    rows.leave_out(is_copy, Note(why, "copied_sessions", were_trials=False, names=names))
 
 
 # --- Turn a table with a row an observation into the sessions of each task.
@@ -404,7 +428,7 @@ def _times(rows: TrialRows, frame: pd.DataFrame, keys: list[str]) -> NDArray[np.
     # jsPsych numbers every screen, so there the numbers give the order alone.
     if "trial" not in frame or (rows.has_other_screens and not frame.duplicated(["seen", "trial"]).any()):
         ranks = by_session.trial.rank() - 1 if "trial" in frame else by_session.cumcount()
-        # An observation that a threshold took was still seen, so the rows around it are no neighbours.
+        # An observation that a filter took was still seen, so the rows around it are no neighbours.
         n_taken = rows.n_taken[frame.index]
         return (ranks + n_taken - n_taken.groupby(frame.seen).transform("min")).to_numpy(dtype=np.intp)
     column = rows.heading("trial")
@@ -413,7 +437,10 @@ def _times(rows: TrialRows, frame: pd.DataFrame, keys: list[str]) -> NDArray[np.
     if (twice := frame.duplicated(["seen", "trial"])).any():
         remedy = f"Remove the copy, or tell sessions apart with {restarts_with(rows, frame, [*keys, 'trial'])}."
         if not rows.settings.accept_design:
-            rows.refuse(twice, "trial", " ".join(["trial {cell} occurs twice in one session.", remedy, *rows.warnings]))
+            repeat = frame.loc[frame.index[twice].min()]
+            first = rows.where(frame[(frame.seen == repeat.seen) & (frame.trial == repeat.trial)])
+            problem = f"trial {{cell}} occurs twice in one session, first at {first}."
+            rows.refuse(twice, "trial", " ".join([problem, remedy, *rows.warnings]))
         rows.warnings.append(
             Note(f"Trial numbers repeat within sessions, so rows were taken in order. {remedy}", "repeated_trial")
         )

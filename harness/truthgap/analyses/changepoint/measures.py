@@ -141,6 +141,7 @@ def binned(values: Floats, by: Floats, sessions: Sessions) -> tuple[Floats, Floa
 # --- Curves locked to change points, and the test of where they leave their baseline.
 
 BASELINE = 2  # observations before a change point
+MIN_PEOPLE_FOR_CLUSTERS = 6  # the signs of n people give a two-tailed p of 2 / 2**n at the least
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class ClusterTest:
-    """`p` is that of the strongest cluster above the baseline: 1 if there is none, NaN if there was no test."""
+    """`p` is that of the strongest cluster above the baseline: 1 if there is none, NaN if no data could pass."""
 
     n: int
     p: float
@@ -203,8 +204,11 @@ def cluster_test(curves: Floats, permutations: int) -> ClusterTest:
     mostly_known = np.logical_and.accumulate(np.isfinite(rises).mean(axis=0) > 0.5)
     rises = rises[:, mostly_known]
     rises = rises[np.isfinite(rises).all(axis=1)]
-    if len(rises) < 2 or rises.size == 0 or rises.std(axis=0).min() < 1e-9:
+    if rises.size == 0:
         return ClusterTest(0, nan, [])
+    could_pass = len(rises) >= MIN_PEOPLE_FOR_CLUSTERS and 1 / permutations < SIGNIFICANCE
+    if not could_pass or rises.std(axis=0).min() < 1e-9:
+        return ClusterTest(len(rises), nan, [])
     t, places, p_values, _ = permutation_cluster_1samp_test(
         rises, n_permutations=permutations, tail=0, rng=generator("clusters"), out_type="indices", verbose="error"
     )

@@ -42,7 +42,7 @@ from truthgap.analyses.eeg.settings import Settings, read_mapping
 from truthgap.analyses.eeg.signals import OWN_REFERENCE
 from truthgap.analyses.eeg.simulated import EXAMPLE_MAPPING, write_example
 from truthgap.analyses.study import Request
-from truthgap.analyses.trials.design import spread, validate_no_row_filters
+from truthgap.analyses.trials.design import MIN_PEOPLE_TO_CORRELATE, spread, validate_no_row_filters
 from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.parallel import Pool, core_count
 from truthgap.base.progress import Progress
@@ -113,6 +113,8 @@ def _gap(v: Values, where: str) -> str:
 
 
 def _correlation(v: Values, where: str) -> str:
+    if (n := v["commitment_rho_n"]) < MIN_PEOPLE_TO_CORRELATE:
+        return f"ρ = {show(v['commitment_rho'])}{where}, but {n} people are too few for a test"
     return f"ρ = {_beside_null(v, 'commitment_rho', where)}"
 
 
@@ -435,6 +437,14 @@ def _behaviour_figures(by_task: dict[str, list[PersonTask]], sample: EEGTrials, 
         section.figures["commitment"] = figures.behaviour_figure(by_task)
     if chooser := next((person for person in people if person.has_choices), None):
         section.figures["truths"] = figures.hmm_figure(chooser, settings)
+    if (sample.frame["choice"] > 1).any():
+        section.notes.append(
+            Note(
+                "With more than two options, choices give win-stay, lose-shift and commitment. The HMM, the RL values "
+                "and the fitted parameters are defined for two, and are left out.",
+                "many_options",
+            )
+        )
     if chooser and sample.choices_are_sides:
         win_stay = show(nan_mean([person.win_stay_in_events for person in people]))
         commitment = "comes from participants.tsv" if committed else "cannot be computed"

@@ -34,6 +34,8 @@ _DEAD_SHARE = 0.04  # of the typical channel's amplitude
 _NOISY_TIMES, _NOISY_TIMES_OVER_LIMIT = 4, 2.5
 _SHARED_CORRELATION = 0.7  # a blink is as large as an electrode's noise, but its neighbours have it too
 _NO_BLINK_MICROVOLTS = 1000
+_BLINK_HERTZ, _BLINK_POWER_SHARE = 8, 0.7  # most of a blink's power is slower than that
+_FAR_FROM_EYES = re.compile(r"(fc|cp|p|po|o|t|tp|i|m)(z|[1-9]|10)|c[z1-6]")
 _MAX_FAULTY_EPOCHS = 0.25
 _MIN_FOR_A_MEDIAN = 4
 
@@ -157,7 +159,9 @@ def get_scale(epochs: Microvolts, stated_unit: str | None, rescale: float | None
     return Scale(1, notes, (Note(question, "wrong_units"),))
 
 
-def faulty_channels(epochs: Microvolts, limit: float) -> tuple[dict[int, str], NDArray[np.bool_], NDArray[np.float32]]:
+def faulty_channels(
+    epochs: Microvolts, names: list[str], rate: float, limit: float
+) -> tuple[dict[int, str], NDArray[np.bool_], NDArray[np.float32]]:
     """Judge the channels before any average reference spreads one's fault over all.
 
     Returns the fault of each bad channel, and for each epoch and channel whether it is flat and how far it swings
@@ -187,9 +191,24 @@ def faulty_channels(epochs: Microvolts, limit: float) -> tuple[dict[int, str], N
     large = (own > _NOISY_TIMES * typical) | ((own > _NOISY_TIMES_OVER_LIMIT * typical) & (own > limit))
     for index in np.flatnonzero(large.mean(axis=0) > _MAX_FAULTY_EPOCHS):
         when = large[:, index]
-        if np.median(own[when, index]) > _NO_BLINK_MICROVOLTS or not _is_shared(apart[when], int(index)):
+        # What neighbours share is a rhythm of the brain while it costs no epochs. Larger, it is blinks or a fault.
+        costs_epochs = (when & (own[:, index] > limit)).mean() > _MAX_FAULTY_EPOCHS
+        may_be_blinks = not is_far_from_eyes(names[live[index]]) and _is_slow(apart[when, index], rate)
+        is_spared = (may_be_blinks or not costs_epochs) and _is_shared(apart[when], int(index))
+        if np.median(own[when, index]) > _NO_BLINK_MICROVOLTS or not is_spared:
             faults[live[index]] = NOISY
     return faults, flat, swings
+
+
+def is_far_from_eyes(name: str) -> bool:
+    """Whether its name in the 10-10 system rules out blinks."""
+    return bool(_FAR_FROM_EYES.fullmatch(channel_key(name)))
+
+
+def _is_slow(epochs: NDArray[np.float32], rate: float) -> bool:
+    power = (np.abs(np.fft.rfft(epochs)) ** 2).sum(axis=0)
+    is_slow = np.fft.rfftfreq(epochs.shape[-1], 1 / rate) < _BLINK_HERTZ
+    return bool(power[is_slow].sum() > _BLINK_POWER_SHARE * power.sum())
 
 
 def _is_shared(epochs: Microvolts, channel: int) -> bool:

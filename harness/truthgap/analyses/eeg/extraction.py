@@ -34,7 +34,7 @@ from truthgap.base.io import atomic_path, natural_order
 
 # --- The people of a study and their trials, whether they came from recordings or from a table.
 
-# A trial has these columns, then its features. The last three are 0, 1 or, unless it is feedback, missing.
+# A trial has these columns, then its features. Feedback and expectation are 0 or 1, and options count from 0.
 COLUMNS = ("subject", "task", "run", "trial", "rejected", "feedback", "expectation", "choice")
 # The task's name before it was split by condition, and the choice that follows in the same sitting. The other two
 # are there only if the settings name them.
@@ -87,7 +87,7 @@ def numbered(trials: pd.DataFrame, tasks: list[str]) -> pd.DataFrame:
 # --- Keep each recording's features, under a hash of its content and of the settings that decide them.
 
 # Raise this when an entry's layout changes, or when the same recording would give other features.
-FORMAT = 5
+FORMAT = 6
 _ARRAYS = ("times", "erps")
 
 

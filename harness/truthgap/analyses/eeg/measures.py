@@ -205,7 +205,12 @@ def win_stay_and_lose_shift(trials: pd.DataFrame) -> tuple[float, float]:
 def people_in(sample: EEGTrials, settings: Settings) -> list[PersonTask]:
     """Each person in each task, with their behaviour, fitted parameters and truths."""
     units = [(subject, task, trials) for task in sample.tasks for subject, trials in sample.of_task(task)]
-    choosers = {(subject, task): trials for subject, task, trials in units if trials["choice"].notna().all()}
+    with_more_options = set(sample.frame["task"][sample.frame["choice"] > 1])  # the models here know two
+    choosers = {
+        (subject, task): trials
+        for subject, task, trials in units
+        if trials["choice"].notna().all() and task not in with_more_options
+    }
     fitted, values = {}, {}
     if choosers:
         choices = Choices.of(

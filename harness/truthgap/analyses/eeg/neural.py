@@ -310,6 +310,7 @@ def cross_modal_section(by_task: dict[str, list[Neural]], settings: Settings) ->
             ("lose_shift_rho", "ρ with lose-shift (lower tail)", _with_behaviour(even, "lose_shift", negative=True)),
         ):
             if np.isfinite(correlation.r):
+                section.record(f"{task}.{key}", _n=correlation.n)
                 zero = Keyed(f"{task}.{key}_zero_p", correlation.p)
                 rows.append(null_row(task, key, measure, correlation.n, test) | {"p against 0": zero})
         if len(by_trial := get_draws(people, "trial_r")):

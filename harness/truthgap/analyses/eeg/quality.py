@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap import stats
-from truthgap.analyses.eeg.channels import MARKED_BAD
+from truthgap.analyses.eeg.channels import MARKED_BAD, is_far_from_eyes
 from truthgap.analyses.eeg.extraction import NO_SIGNALS, EEGTrials, Exclusion
 from truthgap.analyses.eeg.neural import task_colors
 from truthgap.analyses.eeg.settings import Settings, channel_key
-from truthgap.analyses.eeg.signals import Signals, within
+from truthgap.analyses.eeg.signals import Health, Signals, within
 from truthgap.base.errors import Note, listing
 from truthgap.base.io import natural_order
 from truthgap.results.figures import INK, NULL, SERIES, Figure, band, literal, panels, zero_line
@@ -116,6 +116,7 @@ def _scalp_maps(maps: dict[str, pd.Series], montage: mne.channels.DigMontage, ca
 _MAX_NAMED_IN_NOTES = 6
 _MAX_TICK_LABELS = 60
 _MAX_MARKED_CHANNELS = 0.1  # as a share of the cap
+_MIN_LAPSE_SHARE, _MIN_LAPSE_EPOCHS = 0.05, 3  # from which a channel's fault is more than a glitch
 
 
 def quality_section(sample: EEGTrials, exclusions: Sequence[Exclusion], settings: Settings) -> Section:
@@ -151,19 +152,28 @@ def quality_section(sample: EEGTrials, exclusions: Sequence[Exclusion], settings
 def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclusion], settings: Settings) -> None:
     """A row a person and task, those who need a look first."""
     measured = bool(sample.features or sample.signals)
-    rows = []
+    rows, set_aside = [], []
     for task in sample.tasks:
         for subject, trials in sample.of_task(task):
             runs = [run for run in sample.signals.get(subject, []) if task in run.health]
             bad = dict(item for run in runs for item in run.health[task].bad_channels.items())
+            health = [run.health[task] for run in runs]
+            lapses = _lapses(health, len(trials))
+            if bad:
+                set_aside.append(f"{subject}: {_with_faults(bad)}")
             # A recording of which nothing is known may have been of any task.
             places = {task, *trials["run"]}
             own = [
                 e for e in exclusions if e.subject == subject and (e.what in places or e.left_out_of == "everything")
             ]
-            reasons = _losses(trials, settings) if measured else []
+            reasons = _losses(trials, health, settings) if measured else []
             reasons += [doubt for run in _runs_of(sample, subject, task) for doubt in run.warnings]
             reasons += _channel_faults(bad, max((len(run.channels) for run in runs), default=0))
+            if lapses:
+                reasons.append(
+                    f"{_with_faults(lapses)}: to do without a channel and keep those trials, list it under "
+                    "channels.ignore in the mapping."
+                )
             if lacking := _lacking_features(sample, trials):
                 reasons.append(f"No {listing(lacking)} feature.")
             if reasons:  # which tell of the lost epochs already
@@ -172,7 +182,7 @@ def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclu
             rows.append(
                 {"Subject": subject, "Task": task, "Trials": len(trials)}
                 | {"Kept": (trials["rejected"] == "").sum() if measured else None}
-                | {"Bad channels": ", ".join(f"{name} ({fault})" for name, fault in bad.items())}
+                | {"Bad channels": _with_faults(lapses | bad)}
                 | {"Needs a look": " ".join(dict.fromkeys(reasons))}
             )
     present = set(sample.frame["subject"])
@@ -191,9 +201,7 @@ def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclu
         section.notes.append(
             Note(f"These need a look, for reasons that the quality page gives: {listing(names, 8)}.", "needs_a_look")
         )
-    faulty = summary[summary["Bad channels"] != ""].drop_duplicates(["Subject", "Bad channels"])
-    if len(faulty):
-        named = listing((f"{row['Subject']}: {row['Bad channels']}" for _, row in faulty.iterrows()), 4)
+    if named := listing(dict.fromkeys(set_aside), 4):
         section.notes.append(Note(f"Bad channels, which were kept out of any new reference: {named}.", "bad_channels"))
 
 
@@ -202,12 +210,32 @@ def _runs_of(sample: EEGTrials, subject: str, task: str) -> list[Signals]:
     return [run for run in sample.signals.get(subject, []) if task in run.health or not run.health]
 
 
-def _losses(trials: pd.DataFrame, settings: Settings) -> list[str]:
+def _with_faults(faults: dict[str, str]) -> str:
+    return ", ".join(f"{name} ({fault})" for name, fault in faults.items())
+
+
+def _lapses(health: Sequence[Health], n_trials: int) -> dict[str, str]:
+    """Channels that fail for a part of a task, too short for them to be set aside. Blinks are no such fault."""
+    dead = sum((Counter(own.dead_epochs) for own in health), Counter[str]())
+    large = sum((Counter(own.too_large) for own in health), Counter[str]())
+    counts = [(name, "noisy", n) for name, n in large.items() if is_far_from_eyes(name)]
+    counts += [(name, "dead", n) for name, n in dead.items()]
+    least = max(_MIN_LAPSE_EPOCHS, _MIN_LAPSE_SHARE * n_trials)
+    return {name: f"{fault} in {n} of {n_trials} trials" for name, fault, n in counts if n >= least}
+
+
+def _losses(trials: pd.DataFrame, health: Sequence[Health], settings: Settings) -> list[str]:
     causes = trials["rejected"][trials["rejected"] != ""]
     kept = len(trials) - len(causes)
     if kept >= settings.min_kept_share * len(trials) or (causes == NO_SIGNALS).sum() == len(trials):
         return []
-    return [f"Kept {kept} of {len(trials)} trials; the commonest cause: {causes.mode()[0]}."]
+    reasons = [f"Kept {kept} of {len(trials)} trials; the commonest cause: {causes.mode()[0]}."]
+    large = sum((Counter(own.too_large) for own in health), Counter[str]())
+    if large.total() > len(causes) / 2:
+        names = [name for name, n in large.most_common(4) if n >= large.total() / 10]
+        blinks = "" if all(map(is_far_from_eyes, names)) else " If those are blinks, remove them first, such as by ICA."
+        reasons += [f"The largest swings are at {listing(names)}.{blinks}"] if names else []
+    return reasons
 
 
 def _channel_faults(bad: dict[str, str], n_channels: int) -> list[str]:

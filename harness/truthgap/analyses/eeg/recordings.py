@@ -109,6 +109,9 @@ def reading(file: Path) -> Iterator[list[warnings.WarningMessage]]:
     except Exception as error:
         cause = " ".join(str(error).split()).replace(f"{file.parent.absolute()}/", "")[:240] or type(error).__name__
         needs_package = isinstance(error, ImportError) or "pip install" in str(error)
+        # Any other error is the reader stumbling over what is not there, and its words mean nothing to a user.
+        if not (needs_package or isinstance(error, ValueError | OSError | RuntimeError)):
+            cause = "it is cut short, damaged, or not of the format that its name says"
         remedy = "Install the package that MNE needs for it" if needs_package else "Fetch or export it again"
         raise UserError(
             f"{file.name} cannot be read ({cause.rstrip('.')}). {remedy}.", "unreadable_recording"

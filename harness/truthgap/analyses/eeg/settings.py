@@ -34,25 +34,30 @@ class TaskCodes(Config):
     negative: ChannelNames
     expected: tuple[str, ...] = ()
     unexpected: tuple[str, ...] = ()
-    choices: tuple[str, str] | None = None
+    choices: tuple[str, ...] | None = None  # a code for each option
     bids_tasks: Annotated[tuple[str, ...], OneOrMore] = ()  # the labels, task-LABEL, of the recordings that hold it
     # Columns of participants.tsv that replace what the events would give.
     participant_columns: dict[Measure, str] = Field(default_factory=dict)
 
+    @field_validator("choices")
+    @classmethod
+    def _offers_a_choice(cls, codes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if codes is not None and len(codes) < 2:
+            raise ValueError("give a code for each option, and so at least two.")
+        return codes
+
     def events(self) -> list[tuple[str, str, int]]:
         """Each code, with the column of a trial that it sets and the value."""
-        first, second = self.choices or (None, None)
-        groups = {
+        groups: dict[str, tuple[tuple[str, ...], ...]] = {
             "feedback": (self.negative, self.positive),
             "expectation": (self.unexpected, self.expected),
-            "choice": ([first], [second]),
+            "choice": tuple((code,) for code in self.choices or ()),
         }
         return [
             (code, column, value)
             for column, pair in groups.items()
             for value, codes in enumerate(pair)
             for code in codes
-            if code is not None
         ]
 
 

@@ -203,6 +203,7 @@ class Health:
     bad_channels: dict[str, str] = field(default_factory=dict)  # and their faults
     too_large: dict[str, int] = field(default_factory=dict)  # in how many spoilt epochs each swung furthest
     left_out: dict[str, str] = field(default_factory=dict)  # features, and why
+    dead_epochs: dict[str, int] = field(default_factory=dict)  # of the channels that are not bad as a whole
 
 
 @dataclass(frozen=True)
@@ -233,6 +234,7 @@ class _Cleaned:
     rejected: NDArray[np.str_]
     bad: dict[str, str]
     too_large: Counter[str]
+    dead_epochs: dict[str, int]
 
 
 def measure(
@@ -308,6 +310,7 @@ def measure(
             {cap.spellings[key]: fault for key, fault in cleaned.bad.items()},
             {cap.spellings[key]: n for key, n in cleaned.too_large.items()},
             left_out,
+            {cap.spellings[key]: n for key, n in cleaned.dead_epochs.items()},
         )
     return Signals(
         trials,
@@ -337,7 +340,7 @@ def _clean(
     """Find bad channels, set the reference and the baseline, and reject epochs, as far as `steps` ask."""
     limit, reference = settings.signal.reject_microvolts, channel_key(settings.mapping.channels.reference or "")
     proper = within(times, settings.signal.epoch)
-    faults, flat, swings = faulty_channels(microvolts[..., proper], limit)
+    faults, flat, swings = faulty_channels(microvolts[..., proper], names, 1 / (times[1] - times[0]), limit)
     bad = cap.unusable | {names[index]: fault for index, fault in faults.items()}
     if bad.get(reference) in (DEAD, ABSENT):  # as a reference is
         del bad[reference]
@@ -359,15 +362,17 @@ def _clean(
 
     causes = {"samples are missing": incomplete}
     culprits: Counter[str] = Counter()
+    recorded = {name: index for name, index in good.items() if name in cap.picks and name != reference}
+    n_dead = flat[~flat.all(axis=1)].sum(axis=0)  # when all drop out together, no electrode is to blame
+    dead_epochs = {name: int(n_dead[index]) for name, index in recorded.items() if n_dead[index]}
     if "reject" in steps:
-        recorded = {name: index for name, index in good.items() if name in cap.picks and name != reference}
         causes |= {f"{cap.spellings[name]} is flat": flat[:, index] for name, index in recorded.items()}
         over = (np.ptp(microvolts[..., proper], axis=-1)[:, rows] > limit).any(axis=1)
         causes[f"over {limit:g} µV"] = over
         stands_out = swings.max(axis=1) > _STANDS_OUT_TIMES * np.median(swings, axis=1)
         spoilt = over | (swings > limit).any(axis=1)
         culprits.update(names[index] for index in swings[spoilt & stands_out].argmax(axis=1))
-    return _Cleaned(microvolts, good, np.select(list(causes.values()), list(causes), ""), bad, culprits)
+    return _Cleaned(microvolts, good, np.select(list(causes.values()), list(causes), ""), bad, culprits, dead_epochs)
 
 
 def _sites(

@@ -11,6 +11,7 @@ from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.tables.cells import FALSE_WORDS, name_key
 
+MIN_PEOPLE_TO_CORRELATE = 5  # even four in perfect order have a two-sided p of 2 / 24
 _PRACTICE = r"(?i)(?<![a-z])(pract?(list|proc|block|trial)?s?|warm.?up|tutorial|demo|übung|uebung)(?![a-z])|practi[cs]e"
 _TRAINING = r"(?i)train(ing)?"  # practice only where it is short: in many tasks it is the main phase
 _MIN_TO_BE_A_COPY = 50  # trials; two people can do fewer alike by chance
@@ -98,20 +99,20 @@ def check_joined(rows: TrialRows, trials: pd.DataFrame, session: ArrayLike, chan
             rows.warnings.append(
                 Note(
                     f"{said}, which were analysed as one run of trials. Compare its values with "
-                    f"{setting('condition', name)}, or only keep them apart with {setting('session', name)}.",
+                    f"{setting('condition', name)}, or only keep them apart with {as_sessions(rows, [name])}.",
                     "joined_conditions",
                 )
             )
         else:
-            rows.note(Note(f"{said}. If each starts afresh, say so with {setting('session', name)}.", "joined_blocks"))
+            rows.note(Note(f"{said}. If each starts afresh, say so with {as_sessions(rows, [name])}.", "joined_blocks"))
     joins_files = within & (trials.file != trials.file.shift()).to_numpy()
-    if joins_files.any() and ("trial" not in trials or (joins_files & (trials.trial.diff() <= 0)).any()):
+    if joins_files.any() and (not rows.heading("trial") or (joins_files & (trials.trial.diff() <= 0)).any()):
         second = int(joins_files.argmax())
         names = [rows.files[file].name for file in trials.file.iloc[[second - 1, second]]]
         rows.warnings.append(
             Note(
                 f"{names[0]} and {names[1]} were joined into one session, though no trial numbers say that one "
-                f"continues the other. If each file starts afresh, use {_as_sessions(rows, ['path'])}.",
+                f"continues the other. If each file starts afresh, use {as_sessions(rows, ['path'])}.",
                 "joined_files",
             )
         )
@@ -157,9 +158,9 @@ def _check_namesakes(rows: TrialRows, trials: pd.DataFrame) -> None:
 
 
 def validate_no_copies(rows: TrialRows, trials: pd.DataFrame, answer: str, outcome: str) -> None:
-    """A folder often holds a file twice: as a backup, or in two formats."""
+    """A folder often holds a file twice: as a backup, perhaps of the first people alone, or in two formats."""
     seen: dict[bytes, int] = {}
-    for file, part in trials.groupby("file"):
+    for (file, _), part in [*trials.groupby(["file", "file"]), *trials.groupby(["file", "subject"])]:
         first = seen.setdefault(
             pd.util.hash_pandas_object(part[[answer, outcome]], index=False).to_numpy().tobytes(), file
         )
@@ -177,16 +178,18 @@ def restarts_with(rows: TrialRows, trials: pd.DataFrame, keys: list[str]) -> str
     names = sorted((name for name in labels if 1 < runs[name] < len(trials) / 4), key=runs.__getitem__)[:6]
     for some in [*([name] for name in names), *([a, b] for n, a in enumerate(names) for b in names[n + 1 :])]:
         if not trials[keys].assign(**{f"by {name}": labels[name] for name in some}).duplicated().any():
-            return _as_sessions(rows, some)
+            return as_sessions(rows, some)
     if not trials.duplicated([*keys, "file"]).any():
-        return _as_sessions(rows, ["path"])
+        return as_sessions(rows, ["path"])
     return setting("session")
 
 
-def _as_sessions(rows: TrialRows, names: list[str]) -> str:
-    """The flags that split the present sessions by these columns too."""
+def as_sessions(rows: TrialRows, names: list[str]) -> str:
+    """The flags that split the present sessions by these columns too. Named alone, they would replace them."""
     earlier = heading.split(" and ") if (heading := rows.heading("session")) else []
-    return " and ".join(setting("session", name) for name in (*earlier, *names))
+    if not earlier and rows.frame.groupby("subject").file.nunique().max() > 1:
+        earlier = ["path"]
+    return " and ".join(setting("session", name) for name in dict.fromkeys((*earlier, *names)))
 
 
 def spread(values: ArrayLike) -> str:

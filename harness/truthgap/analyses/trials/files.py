@@ -85,6 +85,7 @@ _NOT_DATA = re.compile(r"(readme|licen[cs]e|changes|dataset_description)\b|~\$",
 _BIDS_TRIALS = re.compile(r"sub-.*_(events|beh)\.tsv")
 _BIDS_ENTITIES = ("sub", "ses", "task", "acq", "run")
 _PERSON_FOLDER = re.compile(r"(sub(j|ject)?|participant|pp?|s|vp|id|mouse|m|rat|animal)[ _-]?\d+", re.IGNORECASE)
+_PERSON_FILE = re.compile(r"(sub(j|ject)?|participant|pp?|vp)[ _-]?\d+", re.IGNORECASE)  # s1 may be a study
 _SITTING = re.compile(r"[ _-]+(day|ses|sess|session|run|block|visit|part)[ _-]?\d+", re.IGNORECASE)
 _DATED = re.compile(
     rf"(?P<name>({_PERSON_FOLDER.pattern}|\d+)([ _-].*?)??)[ _-]+20\d\d[_-]?(\d\d|[a-z]{{3}})[_-]?\d\d.*", re.I
@@ -100,6 +101,10 @@ class TrialFile:
     @property
     def facts(self) -> dict[str, str]:
         return path_facts(self.name)
+
+    @property
+    def is_named_like_a_person(self) -> bool:
+        return bool(_PERSON_FILE.fullmatch(PurePosixPath(self.name).stem))
 
     @property
     def person(self) -> str:

@@ -19,6 +19,7 @@ from truthgap.tables.cells import MISSING, name_key, tidy
 S = TypeVar("S", bound=PeopleSettings)
 Mask = NDArray[np.bool_]
 Column = Callable[[str], pd.Series]
+_MAX_SPORADIC_SHARE = 0.25
 _COMPARISONS = {
     "<": (operator.lt, "below"),
     "<=": (operator.le, "at most"),
@@ -64,7 +65,7 @@ class Filter(NamedTuple):
 class Selection(NamedTuple):
     stays: Mask
     dropped: dict[Note, int]  # how many each filter took, by its reason
-    beyond_threshold: Mask  # the rows that a threshold took
+    gaps: Mask  # rows taken here and there, unlike another task's or screen's, so their neighbours do not follow on
 
 
 def filters_in(settings: PeopleSettings) -> Iterator[Filter]:
@@ -85,7 +86,7 @@ def selected(
     A value may hold `*` for any text. One that matches nothing is refused: it is most likely mistyped. A threshold
     may rightly take nothing, and is then counted as 0.
     """
-    stays, beyond_threshold = np.ones(n_rows, dtype=bool), np.zeros(n_rows, dtype=bool)
+    stays, gaps = np.ones(n_rows, dtype=bool), np.zeros(n_rows, dtype=bool)
     dropped: dict[Note, int] = {}
     shares, ranges = [], []
     for rule in filters_in(settings):
@@ -106,7 +107,7 @@ def selected(
             reason += f" (all {unit} of {counted(len(lost), 'participant')})"
         if thresholds or goes.any():
             dropped[Note(reason, "filtered", column=rule.heading)] = int(goes.sum())
-        beyond_threshold |= goes & bool(thresholds)
+        gaps |= goes & (bool(thresholds) or goes.mean() < _MAX_SPORADIC_SHARE)
         stays &= ~goes
     for rule, marks in shares:  # last, so that practice has no part in a person's share
         if subjects is None:
@@ -122,7 +123,7 @@ def selected(
     if not stays.any():
         advice = " ".join([*ranges, "Loosen them."])
         raise UserError(f"No {unit} are left by {setting('keep')} and {setting('drop')}. {advice}", "no_rows")
-    return Selection(stays, dropped, beyond_threshold)
+    return Selection(stays, dropped, gaps)
 
 
 def people_beyond(rule: Filter, marks: pd.Series, subjects: pd.Series, unit: str) -> tuple[Mask, Note]:

@@ -68,9 +68,9 @@ class TrialRows:
             )
         self._subjects = [self._subjects_of(file) for file in self.files]
         subjects = pd.concat(self._subjects, ignore_index=True)
-        stays, self.dropped, beyond = selected(self.n_read, self.cells, settings, "rows", subjects, self.numbers)
-        # For each row that stays, how many of its person's rows a threshold has taken so far.
-        self.n_taken = pd.Series(beyond).groupby(subjects, dropna=False).cumsum()[stays].reset_index(drop=True)
+        stays, self.dropped, gaps = selected(self.n_read, self.cells, settings, "rows", subjects, self.numbers)
+        # For each row that stays, how many of its person's trials the filters have taken so far.
+        self.n_taken = pd.Series(gaps).groupby(subjects, dropna=False).cumsum()[stays].reset_index(drop=True)
         if not stays.all():
             parts = np.split(stays, np.cumsum([len(file.table) for file in self.files])[:-1])
             self._subjects = [own[part] for own, part in zip(self._subjects, parts, strict=True) if part.any()]
@@ -341,8 +341,9 @@ class TrialRows:
                 )
         # A column in long unbroken stretches may well be the people, under a name that is not known.
         stretches = [name for name, own in self.labels.items() if 1 < own.nunique() == (own != own.shift()).sum()]
+        is_numbered_once = "trial" in frame and frame.trial.dropna().is_unique
         is_plain = not files[0].table.has_header or (
-            "trial" in frame and frame.trial.dropna().is_unique and not stretches
+            (is_numbered_once or files[0].is_named_like_a_person) and not stretches
         )
         if not (files[0].is_one_person or is_plain or self.settings.accept_design):
             remedy = f"{self._remedy('subject')} or, if the file is one person's, use {setting('accept_design')}"

@@ -75,6 +75,12 @@ function nextParticipant() {
   return resume();
 }
 
+function changeCodeOrTask() {
+  screens.fillWelcome(player);
+  setPlayer(null);
+  return resume();
+}
+
 function instruct({ name, task }) {
   setPlayer({ name, task });
   screens.showScreen("instructions", player);
@@ -131,6 +137,7 @@ element("same-person").onclick = () => instruct(claimant);
 element("start").onclick = element("again").onclick = runSession;
 element("other-task").onclick = () =>
   instruct({ name: player.name, task: player.task === "magnitude" ? "probability" : "magnitude" });
+element("change").onclick = changeCodeOrTask;
 element("show-sessions").onclick = listSessions;
 for (const button of document.querySelectorAll(".leave")) button.onclick = nextParticipant;
 

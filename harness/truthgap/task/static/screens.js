@@ -70,8 +70,9 @@ export function showSessions(sessions, notes) {
   const rows = ordered.map((session) => {
     const { subject, task, started_at: started, state, answered, interval_ms: interval } = session;
     const extent = answered ? `: ${counted(answered, "observation")}, ${interval / 1000} s apart` : "";
+    const place = session.moved ? " (in a table that was moved away)" : "";
     const row = Object.assign(made("tr"), { className: isUnsaved(session) ? "unsaved" : "" });
-    row.append(...[subject, TASKS[task], when(started), state + extent].map((text) => made("td", text)));
+    row.append(...[subject, TASKS[task], when(started), state + extent + place].map((text) => made("td", text)));
     return row;
   });
   element("session-rows").replaceChildren(...rows);
@@ -88,6 +89,11 @@ export function clearPerson() {
   element("narrow-figure").removeAttribute("srcset");
 }
 
+export function fillWelcome({ name, task }) {
+  element("name").value = name;
+  element("welcome").elements.task.value = task;
+}
+
 export function interruption({ state, answered }, observations) {
   const fate =
     state === "never saved"
@@ -96,12 +102,9 @@ export function interruption({ state, answered }, observations) {
   return `Reloading or leaving the page ended your session. ${fate} Earlier sessions are safe. Start begins a new one.`;
 }
 
+// Whoever reads this may be the next participant, so it names nobody. The experimenter's list has the details.
 export function recovery(saved, foreign) {
-  const recovered = saved.map(({ name, task, responses, finished }) => {
-    const whose = name ? `${name}'s ${TASKS[task]} session` : "a session";
-    const state = finished ? "finished" : "unfinished";
-    return `Recovered ${whose}: ${counted(responses.length, "observation")}, recorded as ${state}.`;
-  });
+  const recovered = saved.length ? [`Saved ${counted(saved.length, "earlier session")} that this browser still held.`] : [];
   const elsewhere = "This browser keeps an unsaved session of another folder. Serve that folder to save it.";
   return [...recovered, ...(foreign.length ? [elsewhere] : [])].join(" ");
 }

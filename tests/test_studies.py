@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from refusals import refused
 
+from truthgap import analyze
+from truthgap.analyses.drug.data import simulated_source as simulated_crossover
 from truthgap.analyses.run import archived
 from truthgap.base.config import builtin_names
 
@@ -38,3 +41,13 @@ def test_a_study_finds_what_its_simulated_example_plants_and_is_stored(study, st
     assert result.figures
     assert [note for note in result.notes if not note.code] == []
     assert result.basis == ("paper" if study == "theory" else "simulated")  # the theory's claims are of simulations
+
+
+@pytest.mark.usefixtures("store", "no_figures")
+def test_a_dataframe_is_read_as_its_file_is(tmp_path):
+    frame = simulated_crossover(4).frame.drop(columns=["session", "visit"])
+    frame.to_csv(tmp_path / "trials.csv", index=False)
+    quick = {"permutations": 19, "sign_flips": 19, "curve_windows": [20]}
+    assert analyze("drug", frame, **quick).values == analyze("drug", tmp_path / "trials.csv", **quick).values
+    with refused("unsupported_file"):
+        analyze("networks", frame)

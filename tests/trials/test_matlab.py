@@ -47,6 +47,7 @@ PLAIN = {
     "cells of structs": (lambda f: {"c": np.array([*each(f, vectors).values()])}, {"subject": "entry"}),
     "people by trials": (matrices, {"subject": "entry"}),
     "one matrix": (lambda f: {"exp": {"D": numbered(f).to_numpy()}}, {"subject": 1, **BY_PLACE}),
+    "cells under names": (lambda f: {"C": np.vstack([f.columns, f.to_numpy(dtype=object)])}, {}),
     "two structs": (
         lambda f: {
             "resp": vectors(numbered(f), ["subject", "choice"]),
@@ -85,6 +86,13 @@ def test_more_people_than_trials_are_not_read_the_other_way(read_mat, clean):
         read_mat(wide, subject="entry")
     for source in (read_mat(wide, dimension=2, subject="entry"), read_mat(wide | {"subject": np.arange(48)})):
         assert [person.reward.tolist() for person in source.people] == wide["reward"].tolist()
+
+
+def test_a_matrix_that_is_wider_than_tall_is_asked_about(read_mat, clean, assert_clean):
+    fields_by_trials = {"D": np.tile(numbered(clean).to_numpy().T, (2, 1))}
+    with refused("ambiguous_layout", shape=(10, 480)):
+        read_mat(fields_by_trials, subject=1, **BY_PLACE)
+    assert_clean(read_mat(fields_by_trials, dimension=2, subject=1, **BY_PLACE))
 
 
 def test_several_tables_are_listed_and_one_is_chosen(read_mat, clean, assert_clean):

@@ -158,7 +158,7 @@ def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclu
             runs = [run for run in sample.signals.get(subject, []) if task in run.health]
             bad = dict(item for run in runs for item in run.health[task].bad_channels.items())
             health = [run.health[task] for run in runs]
-            lapses = _lapses(health, len(trials))
+            lapses = {name: fault for name, fault in _lapses(health, len(trials)).items() if name not in bad}
             if bad:
                 set_aside.append(f"{subject}: {_with_faults(bad)}")
             # A recording of which nothing is known may have been of any task.
@@ -171,8 +171,8 @@ def _add_summary(section: Section, sample: EEGTrials, exclusions: Sequence[Exclu
             reasons += _channel_faults(bad, max((len(run.channels) for run in runs), default=0))
             if lapses:
                 reasons.append(
-                    f"{_with_faults(lapses)}: to do without a channel and keep those trials, list it under "
-                    "channels.ignore in the mapping."
+                    f"{_with_faults(lapses)}: to do without a channel and keep those trials, mark it bad in this "
+                    "recording or its channels.tsv, or list it for everyone under channels.ignore in the mapping."
                 )
             if lacking := _lacking_features(sample, trials):
                 reasons.append(f"No {listing(lacking)} feature.")
@@ -231,6 +231,7 @@ def _losses(trials: pd.DataFrame, health: Sequence[Health], settings: Settings) 
         return []
     reasons = [f"Kept {kept} of {len(trials)} trials; the commonest cause: {causes.mode()[0]}."]
     large = sum((Counter(own.too_large) for own in health), Counter[str]())
+    large = Counter({name: n for name, n in large.items() if not any(name in own.bad_channels for own in health)})
     if large.total() > len(causes) / 2:
         names = [name for name, n in large.most_common(4) if n >= large.total() / 10]
         blinks = "" if all(map(is_far_from_eyes, names)) else " If those are blinks, remove them first, such as by ICA."

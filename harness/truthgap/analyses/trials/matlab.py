@@ -111,12 +111,9 @@ def _with_scalars_joined(arrays: dict[Place, Array]) -> dict[Place, Array]:
 
 def _chosen(variables: Sequence[Variable], requests: Sequence[str], file_name: str) -> list[Variable]:
     """Each request is PATH or NAME=PATH. A struct stands for its fields, and a `*` stacks all that it matches."""
-    paths = {variable.path for variable in variables}
-    if len(requests) > 1 and len({_series(request) for request in requests}) == 1 and "=" not in requests[0]:
-        # A variable for each person, named one by one.
-        variables = [own for own in variables if any(f"{own.path}.".startswith(f"{path}.") for path in requests)]
-        absent = [path for path in requests if not any(f"{own}.".startswith(f"{path}.") for own in paths)]
-        requests = absent or [_series(requests[0])]
+    if len(requests) > 1 and (pattern := _as_one_series(requests, variables)):  # a variable a person, named one by one
+        variables = [own for own in variables if any(_fields_of(path, [own]) for path in requests)]
+        requests = [pattern]
     chosen: dict[str, Variable] = {}
     for request in requests:
         name, _, path = (part.strip() for part in request.rpartition("="))
@@ -145,6 +142,22 @@ def _series(path: str) -> str:
     return re.sub(r"\d+", "*", path)
 
 
+def _fields_of(path: str, variables: Sequence[Variable]) -> frozenset[str]:
+    """The paths within a struct; an empty one for an array; none if there is no such variable."""
+    return frozenset(own.path.removeprefix(path) for own in variables if f"{own.path}.".startswith(f"{path}."))
+
+
+def _as_one_series(paths: Sequence[str], variables: Sequence[Variable]) -> str | None:
+    """A pattern for variables that differ only in a number, or for structs side by side with the same fields."""
+    fields = {_fields_of(path, variables) for path in paths}
+    if not all(fields):
+        return None
+    if len(set(map(_series, paths))) == 1:
+        return _series(paths[0])
+    siblings = {re.sub(r"[^.]+$", "*", path) for path in paths}
+    return siblings.pop() if len(siblings) == len(fields) == 1 and "" not in fields.pop() else None
+
+
 def _described(variables: Sequence[Variable]) -> str:
     return f"Its variables, with their shapes: {listing(variables, 40) or 'none'}."
 
@@ -154,13 +167,15 @@ def _how_to_choose(variables: Sequence[Variable]) -> str:
         f"Name the struct or matrix of the trials with {setting('variable', 'PATH')}, or each column with "
         f"{setting('variable', 'NAME=PATH')}."
     )
-    parents = {found[0] for own in variables if own.size > 1 and (found := re.match(r".*\d[^.]*", own.path))}
-    for series, count in Counter(map(_series, sorted(parents))).most_common(1):
-        if count > 1:
-            advice += (
-                f" If each of {series} is one person's, use {setting('variable', series)} and "
-                f"{setting('subject', ENTRY)}."
-            )
+    paths = [own.path for own in variables if own.size > 1]
+    numbered = Counter(map(_series, sorted({found[0] for path in paths if (found := re.match(r".*\d[^.]*", path))})))
+    structs = sorted({path.rpartition(".")[0] for path in paths})
+    pattern = next((series for series, count in numbered.most_common(1) if count > 1), None)
+    if pattern is None and len(structs) > 2:
+        pattern = _as_one_series(structs, variables)
+    if pattern:
+        flags = f"{setting('variable', pattern)} and {setting('subject', ENTRY)}"
+        advice += f" If each of {pattern} is one person's, use {flags}."
     if any(not own.size for own in variables):
         advice += " A MATLAB table or other object cannot be read: save it with writetable."
     return advice
@@ -197,16 +212,18 @@ def _lists_people(variable: Variable) -> bool:
     return variable.key in _SUBJECT_NAMES and vector.ndim == 1 and 0 < len(vector) == len(set(vector))
 
 
-def _with_matrix_as_columns(variables: Sequence[Variable], dimension: int | None) -> list[Variable]:
+def _with_matrix_as_columns(variables: Sequence[Variable], dimension: int | None, file_name: str) -> list[Variable]:
     """A matrix that stands alone is a table without a header: its columns are named by their place."""
     large = [own for own in variables if own.longest_side >= MIN_TRIALS]
     matrices = [own for own in large if own.is_matrix]
-    is_alone = len(matrices) == 1 and (matrices[0].is_required or len(large) == 1)
+    is_alone = len(matrices) == 1 and (matrices[0].is_required or _main_variable(large) is None)
     if not is_alone or matrices[0].key in _MEASURED_NAMES:
         return list(variables)
     (matrix,) = matrices
     tables = {place: np.atleast_2d(array) for place, array in matrix.arrays.items() if array.size}
-    if dimension == 2 or (dimension is None and max(len(table) for table in tables.values()) < MIN_TRIALS):
+    n_rows, n_columns = np.max([table.shape for table in tables.values()], axis=0)
+    is_plain = dimension is None and n_rows > n_columns  # a row a trial, as tables are
+    if not is_plain and _trial_axis(matrix, variables, dimension, file_name) == 1:
         tables = {place: table.T for place, table in tables.items()}
     widths = {table.shape[1] for table in tables.values()}
     if len(widths) > 1:
@@ -216,6 +233,23 @@ def _with_matrix_as_columns(variables: Sequence[Variable], dimension: int | None
         for n in range(widths.pop())
     ]
     return [*columns, *(own for own in variables if own is not matrix)]
+
+
+def _with_cells_as_columns(variables: Sequence[Variable]) -> list[Variable]:
+    """A cell array that stands alone and has a row a trial, perhaps under a row of names."""
+    large = [own for own in variables if own.size >= MIN_TRIALS]
+    rows = list(large[0].arrays.values()) if len(large) == 1 else []
+    is_table = len(rows) >= MIN_TRIALS and all(row.dtype == object and row.shape == rows[0].shape for row in rows)
+    if not is_table or rows[0].ndim != 1 or any(len(place) != 1 for place in large[0].arrays):
+        return list(variables)
+    is_text = [all(isinstance(cell, str) for cell in row) for row in rows[:2]]
+    has_header = is_text == [True, False]
+    names = rows[0] if has_header else range(1, len(rows[0]) + 1)
+    cells = np.array(rows[has_header:])
+    columns = [
+        Variable(f"{large[0].path}({n + 1})", {(): cells[:, n]}, str(name), True) for n, name in enumerate(names)
+    ]
+    return [*columns, *(own for own in variables if own is not large[0])]
 
 
 def _trial_axis(main: Variable, variables: Sequence[Variable], dimension: int | None, file_name: str) -> int:
@@ -236,11 +270,12 @@ def _trial_axis(main: Variable, variables: Sequence[Variable], dimension: int | 
     if len(axes) == 1 and not dimension:
         return axes[0]
     readings = [
-        f"{setting('trial_dimension', axis + 1)} for {np.prod(shape) // side} people or blocks of {side} trials each"
+        f"{setting('trial_dimension', axis + 1)} for {np.prod(shape) // side} series of {side} trials"
         for axis, side in enumerate(shape)
     ]
     raise UserError(
-        f"{file_name}: which side of {main} counts the trials? Use {', or '.join(readings)}. {_described(variables)}",
+        f"{file_name}: which side of {main} counts the trials? Use {', or '.join(readings)}. If a series is a "
+        f"person, add {setting('subject', ENTRY)}. {_described(variables)}",
         "ambiguous_layout",
         shape=shape,
     )
@@ -297,7 +332,7 @@ def read_matlab(path: Path, options: TrialFileOptions) -> Table:
     everything = _variables(_load(path))
     requests = options.variables or ([options.sheet] if options.sheet else [])
     variables = _chosen(everything, requests, path.name) if requests else everything
-    variables = _with_matrix_as_columns(variables, options.trial_dimension)
+    variables = _with_matrix_as_columns(_with_cells_as_columns(variables), options.trial_dimension, path.name)
     contents = f"{_described(everything)} {_how_to_choose(everything)}"
     main = _main_variable(variables)
     if main is None:
@@ -316,6 +351,12 @@ def read_matlab(path: Path, options: TrialFileOptions) -> Table:
             left_out.append(variable)
     # Of two fields with one name, each goes by its path, unless the user named it.
     names = Counter(variable.name for variable, _ in fitting)
+    if twice := [own.name for own, _ in fitting if sum(v.is_required and v.name == own.name for v, _ in fitting) > 1]:
+        raise UserError(
+            f'{path.name}: several variables would be the column "{twice[0]}". Give each a name of its own with '
+            f"{setting('variable', 'NAME=PATH')}.",
+            "ambiguous_column",
+        )
     columns = {own.name if names[own.name] == 1 or own.is_required else own.path: cells for own, cells in fitting}
     people = [variable.name for variable, _ in fitting if _lists_people(variable) and variable.layout != main.layout]
     if len(people) == 1 and people[0] in columns and not any(name_key(name) == "subject" for name in columns):

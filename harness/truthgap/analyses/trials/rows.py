@@ -21,6 +21,7 @@ from truthgap.analyses.trials.columns import (
 )
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, get_notes, name_pattern
 from truthgap.analyses.trials.filters import selected
+from truthgap.analyses.trials.matlab import ENTRY
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.tables import Table
@@ -345,6 +346,8 @@ class TrialRows:
         is_plain = not files[0].table.has_header or (
             (is_numbered_once or files[0].is_named_like_a_person) and not stretches
         )
+        if files[0].table.find(ENTRY) and not any(ENTRY in names for names in self._named.values()):
+            is_plain = False  # a MATLAB file's entries may be people
         if not (files[0].is_one_person or is_plain or self.settings.accept_design):
             remedy = f"{self._remedy('subject')} or, if the file is one person's, use {setting('accept_design')}"
             raise missing_column(files[0].table, "subject", remedy)

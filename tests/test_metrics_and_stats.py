@@ -9,7 +9,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import truthgap
 from truthgap import stats
-from truthgap.metrics import trailing_mean
+from truthgap.metrics import has_collapsed, trailing_mean
 
 X, Y, Z = np.random.default_rng(0).multivariate_normal([0.3, 0, 0], [[1, 0.5, 0.4], [0.5, 1, 0.6], [0.4, 0.6, 1]], 40).T
 
@@ -62,3 +62,9 @@ def test_correlations_agree_with_scipy_and_statsmodels():
 
 def test_a_permutation_p_counts_the_observed_value():
     assert stats.against_null(5, [1, 2, 3, 6]) == stats.NullTest(5, 3, 2, 2 / 5)
+
+
+def test_a_model_has_collapsed_if_it_misses_the_rare_class_and_not_because_that_is_rare():
+    true = (np.arange(400) < 4).astype(int)
+    false_alarms = np.roll(true, 4)
+    assert [has_collapsed(each, true) for each in (0 * true, false_alarms, true, 1 - true)] == [True, True, False, True]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 
-from truthgap.stats.ranks import against_baseline, holm, least_datasets, rank
+from truthgap.stats.ranks import against_baseline, holm, least_datasets, median_interval, rank, rank_intervals
 
 
 def test_holm_multiplies_by_the_tests_that_remain():
@@ -49,3 +49,20 @@ def test_against_a_baseline_only_those_tests_are_corrected_for():
     assert table["holm_p"].tolist() == pytest.approx([3 * 2 / 2**8, 3 * 2 / 2**8, 1])
     assert table["verdict"].to_dict() == {"up": 1, "down": -1, "same": 0}
     assert table.loc["up", ["lead", "wins", "ties", "losses"]].tolist() == pytest.approx([0.045, 8, 0, 0])
+
+
+def test_a_constant_lead_on_ten_seeds_is_as_rare_as_ten_heads():
+    scores = pd.DataFrame({"base": np.linspace(0.5, 0.8, 10), "up": np.linspace(0.6, 0.9, 10)})
+    assert against_baseline(scores, "base", "seed").at["up", "holm_p"] == pytest.approx(2 / 2**10)
+
+
+@pytest.mark.parametrize(("n", "ends"), [(5, [np.nan] * 2), (6, [1, 6]), (10, [2, 9]), (30, [10, 21])])
+def test_a_medians_interval_is_that_of_the_sign_tests_table(n, ends):
+    interval = median_interval(range(1, n + 1))
+    np.testing.assert_equal([interval.low, interval.high], ends)
+
+
+def test_a_ranks_interval_stays_among_the_ranks_and_a_few_equal_ranks_give_none():
+    scores = pd.DataFrame({"a": [3, 3, 3, 2], "b": [2, 2, 2, 3], "c": 1})
+    half = 3.182 * 0.5 / 2  # t on 3 degrees of freedom; the ranks 1, 1, 1, 2 have a standard deviation of 0.5
+    np.testing.assert_allclose(rank_intervals(scores), [[1, 1.25 + half], [1, 1.75 + half], [np.nan] * 2], atol=1e-3)

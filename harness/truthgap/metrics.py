@@ -11,6 +11,7 @@ ONSET_PATIENCE = 3
 # Accuracies are ratios of counts, so a gap of exactly the threshold is common and must not pass by rounding.
 _ROUNDING = 1e-7
 MAX_ACCURACY = 1 + 1e-6
+COLLAPSED_SHARE = 0.95
 NOT_SHARES = (
     "Some values exceed 1, so AUG_norm and T* are off their scale: they take accuracies from 0 to 1. "
     "Divide percentages by 100."
@@ -100,6 +101,25 @@ def t_star(
         raise ValueError(f"The gap has {curves.shape[-1]} epochs, but {numbers.size} are numbered.")
     start, found = first_streak(curves > threshold + _ROUNDING, patience)
     return Onset(numbers[np.where(found, start, -1)], ~found)
+
+
+def balanced_accuracy(predicted: NDArray[np.int64], labels: NDArray[np.int64], n_classes: int) -> NDArray[np.float64]:
+    """The mean recall of the classes that occur. Shape (learners, rows) -> (learners,). A label below 0 is ignored."""
+    n_learners = len(labels)
+    cells = (np.arange(n_learners)[:, None] * (n_classes + 1) + labels.clip(min=-1) + 1).ravel()
+    sizes, hits = (
+        np.bincount(cells, weights, n_learners * (n_classes + 1)).reshape(n_learners, -1)[:, 1:]
+        for weights in (None, (predicted == labels).ravel())
+    )
+    with np.errstate(invalid="ignore"):
+        return (hits / sizes.clip(min=1)).sum(axis=1) / (sizes > 0).sum(axis=1)
+
+
+def has_collapsed(predicted: NDArray[np.int64], labels: NDArray[np.int64]) -> bool:
+    """Whether one class is the answer for nearly all rows of the other classes too. Both have the shape (rows,)."""
+    favourite = np.bincount(predicted).argmax()
+    others = predicted[labels != favourite]
+    return len(others) > 0 and bool((others == favourite).mean() >= COLLAPSED_SHARE)
 
 
 def first_streak(holds: NDArray[np.bool_], length: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from toys import blobs, config, dataset_of, run_of
 
@@ -53,3 +56,19 @@ def test_an_estimators_arguments_are_searched_in_whole_numbers_where_they_are(st
     found = truthgap.tune(config(models=[forest], search=space, trials=2, fresh_seeds=2, seeds=1))
     assert (type(found.values["best.max_depth"]), type(found.values["best.max_features"])) == (int, float)
     assert found.values["n_failed"] == 0
+
+
+def test_a_runs_loss_and_balanced_accuracy_are_scikit_learns_and_each_accuracy_chooses_its_epoch():
+    frame = blobs(600, spread=3)
+    dataset = dataset_of(frame[(frame["species"] == frame["species"][0]) | (frame.index % 4 == 0)])
+    run = replace(run_of(dataset, "boosted_trees"), epochs=30)
+    (record,), (view,) = job.train_runs(dataset, [run]), job.make_views(dataset, [run])
+    train, val, test = view.split.train, view.split.val, view.split.test
+    plain = HistGradientBoostingClassifier(max_iter=30).fit(train.features, view.given)
+    losses = [log_loss(view.given, probs) for probs in plain.staged_predict_proba(train.features)]
+    on_val = [balanced_accuracy_score(view.val_given, each) for each in plain.staged_predict(val.features)]
+    on_test = [balanced_accuracy_score(test.true, each) for each in plain.staged_predict(test.features)]
+    assert record.curves["train_loss"] == pytest.approx(losses)
+    assert record.metrics["test_balanced_acc"] == pytest.approx(on_test[-1])
+    assert record.metrics["test_balanced_acc_best"] == pytest.approx(on_test[np.argmax(on_val)])
+    assert record.metrics["balanced_best_epoch"] == np.argmax(on_val) + 1 != record.metrics["best_epoch"]

@@ -8,7 +8,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from plain import Block, PlainModule
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 from toys import blobs, dataset_of, run_of
 
 import truthgap
@@ -170,3 +170,28 @@ def test_a_plain_trainer_fits_the_recipe_as_torch_would(recipe, tmp_path):
     np.testing.assert_allclose(gaps.gap, [0, 0, 0], atol=1e-6)
     loaded = truthgap.RecipeModule.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     torch.testing.assert_close(loaded(x).double(), module(x), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("loading", ["weighted", "drop_last"])
+def test_a_modules_rule_sees_every_row_in_its_place_whatever_the_loader_draws(loading, monkeypatch):
+    x, y = torch.randn(50, 7), torch.arange(50) % 3
+    module, seen = truthgap.RecipeModule("dividemix", 7, 3, given=y), []
+    monkeypatch.setattr(module.stack, "after_epoch", lambda rows, epoch: seen.append(rows.of(0)))
+    how = (
+        {"sampler": WeightedRandomSampler(y + 1.0, 50)}
+        if loading == "weighted"
+        else {"drop_last": True, "shuffle": True}
+    )
+    trainer = pl.Trainer(max_epochs=1, barebones=True)
+    trainer.fit(module, DataLoader(TensorDataset(x, y, torch.arange(50)), 16, **how))
+    np.testing.assert_array_equal(seen[0], x)
+
+
+def test_a_fit_prints_no_banner_beside_the_package_lightning(monkeypatch):
+    pytest.importorskip("lightning.pytorch")
+    from lightning_utilities.core import rank_zero
+
+    said = []
+    monkeypatch.setattr(rank_zero.log, "callHandlers", said.append)
+    truthgap.RobustClassifier(epochs=1).fit(DATASET.features, DATASET.true)
+    assert said == []

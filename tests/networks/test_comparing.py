@@ -100,7 +100,7 @@ def test_natural_noise_is_one_condition(analysed):
     ]
     section = analysed(runs)
     assert (section.values["dense.datasets"], section.values["better.rank"]) == (4, 1)
-    assert section.findings[0].startswith("At natural noise, better has the highest")
+    assert section.findings[0].startswith("At natural noise, stopped early, better has the highest")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_tie_is_called_a_tie(analysed):
     assert ("highest" in findings, "2 recipes tie" in findings, "share first rank" in findings) == (False, True, True)
 
 
-def test_one_dataset_is_tested_over_seeds_and_too_few_datasets_not_at_all(analysed):
+def test_one_dataset_is_tested_over_seeds_and_too_few_datasets_or_seeds_not_at_all(analysed):
     section = analysed(grid(accuracy, ["dense", "better"], "a", range(5)))
     expected = scipy_stats.ttest_rel(
         *([accuracy(name, "a", seed) for seed in range(5)] for name in ("better", "dense"))
@@ -138,24 +138,40 @@ def test_one_dataset_is_tested_over_seeds_and_too_few_datasets_not_at_all(analys
     assert section.tables["pairwise_tests"].frame["p"].tolist() == pytest.approx([expected.pvalue], rel=1e-6)
     assert re.search("reliably better than dense.*over its 5 seeds.*over 5 seeds: better", " ".join(section.findings))
 
-    for datasets in ("a", "abcd"):
+    for datasets in ("a", "abcd", "abcdefghij"):
         section = analysed(grid(accuracy, ["dense", "better"], datasets))
         assert not re.search("[Rr]eliably", " ".join(section.findings))
         assert section.values["n_beat_early_stopping"] is None
 
 
-def test_recipes_at_their_last_epoch_are_held_against_dense_stopped_early():
+def test_a_recipe_beats_dense_only_with_both_stopped_and_not_by_giving_up_a_class(analysed):
     runs = []
-    for place, stopped in enumerate(np.linspace(0.7, 0.8, 8)):
-        leads = {"dense": -0.1 + stopped / 1e6, "better": 0.02 + stopped / 1e6, "level": 0.01 * (-1) ** place}
-        for n, (name, lead) in enumerate(leads.items()):
-            results = {"test_acc": stopped + lead, "test_acc_best": stopped + n / 20}
-            runs.append(stored_run(results, variant=name, dataset=str(place)))
+    for (place, stopped), seed in product(enumerate(np.linspace(0.7, 0.8, 8)), (0, 1)):
+        leads = {  # at the last epoch, stopped early, and balanced
+            "dense": (-0.1, 0, 0),
+            "better": (-0.08, stopped / 20, 0.01),
+            "steady": (0.02, 0.01 * (-1) ** place, 0),
+            "collapsed": (0.1, stopped / 8, -0.2),
+        }
+        for name, own in leads.items():
+            results = dict(
+                zip(("test_acc", "test_acc_best", "test_balanced_acc_best"), stopped + np.array(own), strict=True)
+            )
+            results |= {"collapsed_best": name == "collapsed", "majority_acc": 0.9}
+            runs.append(stored_run(results, variant=name, dataset=str(place), seed=seed))
     section = against_early_stopping(experiment_of(runs), ("symmetric", 0.4))
     table = section.tables["early_stopping"].frame.set_index("recipe")
-    assert section.values == {"early_stopping_gain": pytest.approx(0.1, abs=1e-5), "n_beat_early_stopping": 1}
-    assert table.loc["better"].tolist() == ["0.020 [0.020, 0.020]", "8 of 8", 3 * 2 / 2**8, "0.050 [0.050, 0.050]"]
-    assert table.at["level", "datasets ahead"] == "4 of 8"
+    assert section.values == {"early_stopping_gain": pytest.approx(0.1), "n_beat_early_stopping": 1}
+    assert table.loc["better", ["datasets ahead", "Holm p"]].tolist() == ["8 of 8", 3 * 2 / 2**8]
+    assert table.loc["steady", ["datasets ahead", "both at the last epoch"]].tolist() == [
+        "4 of 8",
+        "0.120 [0.120, 0.120]",
+    ]
+
+    whole = analysed(runs)
+    assert [whole.values[f"collapsed.{key}"] for key in ("rank", "balanced_rank", "n_collapsed")] == [1, 4, 8]
+    assert "Reliably worse: no recipe. By balanced accuracy, better ranks first." in " ".join(whole.findings)
+    assert [note.fields["names"] for note in whole.notes if note.code == "collapsed_best"] == [["collapsed"]]
 
 
 def test_a_recipe_that_was_told_the_noise_is_marked_everywhere_and_epochs_are_whole():

@@ -20,17 +20,21 @@ def test_prediction_sees_only_early_epochs_and_holding_out_datasets_removes_what
     assert by_run > 0.7 > by_dataset
 
 
-def test_the_dataset_is_the_unit_of_a_comparison():
+def test_the_dataset_is_the_unit_of_a_comparison_and_both_sides_stop_alike():
     runs = pd.DataFrame(
         {
             "variant": ["dense"] * 3 + ["other"] * 3,
             "dataset": ["a", "a", "b"] * 2,
             "seed": [0, 1, 0] * 2,
-            "test_acc": [0.5, 0.7, 0.9, 0.65, 0.65, 0.9],
+            "test_acc_best": [0.5, 0.7, 0.9, 0.65, 0.65, 0.9],
+            "test_acc": [0.4, 0.4, 0.6, 0.65, 0.65, 0.9],
+            "test_balanced_acc_best": [0.5, np.nan, 0.9, 0.6, 0.6, 0.8],  # an earlier release stored one run
         }
     ).assign(status="finished", noise_type="pair", noise_rate=0.2)
     table = compare(runs).set_index("variant")
-    assert (table.at["dense", "test_acc"], table.at["other", "above_dense"]) == (0.75, 0.5)
+    assert table.loc["dense", ["test_acc_best", "test_acc_lost"]].tolist() == pytest.approx([0.75, 0.25])
+    assert table.loc["other", ["above_dense", "above_dense_last"]].tolist() == [0.5, 1]
+    np.testing.assert_allclose(table["test_balanced_acc_best"], [np.nan, 0.7])
 
 
 def test_the_runs_of_other_code_are_analysed_given_two_metric_names(store, truthgap_cli):

@@ -50,9 +50,13 @@ def test_a_stored_sweep_is_not_trained_again_and_its_models_load(old_store):
     assert (again.n_trained, sorted(again.runs["run_id"])) == (0, sorted(before["run_id"]))
     for run in before.itertuples():
         own = old_store / "mine.yaml" if run.model == "mine" else None
+        rows = truthgap.load_model(run.run_id, store=old_store, recipe=own).predictions
+        with pytest.warns(UserWarning, match="only its last epoch"):
+            best = truthgap.load_model(run.run_id, store=old_store, epoch="best", recipe=own).predictions
+        assert best.filter(regex="^p").isna().all(axis=None)
         for epoch, accuracy in (("best", run.test_acc_best), ("last", run.test_acc)):
             model = truthgap.load_model(run.run_id, store=old_store, epoch=epoch, recipe=own)
-            probs, rows = model.predict_proba(IRIS), model.predictions
+            probs = model.predict_proba(IRIS)
             right = np.array(model.classes)[probs.argmax(axis=1)] == rows["true_label"]
             assert right[rows["split"] == "test"].mean() == pytest.approx(accuracy)
         np.testing.assert_allclose(probs, rows.filter(like="p_"), atol=1e-5)

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 import stored
@@ -14,6 +15,7 @@ from sklearn.datasets import load_iris
 import truthgap
 from truthgap.analyses.run import archived
 from truthgap.store.connection import Store
+from truthgap.sweeps.search.trials import open_journal
 from truthgap.task.recording import RecordingFolder
 
 FOLDER = Path(__file__).with_name("43f866e")
@@ -51,13 +53,22 @@ def test_its_sweep_search_and_leaderboard_continue(unpacked):
     again = truthgap.sweep(folder / "toy.yaml", store=folder)
     kept = {run["model"] for run in recorded["runs"] if run["run_id"] in set(again.runs["run_id"])}
     assert (again.n_trained, kept) == (1, {"dense", "boosted_trees", "random_forest"})  # auto has a new version
-    search = truthgap.tune(folder / "search.yaml", store=folder).values
-    assert [search[key] for key in ("n_trials", "best.alpha")] == [
-        recorded["tune"][key] for key in ("n_trials", "best.alpha")
-    ]
+    assert again.comparison["test_balanced_acc_best"].notna().tolist() == [False, False, True, False]
+    journal = open_journal(truthgap.tune(folder / "search.yaml", store=folder).journal)
+    kept, rescored = (
+        optuna.load_study(study_name=name, storage=journal) for name in ("search (by last epoch)", "search")
+    )
+    assert (kept.best_params["alpha"], kept.best_value) == (
+        recorded["tune"]["best.alpha"],
+        recorded["tune"]["best_value"],
+    )
+    assert [trial.params for trial in rescored.trials] == [trial.params for trial in kept.trials]
+    trials = truthgap.load_runs("search", store=folder).groupby("trial")["noisy_val_acc_best"]
+    assert [trial.value for trial in rescored.trials] == pytest.approx(trials.mean().tolist())
     board = truthgap.leaderboard(folder / "board.yaml", store=folder).values
     assert board == pytest.approx(recorded["leaderboard"] | {"n_trained": 0})
-    assert not list(folder.rglob("*earlier*"))
+    (aside,) = folder.rglob("*earlier*")  # the search's winner by last epochs
+    assert str(recorded["tune"]["best.alpha"]) in aside.read_text()
 
 
 @pytest.mark.parametrize("name", stored.MODELS)

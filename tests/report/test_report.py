@@ -77,7 +77,7 @@ def test_a_damaged_artifact_costs_only_itself_and_results_of_deleted_runs_go(sto
         truthgap.write_report(tmp_path / "report.html")
         return (tmp_path / "report.html").read_text(encoding="utf-8")
 
-    accuracy = f"{truthgap.sweep(config()).comparison['test_acc'][0]:.3f}"
+    accuracy = f"{truthgap.sweep(config()).comparison['test_acc_best'][0]:.3f}"
     truthgap.tune(config(name="search", models=["sparse_residual"], search={"alpha": [0.1, 1]}, trials=2))
     truthgap.analyze("networks", settings={"experiment": "toy"})
     page()

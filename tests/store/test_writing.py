@@ -59,7 +59,7 @@ def test_the_client_sees_the_same_runs_either_way(store, both_ways):
                 run.data.params,
                 run.data.metrics,
             )
-            assert run.info.start_time <= run.info.end_time
+            assert run.info.end_time - run.info.start_time == 1000 * stored.metrics.get("cpu_seconds", 0)
             whole = run.to_dictionary()
             whole["info"] |= dict.fromkeys(("start_time", "end_time", "experiment_id"))
             for key in run.data.metrics:

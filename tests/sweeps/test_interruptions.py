@@ -42,6 +42,8 @@ def test_a_stopped_sweep_resumes(store, tmp_path, undisturbed, stop, status):
         assert "Traceback" not in sweep.stdout.read()
         assert sweep.wait() == status
     kept = set(truthgap.load_runs()["run_id"])
+    description = store.client.get_experiment_by_name("toy").tags["mlflow.note.content"]
+    assert ("was killed" if stop == signal.SIGKILL else f"are of {len(kept)} runs") in description
     assert truthgap.sweep(MANY, workers=1).n_trained == 24 - len(kept) > 0
     assert kept < set(truthgap.load_runs()["run_id"])
     assert_whole(store, undisturbed)

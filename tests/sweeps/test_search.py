@@ -136,13 +136,16 @@ def test_halving_stops_the_worse_half_at_each_rung(tmp_path):
 def test_a_search_is_tracked_and_gives_a_recipe_that_sweep_accepts(store, truthgap_cli, tmp_path):
     status, out, _ = truthgap_cli("tune", config_file(tmp_path, SEARCH), "--json")
     values, runs = json.loads(out), truthgap.load_runs("toy")
-    by_trial = runs.groupby("trial")[["noisy_val_acc", "alpha"]].mean()
+    by_trial = runs.groupby("trial")[["noisy_val_acc_best", "alpha"]].mean()
     assert (status, values["n_trials"], values["oracle"]) == (0, 4, False)
-    assert values["best_value"] == pytest.approx(by_trial["noisy_val_acc"].max())
-    assert values["best.alpha"] == by_trial["alpha"][by_trial["noisy_val_acc"].round(12).idxmax()]
+    assert values["best_value"] == pytest.approx(by_trial["noisy_val_acc_best"].max())
+    assert values["best.alpha"] == by_trial["alpha"][by_trial["noisy_val_acc_best"].round(12).idxmax()]
     assert set(runs.dropna(subset="trial")["seed"]) == {0, 1}
     fresh = runs[(runs["alpha"] == values["best.alpha"]) & runs["trial"].isna()]
-    assert (fresh["seed"].tolist(), fresh["test_acc"].mean()) == ([2, 3, 4], pytest.approx(values["test_acc"]))
+    assert (fresh["seed"].tolist(), fresh["test_acc_best"].mean()) == ([2, 3, 4], pytest.approx(values["test_acc"]))
+    dense = runs[(runs["model"] == "dense") & (runs["seed"] > 1)]
+    assert values["test_acc_gain"] == pytest.approx(fresh["test_acc_best"].mean() - dense["test_acc_best"].mean())
+    assert all(0 <= values[f"{key}_{end}"] <= 1 for key in ("best_value", "test_acc") for end in ("low", "high"))
 
     assert "flattered by luck" in store.client.get_experiment_by_name("toy").tags["mlflow.note.content"]
     (summary,) = store.search([store.experiment("toy")], kind="summary")
@@ -150,7 +153,7 @@ def test_a_search_is_tracked_and_gives_a_recipe_that_sweep_accepts(store, truthg
     files = {file.path for file in store.client.list_artifacts(summary.run_id)}
     assert files >= {"by_alpha.svg", "history.svg", "front.svg", "best_recipe.yaml"}
     swept = truthgap.sweep(config(name="after", models=[str(store.folder / "searches" / "toy.yaml")]))
-    assert swept.runs["noisy_val_acc"].mean() == pytest.approx(values["best_value"])
+    assert swept.runs["noisy_val_acc_best"].mean() == pytest.approx(values["best_value"])
 
 
 @pytest.mark.usefixtures("no_figures")

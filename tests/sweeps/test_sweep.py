@@ -171,7 +171,7 @@ def test_saved_models_load_and_predict_as_they_did(store, tmp_path, recipe):
         model = truthgap.load_model(run["run_id"], epoch=epoch)
         probs, is_test = model.predict_proba(frame[model.feature_names]), model.predictions["split"] == "test"
         assert (np.array(model.classes)[probs.argmax(axis=1)] == frame["species"])[is_test].mean() == accuracy
-    np.testing.assert_allclose(probs, model.predictions.filter(like="p_"), atol=1e-6)
+        np.testing.assert_allclose(probs, model.predictions.filter(like="p_"), atol=1e-6)
 
 
 def test_a_users_own_module_is_swept_and_an_edit_makes_new_runs(store, tmp_path):

@@ -107,7 +107,8 @@ def _print_sweep(result: "SweepResult") -> None:
     comparison, notes = result.comparison, unsaid(result.notes)
     if len(comparison):
         for condition, rows in comparison.groupby(CONDITION):
-            hidden = [*CONDITION, "datasets"] if rows["complete"].all() else CONDITION
+            hidden = [*CONDITION, "val_acc", "has_gap", "above_dense_last"]  # so that 80 columns are enough
+            hidden += ["datasets"] if rows["complete"].all() else []
             print_frame(readable(rows.drop(columns=hidden)), f"{condition_name(*condition)}: {describe_basis(rows)}")
         notes = [*legend(comparison), *notes]
     for note in notes:

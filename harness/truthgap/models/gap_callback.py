@@ -30,8 +30,11 @@ class GapCallback(pl.Callback):
 
     An epoch is a pass over the training data, counted from 1. Its gap is its training metric minus the last
     validation within it; one without validation has none. Each logger gets `gap` after every such epoch, and
-    `aug_norm`, `t_star` and `t_star_censored` at the end. `EarlyStopping` and `ModelCheckpoint` can monitor `gap`.
-    A Trainer's second GapCallback logs `gap_2`, and so on.
+    `aug_norm`, `t_star` and `t_star_censored` at the end. A Trainer's second GapCallback logs `gap_2`, and so on.
+
+    The paper's gap needs true validation labels. With labels as noisy as the training ones it is the matched gap,
+    which is on another scale: compare it only with other matched gaps. Either measures memorisation, and does not
+    choose an epoch, since a gap is least before anything is learnt. Stop on validation accuracy, noisy or not.
 
     Parameters
     ----------
@@ -44,7 +47,7 @@ class GapCallback(pl.Callback):
     Examples
     --------
     >>> gaps = GapCallback("train_acc", "val_acc")
-    >>> Trainer(callbacks=[gaps, EarlyStopping("gap")]).fit(module, train, val)
+    >>> Trainer(callbacks=[gaps, EarlyStopping("val_acc", mode="max", patience=10)]).fit(module, train, val)
     >>> gaps.epochs, gaps.gap, gaps.aug_norm, gaps.t_star, gaps.t_star_censored
     """
 

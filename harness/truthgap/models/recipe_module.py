@@ -1,12 +1,13 @@
 """A recipe as an ordinary LightningModule, for a user's own Trainer, DataLoaders and logger."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.utils import data
 
 from truthgap.base.errors import UserError
 from truthgap.models.either_lightning import LightningModule
@@ -109,13 +110,16 @@ class RecipeModule(LightningModule):
     def on_train_epoch_end(self) -> None:
         # A second pass, with the weights that validation saw: a running average would lag and bias the gap.
         self.eval()
-        hits = torch.cat([self._hits(batch) for batch in self.trainer.train_dataloader or []])
-        if self.stack.looks_at_all_rows:
-            features, _, places = map(torch.cat, zip(*self.trainer.train_dataloader or [], strict=True))
-            in_order = features[places.argsort()].to(self.dtype).numpy()
+        given = self.hparams["given"]
+        hits, seen = [], []
+        for batch in _each_row_once(self.trainer.train_dataloader, None if given is None else len(given)):
+            hits.append(self._hits(batch))
+            seen += [batch] if self.stack.looks_at_all_rows else []
+        if seen:
+            in_order = _by_place(seen, len(given)).to(self.dtype).cpu().numpy()
             self.stack.after_epoch(Rows([in_order], self.device.type), self.current_epoch + 1)
         self.train()
-        self.log("train_acc", hits.mean(), sync_dist=True)
+        self.log("train_acc", torch.cat(hits).mean(), sync_dist=True)
 
     def validation_step(self, batch: Sequence[Tensor]) -> None:
         self.log("val_acc", self._hits(batch).mean(), batch_size=len(batch[1]), sync_dist=True)
@@ -129,6 +133,39 @@ class RecipeModule(LightningModule):
     def _hits(self, batch: Sequence[Tensor]) -> Tensor:
         features, labels = (part.to(self.device) for part in batch[:2])
         return (self(features).argmax(dim=1) == labels).to(self.dtype)
+
+
+def _each_row_once(loader: Any, n_rows: int | None) -> Iterable[Sequence[Tensor]]:
+    """The training rows in batches, whatever a DataLoader's sampler repeats or leaves out and `drop_last` drops."""
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        return loader
+    if loader.batch_sampler is None:  # the dataset makes its own batches
+        return loader
+    sampler, n_all = getattr(loader.batch_sampler, "sampler", None), len(loader.dataset)  # type: ignore[arg-type]
+    if n_rows == n_all or isinstance(sampler, data.RandomSampler | data.SequentialSampler | data.DistributedSampler):
+        rows = list(range(n_all))
+    elif isinstance(sampler, data.WeightedRandomSampler):
+        rows = sampler.weights.nonzero().flatten().tolist()
+    elif sampler is not None:  # which may choose the training rows from a larger dataset
+        rows = sorted(set(map(int, sampler)))
+    else:
+        return loader
+    return data.DataLoader(
+        loader.dataset, loader.batch_size or 32, sampler=rows, collate_fn=loader.collate_fn, generator=torch.Generator()
+    )
+
+
+def _by_place(batches: Sequence[Sequence[Tensor]], n_rows: int) -> Tensor:
+    """The features of all training rows, in the order of `given`."""
+    features, _, places = map(torch.cat, zip(*batches, strict=True))
+    distinct, firsts = np.unique(places.cpu().numpy(), return_index=True)
+    if not np.array_equal(distinct, np.arange(n_rows)):
+        raise UserError(
+            f"The rule looks at all training rows after each epoch, so their places must be 0 to {n_rows - 1:,}, as in "
+            f"given=. The training data has {len(distinct):,} different ones, from {distinct[0]} to {distinct[-1]}.",
+            "bad_argument",
+        )
+    return features[firsts]
 
 
 def _has_state_for_rows(stack: Stack) -> bool:

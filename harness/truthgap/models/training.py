@@ -7,7 +7,7 @@ import signal
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pytorch_lightning as pl
@@ -17,6 +17,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch.nn import functional
 
+from truthgap import metrics
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.models.compiled.networks import likeliest_classes
@@ -79,7 +80,9 @@ def one_quiet_core() -> Iterator[None]:
         libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
         libc.mallopt(trim_threshold, 1 << 27)
         libc.mallopt(mmap_threshold, 1 << 25)
-    loggers = [logging.getLogger(f"{name}.utilities.rank_zero") for name in ("pytorch_lightning", "lightning_fabric")]
+    # Both distributions of Lightning share one logger for their banners: that of the package imported last.
+    packages = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
+    loggers = [logging.getLogger(f"{name}.utilities.rank_zero") for name in packages]
     threads = torch.get_num_threads()
 
     def is_a_warning(record: logging.LogRecord) -> bool:  # setting a level would visit every logger of the process
@@ -111,15 +114,17 @@ class Watched(NamedTuple):
 
     rows: Rows
     labels: Labels
+    measure: Literal["accuracy", "balanced accuracy", "loss"] = "accuracy"
 
 
 class Scorer(pl.Callback):
-    """Measures each named accuracy with the same end-of-epoch weights, and logs it for the callbacks after it."""
+    """Takes each named measure with the same end-of-epoch weights, and logs it for the callbacks after it."""
 
     def __init__(self, learner: Learner, **watched: Watched) -> None:
         self.learner = learner
         self._rows = {name: each.rows for name, each in watched.items()}
         self._labels = {name: _padded(each.labels) for name, each in watched.items()}
+        self._measures = {name: each.measure for name, each in watched.items()}
         self._history: dict[str, list[NDArray[np.float64]]] = {name: [] for name in watched}
         self._logits: Mapping[Rows, Tensor] = {}
         self.diverged = np.zeros(len(learner.members), dtype=bool)
@@ -145,10 +150,18 @@ class Scorer(pl.Callback):
         predicted = {rows: _predictions(self.learner, logits) for rows, logits in self._logits.items()}
         self.diverged |= ~next(iter(predicted.values()))[1]
         for name, rows in self._rows.items():
-            self._history[name].append(_accuracy(predicted[rows][0], self._labels[name]))
+            self._history[name].append(self._score(name, predicted[rows][0]))
             trainer.callback_metrics[name] = torch.from_numpy(self.latest(name))
         if self.diverged.all():
             trainer.should_stop = True
+
+    def _score(self, name: str, predicted: NDArray[np.int64]) -> NDArray[np.float64]:
+        logits, labels = self._logits[self._rows[name]], self._labels[name]
+        if self._measures[name] == "loss":
+            return _cross_entropy(logits, labels)
+        if self._measures[name] == "balanced accuracy":
+            return metrics.balanced_accuracy(predicted, labels, logits.shape[1])
+        return _accuracy(predicted, labels)
 
 
 class BestEpoch(pl.Callback):
@@ -186,7 +199,19 @@ class BestEpoch(pl.Callback):
 
 def accuracy(learner: Learner, watched: Watched) -> NDArray[np.float64]:
     """Each member's, as it now stands."""
-    return _accuracy(_predictions(learner, learner.logits(watched.rows))[0], _padded(watched.labels))
+    return _accuracy(predicted_classes(learner, watched.rows), _padded(watched.labels))
+
+
+def predicted_classes(learner: Learner, rows: Rows) -> NDArray[np.int64]:
+    """Shape (members, rows), as it now stands."""
+    return _predictions(learner, learner.logits(rows))[0]
+
+
+def _cross_entropy(logits: Tensor, labels: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Shape (members, classes, rows) and (members, rows) -> each member's mean over the rows that count."""
+    targets = torch.from_numpy(labels).to(logits.device)
+    losses = functional.cross_entropy(logits, targets, ignore_index=UNSCORED, reduction="none")
+    return losses.cpu().numpy().sum(axis=1, dtype=np.float64) / _count(labels != UNSCORED)
 
 
 def _predictions(learner: Learner, logits: Tensor) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:

@@ -24,9 +24,10 @@ from truthgap.base.parallel import Pool
 from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.results.comparison import MEASURABLE_GAP, TOLD_NOTE, condition_name
-from truthgap.results.figures import GAP, INK, NULL, TRUTH, Figure, literal, panels, zero_line
+from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, literal, panels, zero_line
 from truthgap.results.formatting import show_interval
 from truthgap.results.result import Basis, ResultTable, Section, StudyResult
+from truthgap.stats.ranks import MIN_FOR_MEDIAN_INTERVAL, median_interval
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.selection import Selection
 from truthgap.sweeps.leaderboard.run import leaderboard_among
@@ -390,14 +391,14 @@ def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
     """Two narrow figures, which stand side by side or, on a phone, one above the other."""
     runs = under(experiment.finished, experiment.noisiest)
     unit = get_unit(runs)
-    means = runs.groupby(["variant", unit])[["test_acc", "test_acc_best", "aug_norm"]].mean()
+    means = runs.groupby(["variant", unit])[["test_acc", "test_acc_best", "memorised", "aug_norm"]].mean()
     # As in the findings and tables.
     summary, name = (np.median, "Medians") if unit == "dataset" else (np.mean, "Means")
-    accuracy = means["test_acc"].groupby("variant").agg(lambda values: summary(values))
+    accuracy = means["test_acc_best"].groupby("variant").agg(lambda values: summary(values))
     order = accuracy.sort_values(ascending=False, kind="stable").index[:MAX_RECIPES]
     series = {
-        "test accuracy": {"test_acc": ("after all epochs", TRUTH), "test_acc_best": ("stopped early", INK)},
-        "AUG_norm": {"aug_norm": ("the mean positive gap", GAP)},
+        "test accuracy": {"test_acc_best": ("stopped early", TRUTH), "test_acc": ("last epoch", INK)},
+        "memorisation": {"memorised": ("wrong labels memorised", FEEDBACK), "aug_norm": ("AUG_norm", GAP)},
     }
     figures = []
     for label, results in series.items():
@@ -405,9 +406,7 @@ def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
         for number, (result, (meaning, color)) in enumerate(results.items()):
             samples = [means.loc[variant, result] for variant in order]
             intervals = [
-                stats.bootstrap_interval(each, np.median)
-                if unit == "dataset"
-                else stats.mean_interval(each, within=(0, 1))
+                median_interval(each) if unit == "dataset" else stats.mean_interval(each, within=(0, 1))
                 for each in samples
             ]
             rows = -np.arange(len(order)) + 0.3 * ((len(results) - 1) / 2 - number)
@@ -422,7 +421,9 @@ def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
         ax.figure.legend(loc="outside upper right", ncols=2)
         figures.append(Figure.of(ax, f"Each recipe's {label}"))
     n_units = runs[unit].nunique()
-    caption = f"{name} over {counted(n_units, unit)}, with 95% intervals," if n_units > 1 else "One seed"
+    has_intervals = n_units >= (MIN_FOR_MEDIAN_INTERVAL if unit == "dataset" else 2)
+    spread = ", with 95% intervals," if has_intervals else ", too few for an interval,"
+    caption = f"{name} over {counted(n_units, unit)}{spread}" if n_units > 1 else "One seed"
     caption += f" at {condition_name(*experiment.noisiest)}."
     caption += f" The first {MAX_RECIPES} of {len(accuracy)} recipes." if len(accuracy) > MAX_RECIPES else ""
     return figures, caption + (f" {TOLD_NOTE}" if experiment.told & set(order) else "")

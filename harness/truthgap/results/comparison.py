@@ -11,15 +11,28 @@ from truthgap.results.formatting import show
 BASELINE = "dense"
 MEASURABLE_GAP = 0.005
 MIN_DATASETS = 3  # for ranks
+MIN_SEEDS = 2  # for calling a difference reliable
 CONDITION = ["noise_type", "noise_rate"]
 RESULTS = [
     *("aug_norm", "t_star", "val_acc", "test_acc", "test_acc_best", "test_acc_oracle"),
     *("gap", "matched_gap", "matched_aug_norm", "memorised", "macs", "t_star_censored"),
+    *("test_acc_lost", "test_balanced_acc", "test_balanced_acc_best", "collapsed", "collapsed_best", "majority_acc"),
 ]
+# Earlier releases did not record these. An average of the runs that have them would be of other runs than the rest.
+_OF_ALL_OR_NONE = ("test_balanced_acc", "test_balanced_acc_best", "collapsed", "collapsed_best", "majority_acc")
 TOLD_MARK = "*"
 TOLD_NOTE = f"{TOLD_MARK} Told the true noise, which the other recipes are not."
-T_STAR_NOTE = 'T* is "none" if no onset came, and "> x" if it came in only some of the runs that decide it.'
+T_STAR_NOTE = (
+    'T* is "none" if the gap never stayed above 0.05, and "> x" if it did in only some of the runs that decide it. '
+    "A network can memorise much before that."
+)
+COLUMNS_NOTE = (
+    "Memorised: the share of wrong training labels that the last epoch predicts. Test accuracy is given at the last "
+    "epoch and stopped early on noisy validation; lost is what not stopping costs. Balanced: the mean recall of the "
+    "classes, stopped early. Beats dense: the share of datasets, with both stopped early."
+)
 _CELL = ["dataset", "seed"]
+_MAX_CASES = 4
 
 Cells = frozenset[tuple[object, ...]]
 
@@ -37,7 +50,11 @@ def comparable(runs: pd.DataFrame) -> pd.DataFrame:
         complete = own["variant"].isin([variant for variant in cells if cells[variant] >= shared])
         table.loc[own.index, "complete"] = complete
         table.loc[own.index, "kept"] = ~complete | pd.MultiIndex.from_frame(own[_CELL]).isin(shared)
-    return table[table["kept"]].drop(columns="kept")
+    table = table[table["kept"]].drop(columns="kept")
+    for name in _OF_ALL_OR_NONE:
+        is_whole = table[name].notna().groupby([table[key] for key in (*CONDITION, "variant")]).transform("all")
+        table[name] = table[name].where(is_whole)
+    return table
 
 
 def _finished(runs: pd.DataFrame) -> pd.DataFrame:
@@ -47,7 +64,8 @@ def _finished(runs: pd.DataFrame) -> pd.DataFrame:
     # Natural noise is one condition, whatever share of each dataset's labels is wrong.
     natural = table["noise_type"] == "natural"
     table.loc[natural, "noise_rate"] = round(table[natural].groupby("dataset")["noise_rate"].first().mean(), 4)
-    return table.assign(told_noise=table["knows_noise"] == "told")
+    lost = (table["test_acc_best"] - table["test_acc"]).round(12)
+    return table.assign(told_noise=table["knows_noise"] == "told", test_acc_lost=lost)
 
 
 def _cells(runs: pd.DataFrame) -> Cells:
@@ -93,7 +111,9 @@ def compare(runs: pd.DataFrame) -> pd.DataFrame:
     means["has_gap"] = means["aug_norm"] > MEASURABLE_GAP
     # A censored T* is only a lower bound. The median is one too, if it would move with them.
     means["t_star_most"] = means["t_star"] + (means["t_star_censored"] > 0)
-    medians = ("aug_norm", "t_star", "t_star_most", "val_acc", "test_acc", "test_acc_best")
+    means["collapsed_best"] = (means["collapsed_best"] >= 0.5).where(means["collapsed_best"].notna()).astype(float)
+    accuracies = ["test_acc", "test_acc_best", "test_acc_lost", "test_balanced_acc", "test_balanced_acc_best"]
+    medians = ("aug_norm", "t_star", "t_star_most", "memorised", "val_acc", *accuracies)
     table = means.groupby(keys, sort=False).agg(
         datasets=("dataset", "size"),
         has_gap=("has_gap", "mean"),
@@ -101,30 +121,33 @@ def compare(runs: pd.DataFrame) -> pd.DataFrame:
         told_noise=("told_noise", "all"),
         **{name: (name, "median") for name in medians},
     )
-    by_recipe = judged.groupby(keys)
+    by_recipe, finished = judged.groupby(keys), _finished(runs)
     table = table.assign(
-        above_dense=_above_baseline(judged, _finished(runs)),
+        above_dense=_above_baseline(judged, finished, "test_acc_best"),
+        above_dense_last=_above_baseline(judged, finished, "test_acc"),
+        n_collapsed=means.groupby(keys)["collapsed_best"].sum(min_count=1),
         t_star_censored=table["t_star_most"] > table["t_star"],
         runs=by_recipe.size(),
         seeds=by_recipe["seed"].nunique(),
         epochs=by_recipe["epochs"].max() if "epochs" in judged else np.nan,
     )
-    columns = ["datasets", "aug_norm", "t_star", "has_gap", "val_acc", "test_acc", "test_acc_best", "above_dense"]
+    columns = ["datasets", "aug_norm", "t_star", "has_gap", "memorised", "val_acc", *accuracies]
+    columns += ["above_dense", "above_dense_last", "n_collapsed"]
     table = table[[*columns, "t_star_censored", "complete", "told_noise", "runs", "seeds", "epochs"]].reset_index()
     return table.sort_values([*CONDITION, "complete"], ascending=[True, True, False], kind="stable", ignore_index=True)
 
 
-def _above_baseline(judged: pd.DataFrame, finished: pd.DataFrame) -> pd.Series:
+def _above_baseline(judged: pd.DataFrame, finished: pd.DataFrame, result: str) -> pd.Series:
     """The share of datasets on which each recipe is ahead, over the seeds that it shares with the baseline."""
     keys = [*CONDITION, *_CELL]
-    baseline = finished[finished["variant"] == BASELINE].groupby(keys)["test_acc"].mean().rename("baseline")
+    baseline = finished[finished["variant"] == BASELINE].groupby(keys)[result].mean().rename("baseline")
     pairs = judged[judged["variant"] != BASELINE].merge(baseline.reset_index(), on=keys)
-    lead = pairs.assign(lead=pairs["test_acc"] - pairs["baseline"]).groupby([*CONDITION, "variant", "dataset"])["lead"]
+    lead = pairs.assign(lead=pairs[result] - pairs["baseline"]).groupby([*CONDITION, "variant", "dataset"])["lead"]
     return (lead.mean() > 1e-9).groupby([*CONDITION, "variant"]).mean()
 
 
 def caveats(runs: pd.DataFrame) -> list[Note]:
-    """Which runs diverged; and for each condition, which recipes are incomplete and which runs are not shared."""
+    """Which runs diverged; and for each condition, which recipes collapsed or are incomplete, and what is left out."""
     n_finished, notes = _finished(runs).groupby(CONDITION).size(), []
     if len(diverged := runs[runs["status"] == "diverged"]):
         names = listing(sorted(set(diverged["variant"] + " on " + diverged["dataset"])), 6)
@@ -134,8 +157,19 @@ def caveats(runs: pd.DataFrame) -> list[Note]:
                 "diverged",
             )
         )
-    for condition, own in comparable(runs).groupby(CONDITION):
+    judged = comparable(runs)
+    if "run_hash" in runs and (n_old := int(_finished(runs)["test_balanced_acc"].isna().sum())):
+        notes.append(
+            Note(
+                f"An earlier release stored {counted(n_old, 'run')} without balanced accuracy, so their recipes show "
+                "none. To get it, sweep into a new store.",
+                "no_balanced_accuracy",
+                n=n_old,
+            )
+        )
+    for condition, own in judged.groupby(CONDITION):
         where, shared = f"At {condition_name(*condition)}", _cells(own[own["complete"]])
+        notes += _collapse_notes(dataset_means(own), where)
         for variant, rows in own[~own["complete"]].groupby("variant"):
             notes.append(
                 Note(
@@ -150,6 +184,28 @@ def caveats(runs: pd.DataFrame) -> list[Note]:
                 Note(
                     f"{where}, left out for a dataset or seed that others lack: {counted(n_unshared, 'run')}.",
                     "unshared_runs",
+                )
+            )
+    return notes
+
+
+def _collapse_notes(means: pd.DataFrame, where: str) -> list[Note]:
+    """The recipes that answer one class nearly always, in half of a dataset's seeds or more. Accuracy hides that."""
+    notes, remaining = [], means
+    for result, when in (("collapsed_best", "stopped early"), ("collapsed", "at the last epoch")):
+        has_collapsed = remaining[result] >= 0.5
+        collapsed, remaining = remaining[has_collapsed], remaining[~has_collapsed]
+        cases = [
+            f"{listing(own['variant'], 4)} on {dataset} (where the commonest class has {own['majority_acc'].max():.3f})"
+            for dataset, own in collapsed.groupby("dataset")
+        ]
+        if cases:
+            rest = f"; and on {counted(len(cases) - _MAX_CASES, 'more dataset')}" if cases[_MAX_CASES:] else ""
+            notes.append(
+                Note(
+                    f"{where}, {when}, these answer one class nearly always: {'; '.join(cases[:_MAX_CASES])}{rest}.",
+                    result,
+                    names=sorted(set(collapsed["variant"])),
                 )
             )
     return notes
@@ -188,13 +244,14 @@ def readable(comparison: pd.DataFrame) -> pd.DataFrame:
     rows = list(comparison.itertuples())
     shares = {
         name: comparison[name].map("{:.0%}".format, na_action="ignore").astype(object)
-        for name in ("has_gap", "above_dense")
+        for name in ("has_gap", "memorised", "above_dense", "above_dense_last")
+        if name in comparison
     }
     table = comparison.assign(
         variant=[marked(row.variant, row.told_noise) + ("" if row.complete else " (incomplete)") for row in rows],
         t_star=[show_t_star(row.t_star, row.t_star_censored, row.epochs) for row in rows],
         **shares,
-    ).round({"aug_norm": 3})
+    ).round({"aug_norm": 3, "test_acc_lost": 3})
     headings = {
         "noise_type": "noise",
         "noise_rate": "rate",
@@ -203,15 +260,19 @@ def readable(comparison: pd.DataFrame) -> pd.DataFrame:
         "aug_norm": "AUG norm",
         "t_star": "T*",
         "has_gap": "with gap",
+        "memorised": "memorised",
         "val_acc": "val acc",
-        "test_acc": "test acc",
+        "test_acc": "last epoch",
         "test_acc_best": "stopped early",
+        "test_acc_lost": "lost",
+        "test_balanced_acc_best": "balanced",
         "above_dense": "beats dense",
+        "above_dense_last": "beats dense, last epochs",
     }
     return table[[name for name in headings if name in table]].rename(columns=headings)
 
 
 def legend(comparison: pd.DataFrame) -> list[str]:
-    """What the marks in `readable`'s table mean."""
+    """What the columns and marks in `readable`'s table mean."""
     notes = {"t_star_censored": T_STAR_NOTE, "told_noise": TOLD_NOTE}
-    return [note for column, note in notes.items() if comparison[column].any()]
+    return [COLUMNS_NOTE, *(note for column, note in notes.items() if comparison[column].any())]

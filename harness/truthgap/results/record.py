@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-CURVES = ("train_acc", "val_acc", "gap", "matched_gap", "memorised")
+CURVES = ("train_acc", "val_acc", "gap", "matched_gap", "memorised", "noisy_val_acc", "train_loss")
 HOLDS_ROWS_TAG = "truthgap.model_holds_rows"
 
 

@@ -6,18 +6,19 @@ Scores have a column a method and a row a unit, such as a dataset. None is missi
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from math import floor, log2
+from math import floor, inf, log2, nan
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import friedmanchisquare, rankdata
+from scipy.stats import binom, friedmanchisquare, rankdata
 
-from truthgap.stats import SIGNIFICANCE, Alternative, group_equivalents, mean_interval, paired_p, wilcoxon_p
+from truthgap.stats import SIGNIFICANCE, Alternative, Interval, group_equivalents, mean_interval, paired_p, wilcoxon_p
 
 Unit = Literal["dataset", "seed", "row"]
 _DIGITS = 12  # means of equal accuracies must tie
+MIN_FOR_MEDIAN_INTERVAL = 6  # the range of five values misses their median once in 16
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,11 @@ def compare_methods(
     better or worse, else 0.
     """
     rows, directions = [], []
+    is_share = not ((scores < 0) | (scores > 1)).any(axis=None)  # such as accuracies, whose differences end at 1
     for first, second in pairs:
         leads = (scores[first] - scores[second]).to_numpy(dtype=float).round(_DIGITS)
         independent = leads if groups is None else group_equivalents(leads, groups)
-        mean = mean_interval(independent)
+        mean = mean_interval(independent, within=(-1, 1) if is_share else (-inf, inf))
         test = wilcoxon_p if unit == "dataset" else paired_p
         directions.append(_direction(leads) if unit == "dataset" else np.sign(mean.value))
         counts = (leads > 0).sum(), (leads == 0).sum(), (leads < 0).sum()
@@ -122,6 +124,29 @@ def rank(scores: pd.DataFrame) -> Ranking:
     with np.errstate(invalid="ignore", divide="ignore"):  # every score tied
         overall = friedmanchisquare(*ordered.T).pvalue if len(ranks) > 2 else pairs["p"].iloc[0]
     return Ranking(ranks, float(overall), pairs, ties, len(scores))
+
+
+def rank_intervals(scores: pd.DataFrame) -> pd.DataFrame:
+    """`low` and `high` for each method: the 95% t interval of its mean rank over datasets.
+
+    A few datasets that give a method the same rank do not show that all would, so it then has none.
+    """
+    ranks = scores.round(_DIGITS).rank(axis=1, ascending=False)
+    rows = {}
+    for name, own in ranks.items():
+        interval = mean_interval(own, within=(1, ranks.shape[1]))
+        is_known = own.nunique() > 1 or len(own) >= least_datasets(1)
+        rows[name] = (interval.low, interval.high) if is_known else (nan, nan)
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["low", "high"])
+
+
+def median_interval(values: Iterable[float]) -> Interval:
+    """The median, with the two values that enclose the true one at least 95% of the time."""
+    ordered = np.sort([value for value in values if np.isfinite(value)])
+    n = len(ordered)
+    n_outside = int((binom.cdf(np.arange(n), n, 0.5) <= SIGNIFICANCE / 2).sum())
+    median = float(np.median(ordered)) if n else nan
+    return Interval(median, ordered[n_outside - 1], ordered[-n_outside]) if n_outside else Interval(median, nan, nan)
 
 
 def _direction(differences: np.ndarray) -> int:

@@ -37,7 +37,8 @@ STUDIES = "truthgap-studies"
 _NAME = "attributes.`Run Name`"
 _OF_SWEEPS = {
     _NAME: 400,
-    **{f"metrics.`{name}`": 110 for name in ("test_acc", "test_acc_best", "aug_norm", "t_star", "t_star_censored")},
+    **{f"metrics.`{name}`": 110 for name in ("test_acc_best", "test_balanced_acc_best", "test_acc", "memorised")},
+    **{f"metrics.`{name}`": 110 for name in ("aug_norm", "t_star", "t_star_censored")},
     "attributes.`Dataset`": 220,
     **{f"params.`{name}`": 110 for name in ("knows_noise", "noise_type", "noise_rate", "seed")},
 }

@@ -50,6 +50,7 @@ class NewRun(NamedTuple):
     points: list[tuple[str, float, int]]  # metric, finite value and step
     dataset: DatasetRow | None
     files: Mapping[str, bytes]
+    milliseconds: int = 0  # that it took
     run_id: str = ""
     artifact_uri: str = ""
 
@@ -69,17 +70,17 @@ class Database:
         with self._engine.connect() as connection:
             return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() in _KNOWN_SCHEMAS
 
-    def add_runs(self, experiment_id: str, runs: Sequence[NewRun], now: int) -> None:
+    def add_runs(self, experiment_id: str, runs: Sequence[NewRun], started: int) -> None:
         """In one transaction, the rows that MLflow's client would write for each."""
         experiment, ids = int(experiment_id), [run.run_id for run in runs]
-        of_all = {"experiment_id": experiment, "start_time": now, "end_time": now, **_UNUSED_FIELDS}
-        of_points = {"timestamp": now, "is_nan": False}
+        of_all = {"experiment_id": experiment, "start_time": started, **_UNUSED_FIELDS}
+        of_points = {"timestamp": started, "is_nan": False}
         # In the order of the table's key, which fills its pages one after another.
         points = sorted((key, step, run.run_id, value) for run in runs for key, value, step in run.points)
         latest = {(key, run_id): (key, step, run_id, value) for key, step, run_id, value in points}
         with self._engine.begin() as connection:
-            fields = [(run.run_id, run.name, run.status, run.artifact_uri) for run in runs]
-            _insert(connection, SqlRun, ("run_uuid", "name", "status", "artifact_uri"), fields, of_all)
+            fields = [(run.run_id, run.name, run.status, run.artifact_uri, started + run.milliseconds) for run in runs]
+            _insert(connection, SqlRun, ("run_uuid", "name", "status", "artifact_uri", "end_time"), fields, of_all)
             for model, pairs in ((SqlParam, [run.params for run in runs]), (SqlTag, [run.tags for run in runs])):
                 rows = [
                     (key, run_id, value) for run_id, own in zip(ids, pairs, strict=True) for key, value in own.items()

@@ -86,9 +86,14 @@ def read_curves(store: Store, runs: Sequence[StoredRun], nearby: Sequence[Stored
         if holder not in stacks:
             stacks[holder] = _stack_curves(store, holder, known) if run.kind == "run" else {}
         curves[run.run_id] = stacks[holder].get(get_slot(run)[0]) or {
-            name: np.array(list(read_history(store, run, name).values())) for name in CURVES if name in run.metrics
+            name: np.array(list(read_history(store, run, name).values())) for name in CURVES if _has_curve(run, name)
         }
     return curves
+
+
+def _has_curve(run: StoredRun, name: str) -> bool:
+    """Releases that logged no loss kept only the last value of `noisy_val_acc`."""
+    return name in run.metrics and (name != "noisy_val_acc" or "train_loss" in run.metrics)
 
 
 def read_history(store: Store, run: StoredRun, metric: str) -> dict[int, float]:

@@ -62,6 +62,15 @@ def attach_files(store: Store, run: StoredRun, files: Mapping[str, bytes]) -> St
     return replace(run, tags={**run.tags, FILES_TAG: "true"})
 
 
+def attach_metrics(store: Store, run: StoredRun, metrics: Mapping[str, float]) -> StoredRun:
+    """Add the results that a run of an earlier release lacks. Those that it has stay as they are."""
+    added = {key: value for key, value in metrics.items() if key not in run.metrics and math.isfinite(value)}
+    if added:
+        with store.errors():
+            store.client.log_batch(run.run_id, [Metric(key, value, run.started, 0) for key, value in added.items()])
+    return replace(run, metrics={**run.metrics, **added})
+
+
 def delete_runs(store: Store, runs: Sequence[StoredRun]) -> None:
     with store.errors():
         for run in runs:
@@ -73,9 +82,14 @@ def clear_unfinished(store: Store, runs: Sequence[StoredRun]) -> None:
 
     def abandoned(run: StoredRun) -> bool:
         locked_out = store.folder is not None or run.tags.get(_HOST_TAG) == _host()
-        return locked_out or time.time() - run.started / 1000 > _ABANDONED_SECONDS
+        return locked_out or time.time() - _written(run) > _ABANDONED_SECONDS
 
     delete_runs(store, [run for run in runs if run.status == "RUNNING" and run.kind != "foreign" and abandoned(run)])
+
+
+def _written(run: StoredRun) -> float:
+    """When its writing began, in seconds since 1970."""
+    return run.started / 1000 + run.metrics.get("cpu_seconds", 0)
 
 
 def _new_run(store: Store, record: Record, kind: str) -> NewRun:
@@ -87,7 +101,8 @@ def _new_run(store: Store, record: Record, kind: str) -> NewRun:
     points += [(key, float(value), step) for key, curve in record.curves.items() for step, value in enumerate(curve, 1)]
     points = [point for point in points if math.isfinite(point[1])]
     status = "FAILED" if record.diverged else "FINISHED"
-    return NewRun(record.name[:250], status, params, tags, points, _make_dataset_row(params), record.files)
+    duration = math.ceil(1000 * metrics.get("cpu_seconds", 0))
+    return NewRun(record.name[:250], status, params, tags, points, _make_dataset_row(params), record.files, duration)
 
 
 def _make_dataset_row(params: Mapping[str, str]) -> DatasetRow | None:
@@ -146,20 +161,25 @@ def _write_batch(store: Store, experiment_id: str, runs: Sequence[NewRun]) -> li
         if run.files:
             _upload(run.files, get_artifact_repository(uri, tracking_uri=store.uri).log_artifacts)
         placed.append(run._replace(run_id=run_id, artifact_uri=uri, tags={**run.tags, "mlflow.runName": run.name}))
-    now = int(time.time() * 1000)
-    store.database.add_runs(experiment_id, placed, now)
-    return [_stored(run, experiment_id, now) for run in placed]
+    started = _start_of(runs)
+    store.database.add_runs(experiment_id, placed, started)
+    return [_stored(run, experiment_id, started) for run in placed]
+
+
+def _start_of(runs: Sequence[NewRun]) -> int:
+    """Runs are written when they have ended, so they began as long ago as they took."""
+    return int(time.time() * 1000) - max(run.milliseconds for run in runs)
 
 
 def _write_by_client(store: Store, experiment_id: str, run: NewRun) -> StoredRun:
     client = store.client
-    info = client.create_run(experiment_id, tags=run.tags, run_name=run.name).info
+    info = client.create_run(experiment_id, _start_of([run]), tags=run.tags, run_name=run.name).info
     metrics = [Metric(key, value, info.start_time, step) for key, value, step in run.points]
     client.log_batch(info.run_id, metrics, [Param(key, value) for key, value in run.params.items()])
     if run.dataset:
         client.log_inputs(info.run_id, [DatasetInput(Dataset(*run.dataset), [InputTag(*INPUT_TAG)])])
     _upload(run.files, partial(client.log_artifacts, info.run_id))
-    client.set_terminated(info.run_id, run.status)
+    client.set_terminated(info.run_id, run.status, info.start_time + run.milliseconds)
     return _stored(run._replace(run_id=info.run_id, artifact_uri=info.artifact_uri), experiment_id, info.start_time)
 
 

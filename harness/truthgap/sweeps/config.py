@@ -141,8 +141,13 @@ class SearchConfig(SweepConfig):
 
     @property
     def accuracy(self) -> str:
-        """The result of a run that the search raises."""
-        return "val_acc" if self.objective == "oracle" else "noisy_val_acc"
+        """The result of a run that the search raises: its validation accuracy at the epoch where that is best."""
+        return "val_acc_oracle" if self.objective == "oracle" else "noisy_val_acc_best"
+
+    @property
+    def test_accuracy(self) -> str:
+        """The result on the test rows at that epoch."""
+        return "test_acc_oracle" if self.objective == "oracle" else "test_acc_best"
 
     @property
     def accuracy_label(self) -> str:

@@ -89,9 +89,9 @@ def pack(
 
 
 def _bytes_a_network(size: Size, dataset: Dataset) -> int:
-    """Weights, gradients, two moments, two kept epochs; its own scaled rows, twice while pooled; logits, labels."""
+    """Weights, gradients, two moments, three kept epochs; its own scaled rows, twice while pooled; logits, labels."""
     n_rows, n_features = len(dataset.true), dataset.width
-    return 4 * (7 * size.parameters + n_rows * (2 * n_features + 3 * len(dataset.classes) + 12))
+    return 4 * (8 * size.parameters + n_rows * (2 * n_features + 3 * len(dataset.classes) + 12))
 
 
 def _networks(runs: Sequence[Run]) -> int:

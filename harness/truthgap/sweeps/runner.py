@@ -11,11 +11,11 @@ from truthgap.base.parallel import Pool, Shared
 from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.dataset import Dataset
 from truthgap.models.model_file import holds_rows_note
-from truthgap.results.record import CURVES, HOLDS_ROWS_TAG, Record
+from truthgap.results.record import HOLDS_ROWS_TAG, Record
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import TRIAL_TAG, completed, get_slot, read_curves
 from truthgap.store.selection import record_data_notes
-from truthgap.store.writing import FILES_TAG, attach_files, clear_unfinished, write_stack
+from truthgap.store.writing import FILES_TAG, attach_files, attach_metrics, clear_unfinished, write_stack
 from truthgap.sweeps.hardware import Hardware
 from truthgap.sweeps.pack import pack
 from truthgap.sweeps.plan import Run
@@ -60,17 +60,20 @@ class Runner:
     def results(self, runs: Sequence[Run]) -> list[StoredRun]:
         return [found for run in runs if (found := self.stored(run))]
 
-    def complete(self, runs: Sequence[Run], *, save_models: bool = False, apart: bool = False) -> None:
+    def complete(
+        self, runs: Sequence[Run], *, save_models: bool = False, apart: bool = False, needs: Sequence[str] = ()
+    ) -> None:
         """Store every run that is missing. One that the store has under another name is copied, not trained.
 
-        `apart` gives each recipe stacks of its own, so that its CPU time and its errors are its own.
+        `apart` gives each recipe stacks of its own, so that its CPU time and its errors are its own. A run that an
+        earlier release stored without a result that the caller `needs` is trained again, and gains it.
         """
-        missing = [run for run in runs if self._is_missing(run, save_models)]
+        missing = [run for run in runs if self._is_missing(run, save_models, needs)]
         if not save_models:
-            self._copy_known(missing)
+            self._copy_known([run for run in missing if not self.stored(run)])
         waiting = defaultdict(list)
         for run in missing:
-            if self._is_missing(run, save_models):
+            if self._is_missing(run, save_models, needs):
                 waiting[run.hash].append(run)
         if not waiting:
             return
@@ -102,9 +105,11 @@ class Runner:
             self.n_trained += len(records)
             self._progress.advance(len(stack.runs), stack.seconds)
 
-    def _is_missing(self, run: Run, save_models: bool) -> bool:
+    def _is_missing(self, run: Run, save_models: bool, needs: Sequence[str]) -> bool:
         found = self.stored(run)
-        return found is None or (save_models and found.status == "FINISHED" and FILES_TAG not in found.tags)
+        if found is None or found.status != "FINISHED":
+            return found is None
+        return (save_models and FILES_TAG not in found.tags) or any(name not in found.metrics for name in needs)
 
     def _write(self, pairs: Sequence[tuple[Run, Record]]) -> None:
         new = []
@@ -114,7 +119,9 @@ class Runner:
                 self.notes.append(note)
                 self._progress(note)
             if found := self.stored(run):
-                self._stored[get_slot(found)] = attach_files(self.store, found, record.files)
+                found = attach_files(self.store, found, record.files) if record.files else found
+                found = attach_metrics(self.store, found, record.metrics)
+                self._stored[get_slot(found)] = self._by_hash[run.hash] = found
             else:
                 new.append(replace(record, tags={**record.tags, **dict(run.tags)}))
         for written in write_stack(self.store, self.experiment_id, new) if new else []:
@@ -154,7 +161,7 @@ def _copy(run: Run, original: StoredRun, curves: Any) -> Record:
         run.name,
         run.hash,
         {**original.params, "variant": run.recipe.variant},
-        {name: value for name, value in original.metrics.items() if name not in CURVES},
+        {name: value for name, value in original.metrics.items() if name not in curves},
         curves,
         {**tags, "truthgap.copied_from": original.run_id},
         diverged=original.status == "FAILED",

@@ -1,6 +1,7 @@
 """Load what the setting `save_models` kept."""
 
 import io
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +12,14 @@ import pandas as pd
 import pyarrow
 from numpy.typing import ArrayLike, NDArray
 
-from truthgap.base.errors import UserError, setting
+from truthgap.base.errors import Note, UserError, setting
 from truthgap.models.fitted import Fitted
 from truthgap.models.model_file import read_first_run_model, read_model
 from truthgap.models.recipes import load_recipe
 from truthgap.store.connection import Store, StoredRun, StoreError
 from truthgap.store.reading import read_file
 from truthgap.store.writing import FILES_TAG
-from truthgap.sweeps.train import MODEL_FILE, PREDICTIONS_FILE
+from truthgap.sweeps.train import MODEL_FILE, PREDICTIONS_FILES
 
 _FIRST_MODEL_FILE = "model.pt"
 _REMEDY = "If the file is lost, delete the run in MLflow's UI and sweep again with save_models."
@@ -31,14 +32,23 @@ class SavedModel:
     _predictions_file: bytes = field(repr=False)
     _fitted: Fitted
     _epoch: str
+    _is_of_other_epoch: bool = False  # earlier releases kept only the last epoch's predictions
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """Of the last epoch, for every row of the dataset. Read on first use, so that the model can do without."""
+        """Of the model's epoch, for every row of the dataset. Read on first use, so that the model can do without."""
         try:
-            return pd.read_parquet(io.BytesIO(self._predictions_file))
+            table = pd.read_parquet(io.BytesIO(self._predictions_file))
         except (pyarrow.ArrowException, OSError):
             raise UserError(f"The saved predictions of this run cannot be read. {_REMEDY}", "damaged_file") from None
+        if not self._is_of_other_epoch:
+            return table
+        note = Note(
+            "This run kept only its last epoch's predictions, so the best epoch's are missing. Use predict_proba.",
+            "no_best_predictions",
+        )
+        warnings.warn(note, stacklevel=3)
+        return table.assign(predicted_label=None, **{f"p_{name}": np.nan for name in self.classes})
 
     def predict_proba(self, features: ArrayLike) -> NDArray[np.float32]:
         """Unscaled features in the order of `feature_names`, NaN where missing. (rows, features) -> (rows, classes)."""
@@ -73,7 +83,7 @@ def load_model(
     Returns
     -------
     SavedModel
-        With `classes`, `feature_names`, `predict_proba(features)` and the last epoch's `predictions` for every row.
+        With `classes`, `feature_names`, `predict_proba(features)` and that epoch's `predictions` for every row.
 
     Examples
     --------
@@ -95,8 +105,12 @@ def load_model(
         saved = read_first_run_model(content, where, own)
     else:
         raise UserError(f"{where} is missing, empty or out of reach. {_REMEDY}", "damaged_file")
-    predictions = _content(opened, run, PREDICTIONS_FILE)
-    return SavedModel(saved.classes.tolist(), saved.facts["feature_names"], predictions, saved.fitted, epoch)
+    predictions = _content(opened, run, PREDICTIONS_FILES[epoch])
+    is_of_other_epoch = not predictions and epoch == "best"
+    if is_of_other_epoch:
+        predictions = _content(opened, run, PREDICTIONS_FILES["last"])
+    classes, feature_names = saved.classes.tolist(), saved.facts["feature_names"]
+    return SavedModel(classes, feature_names, predictions, saved.fitted, epoch, is_of_other_epoch)
 
 
 def _content(store: Store, run: StoredRun, name: str) -> bytes:

@@ -22,19 +22,31 @@ from truthgap.sweeps.runner import Runner
 # --- Summary runs and their description. MLflow's UI groups only the runs that it has loaded, so it cannot make these.
 
 _OF_TAG = "truthgap.summary_of"
-_LAYOUT = 2  # raised to have stored summaries written again
-_RESULTS = ("aug_norm", "t_star", "t_star_censored", "test_acc", "test_acc_best")
-_LEGEND = (
-    "A SUMMARY is a recipe's median over datasets of its mean over seeds. test_acc is the test accuracy at the last "
-    "epoch, and test_acc_best at the best one by noisy validation. aug_norm is the mean positive part of the gap "
-    "between training and validation accuracy. t_star is the epoch at which memorisation starts; where "
-    "t_star_censored is 1 it is only a lower bound."
+_LAYOUT = 3  # raised to have stored summaries written again
+_RESULTS = (
+    *("aug_norm", "t_star", "t_star_censored", "test_acc", "test_acc_best", "test_acc_lost"),
+    *("test_balanced_acc", "test_balanced_acc_best"),
 )
+_LEGEND = (
+    "A SUMMARY is a recipe's median over datasets of its mean over seeds. Compare recipes by test_acc_best, the test "
+    "accuracy at the best epoch by noisy validation, and by test_balanced_acc_best, the mean recall of the classes. "
+    "test_acc is that at the last epoch, and test_acc_lost what not stopping lost. memorised is the share of wrong "
+    "training labels that are predicted. aug_norm is the mean positive part of the gap between training and "
+    "validation accuracy. t_star is the epoch from which that gap is above 0.05; where t_star_censored is 1 it is "
+    "only a lower bound. A network can memorise much while its gap stays below zero."
+)
+
+
+def mark_under_way(store: Store, experiment_id: str) -> None:
+    """`write_description` replaces this, so it stays only where a sweep was killed."""
+    text = "A sweep is under way or was killed, so the SUMMARY runs lack its runs. Run it to its end to renew them."
+    store.describe(experiment_id, text, subject="sweeps")
 
 
 def write_description(store: Store, experiment_id: str, selection: Selection, opening: str) -> None:
     """What the UI says above the runs: which of them the summaries take, with the caveats first."""
     if not selection.parts:
+        store.describe(experiment_id, "The last sweep stored no run.", subject="sweeps")
         return
     table = run_table(selection.runs)
     told = sorted({run.params["variant"] for run in selection.runs if run.params.get("knows_noise") == "told"})
@@ -65,7 +77,7 @@ def write_summaries(store: Store, experiment_id: str, selection: Selection) -> N
                 ", incomplete" if not row["complete"] else ""
             )
             key = digest("summary", noise_type, noise_rate, variant)
-            of = digest(_LAYOUT, sorted(group["run_id"]), remarks)
+            of = digest(_LAYOUT, sorted(group["run_id"]), remarks, int(group["test_balanced_acc"].count()))
             keys.add(key)
             if made_of.get(key) == of:
                 continue

@@ -39,8 +39,8 @@ from truthgap.sweeps.plan import (
     make_recipes,
     plan_runs,
 )
-from truthgap.sweeps.runner import open_runner
-from truthgap.sweeps.summaries import write_description, write_summaries
+from truthgap.sweeps.runner import Runner, open_runner
+from truthgap.sweeps.summaries import mark_under_way, write_description, write_summaries
 
 
 @dataclass(frozen=True)
@@ -103,18 +103,28 @@ def sweep(
     plan = _make_plan(chosen, datasets, origins, recipes, runs)
     with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
         record_plan(runner.store, runner.experiment_id, plan)
-        runner.complete(runs, save_models=chosen.save_models)
+        if len(runner.results(runs)) < len(runs):
+            mark_under_way(runner.store, runner.experiment_id)
+        try:
+            runner.complete(runs, save_models=chosen.save_models)
+        except KeyboardInterrupt:
+            _summarise(runner, select_runs(runner.store, runner.experiment_id), "")
+            raise
         own = select(runner.results(runs), [(0, plan)])
         whole = select_runs(runner.store, runner.experiment_id)
-        write_summaries(runner.store, runner.experiment_id, whole)
         # A config's description is of the runs in its file.
         is_as_written = job.changed <= {"name", "save_models", "description"} and _ids(whole) == _ids(own)
-        write_description(runner.store, runner.experiment_id, whole, chosen.description if is_as_written else "")
+        _summarise(runner, whole, chosen.description if is_as_written else "")
     place = {run.hash: number for number, run in enumerate(runs)}
     table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
     notes = [*caveats(table), *_place_in(whole, own)] if len(table) and whole.parts else []
     notes += [*data_notes(datasets), *runner.notes]
     return SweepResult(chosen.name, table, len(runs), runner.n_trained, failures | runner.failures, notes)
+
+
+def _summarise(runner: Runner, selection: Selection, opening: str) -> None:
+    write_summaries(runner.store, runner.experiment_id, selection)
+    write_description(runner.store, runner.experiment_id, selection, opening)
 
 
 def _make_plan(

@@ -24,7 +24,7 @@ from truthgap.models.learner import Learner, Member, Rows, State
 from truthgap.models.learners import build_learner, chosen_engine, engine_mode
 from truthgap.models.model_file import ModelFile, model_bytes
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
-from truthgap.models.training import UNSCORED, BestEpoch, Scorer, Watched, accuracy, fit, one_quiet_core
+from truthgap.models.training import UNSCORED, BestEpoch, Scorer, Watched, fit, one_quiet_core, predicted_classes
 from truthgap.models.user_code import isolated_random_state
 from truthgap.results.record import HOLDS_ROWS_TAG, Record
 from truthgap.sweeps.hardware import versions
@@ -84,24 +84,31 @@ class NoisyView:
         return estimate_noise(self.split.train.features, self.given, self._n_classes)
 
 
-# --- The two files that the setting `save_models` keeps for a run.
+# --- The files that the setting `save_models` keeps for a run.
 
 MODEL_FILE = "model.npz"
-PREDICTIONS_FILE = "predictions.parquet"
+PREDICTIONS_FILES = {"last": "predictions.parquet", "best": "predictions_best.parquet"}
 
 
-def run_files(
-    learner: Learner, views: Sequence[NoisyView], best: Mapping[int, State], device: str
-) -> list[dict[str, bytes]]:
-    """For each member."""
-    parts = [(view.split.train, view.split.val, view.split.test) for view in views]
-    probs = [learner.probabilities(Rows([own[n].features for own in parts], device)) for n in range(3)]
+def _model_files(learner: Learner, views: Sequence[NoisyView], best: Mapping[int, State]) -> list[bytes]:
+    """For each member, with the learner as it now stands as the last epoch."""
     files = []
     for member, view in enumerate(views):
         dataset, recipe = view.split.dataset, learner.members[member].recipe
         classes = np.array(dataset.classes, dtype=object)
         fitted = Fitted.of(recipe, len(classes), view.split.scaling, last=learner.state_of(member), best=best[member])
-        model = model_bytes(ModelFile(fitted, classes, {"feature_names": dataset.feature_names}))
+        files.append(model_bytes(ModelFile(fitted, classes, {"feature_names": dataset.feature_names})))
+    return files
+
+
+def _prediction_files(learner: Learner, views: Sequence[NoisyView], device: str) -> list[bytes]:
+    """For each member as it now stands, a Parquet table of all the dataset's rows."""
+    parts = [(view.split.train, view.split.val, view.split.test) for view in views]
+    probs = [learner.probabilities(Rows([own[n].features for own in parts], device)) for n in range(3)]
+    files = []
+    for member, view in enumerate(views):
+        dataset = view.split.dataset
+        classes = np.array(dataset.classes, dtype=object)
         member_probs = np.concatenate([part[member] for part in probs]).T
         table = pd.DataFrame(
             {
@@ -113,7 +120,7 @@ def run_files(
                 **{f"p_{name}": column for name, column in zip(classes, member_probs, strict=True)},
             }
         )
-        files.append({MODEL_FILE: model, PREDICTIONS_FILE: table.sort_values("row").to_parquet(index=False)})
+        files.append(table.sort_values("row").to_parquet(index=False))
     return files
 
 
@@ -137,6 +144,7 @@ class Trained:
     scorer: Scorer
     gaps: GapCallback
     best: BestEpoch  # by noisy validation
+    balanced: BestEpoch  # by balanced accuracy on the same labels
     oracle: BestEpoch  # by true validation labels
 
     def predictions(self, features: NDArray[np.float32]) -> list[NDArray[np.floating]]:
@@ -193,16 +201,62 @@ def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: 
     learner = build_learner(members, dataset.width, len(dataset.classes), engine)
     rows = Rows([view.split.train.features for view in views], device)
     val = Rows([view.split.val.features for view in views], device)
+    val_given = [view.val_given for view in views]
     scorer = Scorer(
         learner,
         train_acc=Watched(rows, given),
         memorised=Watched(rows, [np.where(v.given != v.split.train.true, v.given, UNSCORED) for v in views]),
         val_acc=Watched(val, [view.split.val.true for view in views]),
-        noisy_val_acc=Watched(val, [view.val_given for view in views]),
+        noisy_val_acc=Watched(val, val_given),
+        noisy_val_balanced_acc=Watched(val, val_given, "balanced accuracy"),
+        train_loss=Watched(rows, given, "loss"),
     )
-    trained = Trained(learner, scorer, GapCallback(), BestEpoch(scorer, "noisy_val_acc"), BestEpoch(scorer, "val_acc"))
-    fit(learner, rows, given, runs[0].epochs, [scorer, trained.best, trained.oracle, trained.gaps])
-    return trained
+    gaps = GapCallback()
+    kept = [BestEpoch(scorer, name) for name in ("noisy_val_acc", "noisy_val_balanced_acc", "val_acc")]
+    fit(learner, rows, given, runs[0].epochs, [scorer, *kept, gaps])
+    return Trained(learner, scorer, gaps, *kept)
+
+
+def _files(trained: Trained, views: Sequence[NoisyView], device: str) -> list[dict[str, bytes]]:
+    """What `save_models` keeps for each member. The learner is left at its last epoch."""
+    learner = trained.learner
+    by_name = {
+        MODEL_FILE: _model_files(learner, views, trained.best.states),
+        PREDICTIONS_FILES["last"]: _prediction_files(learner, views, device),
+    }
+    last_states = [learner.state_of(member) for member in range(len(views))]
+    trained.best.restore()
+    by_name[PREDICTIONS_FILES["best"]] = _prediction_files(learner, views, device)
+    for member, state in enumerate(last_states):
+        learner.load_state_of(member, state)
+    return [{name: files[member] for name, files in by_name.items()} for member in range(len(views))]
+
+
+def _test_results(trained: Trained, views: Sequence[NoisyView], device: str) -> dict[str, Any]:
+    """Each member's scores on the test rows: at the last epoch, and at each that validation chose."""
+    learner, n_classes = trained.learner, len(views[0].split.dataset.classes)
+    rows = Rows([view.split.test.features for view in views], device)
+    true = np.stack([view.split.test.true for view in views])
+
+    def predicted_at(kept: BestEpoch) -> NDArray[np.int64]:
+        kept.restore()
+        return predicted_classes(learner, rows)
+
+    last = predicted_classes(learner, rows)
+    best, balanced, oracle = map(predicted_at, (trained.best, trained.balanced, trained.oracle))
+    return {
+        "test_acc": (last == true).mean(axis=1),
+        "test_acc_best": (best == true).mean(axis=1),
+        "test_acc_oracle": (oracle == true).mean(axis=1),
+        "test_balanced_acc": metrics.balanced_accuracy(last, true, n_classes),
+        "test_balanced_acc_best": metrics.balanced_accuracy(balanced, true, n_classes),
+        "best_epoch": trained.best.epochs,
+        "balanced_best_epoch": trained.balanced.epochs,
+        "oracle_epoch": trained.oracle.epochs,
+        "collapsed": list(map(metrics.has_collapsed, last, true)),
+        "collapsed_best": list(map(metrics.has_collapsed, best, true)),
+        "majority_acc": [np.bincount(labels).max() / len(labels) for labels in true],
+    }
 
 
 def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bool, engine: str) -> list[Record]:
@@ -220,18 +274,18 @@ def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bo
     trained = train(runs, views, device, engine)
     learner, scorer, gaps = trained.learner, trained.scorer, trained.gaps
     with one_quiet_core():
-        files = run_files(learner, views, trained.best.states, device) if save_models else [{}] * len(runs)
-        test = Watched(Rows([v.split.test.features for v in views], device), [v.split.test.true for v in views])
-        results: dict[str, NDArray[np.number]] = {"test_acc": accuracy(learner, test)}
-        for name, kept in (("best", trained.best), ("oracle", trained.oracle)):
-            kept.restore()
-            results |= {f"test_acc_{name}": accuracy(learner, test), f"{name}_epoch": kept.epochs}
+        files = _files(trained, views, device) if save_models else [{}] * len(runs)
+        results = _test_results(trained, views, device)
 
-    curves = {name: scorer.curve(name) for name in ("train_acc", "val_acc", "memorised")}
-    curves |= {"gap": gaps.gap, "matched_gap": metrics.gap(curves["train_acc"], scorer.curve("noisy_val_acc"))}
+    curves = {name: scorer.curve(name) for name in ("train_acc", "val_acc", "memorised", "noisy_val_acc", "train_loss")}
+    curves |= {"gap": gaps.gap, "matched_gap": metrics.gap(curves["train_acc"], curves["noisy_val_acc"])}
     results |= {"aug_norm": gaps.aug_norm, "matched_aug_norm": metrics.aug_norm(curves["matched_gap"])}
     results |= {"t_star": gaps.t_star, "t_star_censored": gaps.t_star_censored} if learner.has_epochs else {}
-    results["noisy_val_acc"] = scorer.latest("noisy_val_acc")
+    results |= {
+        "noisy_val_acc_best": curves["noisy_val_acc"].max(axis=1),
+        "noisy_val_balanced_acc_best": scorer.curve("noisy_val_balanced_acc").max(axis=1),
+        "val_acc_oracle": curves["val_acc"].max(axis=1),
+    }
 
     facts = {**versions(), "device": device, "engine": getattr(learner, "engine", "scikit-learn")}
     records, size, seconds = [], learner.size(), (time.process_time() - started) / len(runs)

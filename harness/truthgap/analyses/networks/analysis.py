@@ -58,12 +58,7 @@ def overview(experiment: Experiment) -> Section:
         values = {f"{variant}.{key}": value for variant, row in shown.iterrows() for key, value in row.items()}
         section.add(Section(values, [_finding(experiment, condition, shown)]), key_prefix(experiment, condition))
     section.notes += [*experiment.notes, *caveats(runs)]
-    caption = [
-        averaging(experiment.judged),
-        "With gap: datasets with AUG_norm above 0.005. Stopped early: test accuracy at the best epoch by noisy "
-        "validation. Beats dense: datasets with a higher test accuracy.",
-        *legend(comparison),
-    ]
+    caption = [averaging(experiment.judged), "With gap: datasets with AUG_norm above 0.005.", *legend(comparison)]
     section.tables["comparison"] = ResultTable(readable(comparison), " ".join(caption))
     section.figures["curves"] = figures.accuracy_curves(experiment, experiment.noisiest)
     return section
@@ -76,19 +71,34 @@ def key_prefix(experiment: Experiment, condition: Condition) -> str:
 
 
 def _finding(experiment: Experiment, condition: Condition, shown: pd.DataFrame) -> str:
-    rivals, start = shown[shown["complete"]], f"At {condition_name(*condition)},"
-    accuracy = show(rivals["test_acc"].max())
-    top = list(rivals.index[rivals["test_acc"].map(show) == accuracy])  # equal as far as the table shows
+    """Who is ahead when all are stopped early, and what not stopping did to the baseline or the leader."""
+    rivals, start = shown[shown["complete"]], f"At {condition_name(*condition)}, stopped early,"
+    top, accuracy = _highest(rivals["test_acc_best"])
     names, figure = listing(map(experiment.spoken, top)), f"{accuracy} ({describe_basis(rivals)})"
     if len(top) > 1:
         finding = f"{start} {len(top)} recipes tie at a test accuracy of {figure}: {names}"
     else:
         claim = "the highest test accuracy," if len(rivals) > 1 else "a test accuracy of"
-        finding = f"{start} {names} has {claim} {figure}, with an AUG_norm of {rivals.at[top[0], 'aug_norm']:.3f}"
+        finding = f"{start} {names} has {claim} {figure}"
     if BASELINE in rivals.index and BASELINE not in top:
-        dense = rivals.loc[BASELINE]
-        finding += f"; dense has {show(dense['test_acc'])}, with an AUG_norm of {dense['aug_norm']:.3f}"
-    return f"{finding}."
+        finding += f"; dense has {show(rivals.at[BASELINE, 'test_acc_best'])}"
+    if rivals["test_balanced_acc_best"].notna().all():
+        balanced, figure = _highest(rivals["test_balanced_acc_best"])
+        if not set(balanced) & set(top):
+            finding += f". By balanced accuracy {listing(map(experiment.spoken, balanced))} leads, with {figure}"
+    name = BASELINE if BASELINE in rivals.index else top[0]
+    own = rivals.loc[name]
+    memorised = f"{own['memorised']:.0%} of the wrong labels memorised and " if pd.notna(own["memorised"]) else ""
+    return (
+        f"{finding}. Not stopped, {experiment.spoken(name)} ends at {show(own['test_acc'])}, with {memorised}an "
+        f"AUG_norm of {own['aug_norm']:.3f}."
+    )
+
+
+def _highest(scores: pd.Series) -> tuple[list[str], str]:
+    """The recipes that are highest as far as a table shows, and their score."""
+    best = show(scores.max())
+    return list(scores.index[scores.map(show) == best]), best
 
 
 # --- Searches and leaderboards choose on validation data. Only their own stored results may rank their runs.

@@ -16,22 +16,23 @@ from truthgap.analyses.networks import figures
 from truthgap.analyses.networks.data import Condition, Experiment, averaging, get_unit, under
 from truthgap.base.errors import Note, counted, listing
 from truthgap.metrics import ONSET_THRESHOLD, aug_norm
-from truthgap.results.comparison import BASELINE, MIN_DATASETS, TOLD_NOTE, condition_name
+from truthgap.results.comparison import BASELINE, MIN_DATASETS, MIN_SEEDS, TOLD_NOTE, condition_name
 from truthgap.results.figures import critical_difference
 from truthgap.results.formatting import show, show_interval, show_p
 from truthgap.results.result import Keyed, ResultTable, Section, prefixed
 from truthgap.stats import SIGNIFICANCE, slope
 from truthgap.stats.ranks import against_baseline, compare_methods, least_datasets, rank
 
-# --- Which recipes are reliably better in one condition: over datasets or, on a single dataset, over seeds.
+# --- Which recipes are reliably better in one condition: over datasets or, on a single dataset, over seeds. All are
+# stopped early on noisy validation.
 
 MAX_RECIPES = 30
-_STOPPED = ""  # dense stopped early, under a name that no recipe has
+_ONE_SEED = "With one seed, that is only a description."
 
 
 def recipes_compared(experiment: Experiment, condition: Condition) -> Section:
     runs = under(experiment.finished, condition)
-    scores = _scores(runs, "test_acc")
+    scores, balanced = _scores(runs, "test_acc_best"), _scores(runs, "test_balanced_acc_best")
     if scores.shape[1] < 2:
         return Section()
     where = f"At {condition_name(*condition)}"
@@ -40,12 +41,15 @@ def recipes_compared(experiment: Experiment, condition: Condition) -> Section:
             notes=[Note(f"{where} there are no ranks: they take at most {MAX_RECIPES} recipes.", "too_many_recipes")]
         )
     if get_unit(runs) == "seed":
-        return _over_seeds(experiment, scores, f"{where} on {runs['dataset'].iloc[0]}")
+        return _over_seeds(experiment, scores, balanced, f"{where} on {runs['dataset'].iloc[0]}")
     if len(scores) < MIN_DATASETS:
         return Section(
             notes=[Note(f"{where} there are no ranks: they take {MIN_DATASETS} datasets or more.", "too_few_datasets")]
         )
-    return _over_datasets(experiment, scores, where)
+    section = _over_datasets(experiment, scores, balanced, where, runs["seed"].nunique())
+    last_ranks = rank(_scores(runs, "test_acc")).ranks
+    section.values |= {f"{variant}.last_epoch_rank": value for variant, value in last_ranks.items()}
+    return section
 
 
 def _scores(runs: pd.DataFrame, result: str) -> pd.DataFrame:
@@ -53,45 +57,66 @@ def _scores(runs: pd.DataFrame, result: str) -> pd.DataFrame:
     return runs.pivot_table(index=get_unit(runs), columns="variant", values=result, dropna=False)
 
 
-def _over_datasets(experiment: Experiment, scores: pd.DataFrame, where: str) -> Section:
+def _holds_when_balanced(balanced: pd.DataFrame, first: str, second: str) -> bool:
+    """A lead in accuracy may come from answering the commonest class. It counts unless balanced accuracy turns it."""
+    return not round((balanced[first] - balanced[second]).mean(), 12) < 0
+
+
+def _over_datasets(
+    experiment: Experiment, scores: pd.DataFrame, balanced: pd.DataFrame, where: str, n_seeds: int
+) -> Section:
     ranking = rank(scores)
     leaders, overall = ranking.leaders, "Friedman" if scores.shape[1] > 2 else "Wilcoxon"
+    values = {"friedman_p": ranking.friedman_p, **{f"{name}.rank": value for name, value in ranking.ranks.items()}}
     names = listing(map(experiment.spoken, leaders))
     place = "share first rank" if leaders[1:] else "has the best mean rank"
-    finding = f"{where}, over {len(scores)} datasets, {names} {place}"
-    if ranking.can_tell:
-        beaten = [name for name in ranking.ranks.index if all(name in ranking.better_than(each) for each in leaders)]
+    finding, ties = f"{where}, over {len(scores)} datasets, {names} {place}", ranking.ties
+    if not ranking.can_tell:
+        bars = f"Telling these recipes apart takes {least_datasets(len(ranking.pairs))} datasets or more."
+        finding += f". That is not tested. {bars}"
+    elif n_seeds < MIN_SEEDS:
+        bars, ties = _ONE_SEED, [(0, scores.shape[1] - 1)]
+        finding += f". {bars}"
+    else:
+        beaten = [
+            name
+            for name in ranking.ranks.index
+            if all(name in ranking.better_than(each) and _holds_when_balanced(balanced, each, name) for each in leaders)
+        ]
         finding += f" ({overall} {show_p(ranking.friedman_p)})." if ranking.friedman_p <= 1 else "."
         finding += f" Reliably worse: {listing(map(experiment.spoken, beaten), MAX_RECIPES) or 'no recipe'}."
         bars = "Recipes that share no bar differ reliably, by Holm-corrected Wilcoxon tests."
-    else:
-        bars = f"Telling these recipes apart takes {least_datasets(len(ranking.pairs))} datasets or more."
-        finding += f". That is not tested. {bars}"
-    caption = f"{where}: mean rank by test accuracy over {len(scores)} datasets. {bars}{_told(experiment, scores)}"
-    return Section(
-        {"friedman_p": ranking.friedman_p, **{f"{variant}.rank": value for variant, value in ranking.ranks.items()}},
-        [finding],
-        _pairwise(experiment, ranking.pairs, "Wilcoxon tests of test accuracy."),
-        {"critical_difference": critical_difference(ranking.ranks.rename(experiment.label), ranking.ties, caption)},
-    )
+    if balanced.notna().all(axis=None):
+        by_balanced = rank(balanced)
+        values |= {f"{name}.balanced_rank": value for name, value in by_balanced.ranks.items()}
+        if not set(by_balanced.leaders) & set(leaders):
+            finding += f" By balanced accuracy, {listing(map(experiment.spoken, by_balanced.leaders))} ranks first."
+    caption = f"{where}: mean rank by test accuracy, stopped early, over {len(scores)} datasets. {bars}"
+    diagram = critical_difference(ranking.ranks.rename(experiment.label), ties, caption + _told(experiment, scores))
+    tests = _pairwise(experiment, ranking.pairs, "Wilcoxon tests of test accuracy, stopped early.")
+    return Section(values, [finding], tests, {"critical_difference": diagram})
 
 
-def _over_seeds(experiment: Experiment, scores: pd.DataFrame, where: str) -> Section:
-    if len(scores) < 2:
+def _over_seeds(experiment: Experiment, scores: pd.DataFrame, balanced: pd.DataFrame, where: str) -> Section:
+    if len(scores) < MIN_SEEDS:
         return Section(
             notes=[Note(f"{where}, one seed allows no test of the differences. Sweep more seeds.", "one_seed")]
         )
     order = scores.mean().sort_values(ascending=False, kind="stable").index
     tests = compare_methods(scores, list(combinations(order, 2)), "seed")
     pairs = tests[["first", "second", "lead", "p", "holm_p"]].rename(columns={"lead": "mean_difference"})
-    beaten = pairs.loc[(pairs["first"] == order[0]) & (pairs["holm_p"] < SIGNIFICANCE), "second"]
+    behind = pairs.loc[(pairs["first"] == order[0]) & (pairs["holm_p"] < SIGNIFICANCE), "second"]
+    beaten = [name for name in behind if _holds_when_balanced(balanced, order[0], name)]
     best, worse = experiment.spoken(order[0]), listing(map(experiment.spoken, beaten), MAX_RECIPES)
     verdict = f"{best} is reliably better than {worse}" if worse else "the best mean is not reliably above any other"
+    if turned := [name for name in behind if name not in beaten]:
+        verdict += f"; by balanced accuracy it is behind {listing(map(experiment.spoken, turned), MAX_RECIPES)}"
     finding = (
         f"{where}, {verdict}. With one dataset "
         f"the tests are over its {len(scores)} seeds (paired t, Holm-corrected), and say nothing of other data."
     )
-    return Section({}, [finding], _pairwise(experiment, pairs, "Paired t-tests of test accuracy over seeds."))
+    caption = "Paired t-tests over seeds of test accuracy, stopped early."
+    return Section({}, [finding], _pairwise(experiment, pairs, caption))
 
 
 def _pairwise(experiment: Experiment, pairs: pd.DataFrame, caption: str) -> dict[str, ResultTable]:
@@ -100,43 +125,49 @@ def _pairwise(experiment: Experiment, pairs: pd.DataFrame, caption: str) -> dict
 
 
 def against_early_stopping(experiment: Experiment, condition: Condition) -> Section:
-    """Each recipe's last epoch against the cheapest remedy: dense, stopped at its best noisy validation."""
+    """Each recipe against the cheapest remedy, dense stopped on noisy validation, when it is stopped that way too."""
     runs = under(experiment.finished, condition)
     if BASELINE not in set(runs["variant"]):
         return Section()
     last, stopped, unit = _scores(runs, "test_acc"), _scores(runs, "test_acc_best"), get_unit(runs)
-    leads = last.sub(stopped[BASELINE], axis=0)
-    tests = against_baseline(last.assign(**{_STOPPED: stopped[BASELINE]}), _STOPPED, unit)
-    least = least_datasets(leads.shape[1]) if unit == "dataset" else 2
-    p, is_tested, ahead = tests["holm_p"], len(leads) >= least, list(tests.index[tests["verdict"] > 0])
+    gain = round((stopped[BASELINE] - last[BASELINE]).mean(), 12) + 0.0  # never -0.0
+    units, where = counted(len(stopped), unit), f"At {condition_name(*condition)}"
+    finding = f"{where}, stopping dense early on noisy validation changes its test accuracy by {show(gain)} on average."
+    section = Section({"early_stopping_gain": gain, "n_beat_early_stopping": None})
+    if stopped.shape[1] == 1:
+        return section.add(Section(findings=[finding]))
 
-    def interval(differences: pd.Series) -> str:
-        return show_interval(stats.mean_interval(differences, within=(-1, 1)))
+    balanced, tests = _scores(runs, "test_balanced_acc_best"), against_baseline(stopped, BASELINE, unit)
+    least = least_datasets(len(tests)) if unit == "dataset" else MIN_SEEDS
+    is_tested = len(stopped) >= least and runs["seed"].nunique() >= MIN_SEEDS
+    if is_tested:
+        ahead = [name for name in tests.index[tests["verdict"] > 0] if _holds_when_balanced(balanced, name, BASELINE)]
+        better = listing(map(experiment.spoken, ahead), MAX_RECIPES) or "no recipe"
+        finding += f" Reliably better than that when stopped too, tested over {units}: {better}."
+        section.values["n_beat_early_stopping"] = len(ahead)
+    elif len(stopped) < least:
+        finding += f" Whether a recipe beats that cannot be tested on {units}: it takes {least}."
+    else:
+        finding += " One seed cannot show whether a recipe beats that."
 
-    table = pd.DataFrame(
+    def lead(scores: pd.DataFrame, variant: str) -> str:
+        return show_interval(stats.mean_interval(scores[variant] - scores[BASELINE], within=(-1, 1)))
+
+    rows = [
         {
             "recipe": experiment.label(variant),
-            "last epoch minus stopped dense": interval(leads[variant]),
-            f"{unit}s ahead": f"{(leads[variant] > 1e-9).sum()} of {len(leads)}",
-            **({"Holm p": p[variant]} if is_tested else {}),
-            "both stopped early": interval(stopped[variant] - stopped[BASELINE]),
+            "both stopped early": lead(stopped, variant),
+            f"{unit}s ahead": f"{tests.at[variant, 'wins']} of {len(stopped)}",
+            **({"Holm p": tests.at[variant, "holm_p"]} if is_tested else {}),
+            "balanced, both stopped": lead(balanced, variant),
+            "both at the last epoch": lead(last, variant),
         }
-        for variant in leads
-    )
-    gain = round((stopped[BASELINE] - last[BASELINE]).mean(), 12) + 0.0  # never -0.0
-    units, where = counted(len(leads), unit), f"At {condition_name(*condition)}"
-    finding = f"{where}, stopping dense early on noisy validation changes its test accuracy by {show(gain)} on average."
-    if leads.shape[1] > 1 and is_tested:
-        better = listing(map(experiment.spoken, ahead), MAX_RECIPES) or "no recipe"
-        finding += f" Reliably better than that after all their epochs, tested over {units}: {better}."
-    elif leads.shape[1] > 1:
-        finding += f" Whether a recipe beats that cannot be tested on {units}: it takes {least}."
-    caption = f"{where}: test accuracy against dense stopped early. Mean and 95% interval over {units}."
-    return Section(
-        {"early_stopping_gain": gain, "n_beat_early_stopping": len(ahead) if is_tested else None},
-        [finding],
-        {"early_stopping": ResultTable(table, caption + _told(experiment, last))},
-    )
+        for variant in tests.index
+    ]
+    caption = f"{where}: lead over dense in test accuracy. Mean and 95% interval over {units}."
+    section.add_table("early_stopping", rows, caption + _told(experiment, last))
+    section.findings.append(finding)
+    return section
 
 
 def _told(experiment: Experiment, scores: pd.DataFrame) -> str:

@@ -242,6 +242,7 @@ def _run(dataset: int, variant: str) -> Record:
     onset = metrics.t_star(gap)
     results = {"aug_norm": metrics.aug_norm(gap), "t_star": onset.epoch, "t_star_censored": onset.censored}
     results |= {"test_acc": test[-1], "test_acc_best": test[val.argmax()]}
+    results |= {"test_balanced_acc": test[-1], "test_balanced_acc_best": test[val.argmax()]}  # classes of equal size
     params = {"dataset": f"simulated {dataset + 1}", "model": variant, "variant": variant, "seed": 0, "epochs": EPOCHS}
     params |= {"noise_type": "symmetric", "noise_rate": RATE, "data_source": "simulated", "data_hash": "simulated"}
     return Record(

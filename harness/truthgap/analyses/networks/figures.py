@@ -139,7 +139,9 @@ def win_rates(by_form: Mapping[str, Mapping[float, stats.Interval]]) -> Figure:
     ax.axhline(0.5, color="grey", linestyle=":")
     ax.set(xlabel="noise rate", ylabel="share of datasets won against dense", ylim=(0, 1), xticks=list(wins))
     ax.legend(loc="lower right")
-    return Figure.of(ax, "How often each sparse-residual form beats dense, with 95% Wilson intervals.")
+    return Figure.of(
+        ax, "How often each sparse-residual form beats dense at the last epoch, with 95% Wilson intervals."
+    )
 
 
 def image_noise(means: pd.DataFrame, caption: str) -> Figure:

@@ -66,7 +66,8 @@ def win_rates(experiment: Experiment) -> Section:
             rows.append((form, rate, len(lead), _percent(wins[rate]), show_interval(gain), stats.wilcoxon_p(lead)))
     headings = ["recipe", "noise rate", "datasets", "beats dense", "median gain in test accuracy", "Wilcoxon p"]
     section.tables["win_rates"] = ResultTable(
-        pd.DataFrame(rows, columns=headings), "Sparse-residual against dense, with 95% intervals."
+        pd.DataFrame(rows, columns=headings),
+        "Sparse-residual against dense at the last epoch of both, as in the paper, with 95% intervals.",
     )
     section.figures["win_rates"] = figures.win_rates(by_form)
     return section.add(_against_clean_labels(experiment)).add(_by_dataset(experiment, columns))
@@ -140,7 +141,7 @@ def noise_types(experiment: Experiment) -> Section:
         "more accurate",
         "T* later",
     ]
-    caption = f"{WIDE} minus dense (the paper's Extended Data Table 2). "
+    caption = f"{WIDE} minus dense at the last epoch (the paper's Extended Data Table 2). "
     caption += f"Its median share of dense's multiply-accumulates is {show(section.values['macs_ratio'])}."
     section.tables["noise_types"] = ResultTable(pd.DataFrame(rows, columns=headings), caption)
     return section.add(_by_dataset(experiment, columns))
@@ -160,7 +161,7 @@ def topology(experiment: Experiment) -> Section:
             columns[key] = by_dataset
             row[heading] = Keyed(key, _summary(by_dataset))
         rows.append(row | {"Wilcoxon p": Keyed(f"{form}.acc_p", stats.wilcoxon_p(lead["test_acc"]))})
-    section.add_table("topology", rows, "Random regular minus expander wiring.")
+    section.add_table("topology", rows, "Random regular minus expander wiring, at the last epoch.")
     return section.add(_by_dataset(experiment, columns))
 
 
@@ -231,7 +232,8 @@ def alpha_grid(experiment: Experiment) -> Section:
     rows.append((BASELINE, np.nan, *_means_shown(dense)))
     section.tables["alpha_grid"] = ResultTable(
         pd.DataFrame(rows, columns=["recipe", "alpha", *results.values()]),
-        "The alpha grid: means over datasets and seeds. T* is only a lower bound where some runs have no onset.",
+        "The alpha grid at the last epoch: means over datasets and seeds. T* is only a lower bound where some runs "
+        "have no onset.",
     )
     section.figures["alpha_grid"] = figures.alpha_grid(runs, FORMS, results)
     return section

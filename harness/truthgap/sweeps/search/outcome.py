@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from truthgap import stats
 from truthgap.base.errors import Note, listing
-from truthgap.models.recipes import Recipe, load_recipe
+from truthgap.models.recipes import load_recipe
 from truthgap.results.comparison import BASELINE, show_t_star
 from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, house_style, panels
 from truthgap.results.formatting import show, show_interval, show_p
@@ -32,9 +32,12 @@ def against_setting(
     censored = np.array([by_seed[trial.number]["t_star_censored"].mean() > 0 for trial in trials])
     results = {accuracy: (label, TRUTH), "aug_norm": ("AUG_norm", GAP), "t_star": ("T* (epochs)", INK)}
     for ax, (result, (axis, color)) in zip(axes, results.items(), strict=True):
-        mean, low, _ = mean_band(np.column_stack([by_seed[trial.number][result] for trial in trials]))
+        band = mean_band(np.column_stack([by_seed[trial.number][result] for trial in trials]))
+        mean, low, high = np.clip(band, 0, np.inf if result == "t_star" else 1)
         bound = censored & (result == "t_star")
-        ax.errorbar(settings, mean, np.nan_to_num(mean - low) * ~bound, fmt="none", ecolor=NULL, elinewidth=0.8)
+        ax.errorbar(
+            settings, mean, np.nan_to_num([mean - low, high - mean]) * ~bound, fmt="none", ecolor=NULL, elinewidth=0.8
+        )
         ax.plot(settings, np.where(bound, np.nan, mean), "o", color=color, ms=4)
         ax.plot(settings, np.where(bound, mean, np.nan), "^", color=color, ms=5, fillstyle="none")
         ax.axhline(by_seed[BASELINE][result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
@@ -43,7 +46,7 @@ def against_setting(
             ax.set_xscale("log")
     axes[0].legend()
     caption = f"Each complete trial against {name}: the mean and its 95% interval over seeds."
-    bounds = " A triangle is only a lower bound of T*, since memorisation never began in some of its runs."
+    bounds = " A triangle is only a lower bound of T*, since the gap never opened in some of its runs."
     return Figure.of(axes, caption + (bounds if censored.any() else ""))
 
 
@@ -71,10 +74,11 @@ def plot_front(trials: pd.DataFrame, label: str) -> Figure:
 
 ORACLE = Note("Oracle: this search was steered by true validation labels, which a real user does not have.", "oracle")
 _TIE = 1e-12
+_BALANCED = "test_balanced_acc_best"
 
 
 def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> StudyResult:
-    """Train the best trial, the worst and dense on fresh seeds, and report on them."""
+    """Train the best trial, the worst and dense on fresh seeds, and report on them, all stopped early alike."""
     config, trials, worst = evaluation.config, study.get_trials(), worst_trial(study)
     accuracy, label, dense = config.accuracy, config.accuracy_label, load_recipe(BASELINE)
     complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
@@ -92,9 +96,12 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
     lead = compare_methods(chosen_by, [("best", "worst")], "seed", alternative="greater").iloc[0]
     effect_p, differs = lead["p"], bool(lead["verdict"] > 0)
     n_tied = sum(abs(trial.values[0] - best.values[0]) < _TIE for trial in complete)
-    value = stats.mean_interval(searched[best.number][accuracy])
-    test, dense_test = (stats.mean_interval(fresh[role]["test_acc"]) for role in ("best", BASELINE))
-    gain = stats.mean_interval(fresh["best"]["test_acc"] - fresh[BASELINE]["test_acc"])
+    value = _share(searched[best.number][accuracy])
+    test, dense_test = (_share(fresh[role][config.test_accuracy]) for role in ("best", BASELINE))
+    gain, balanced_gain, last_gain = (
+        stats.mean_interval(fresh["best"][result] - fresh[BASELINE][result], within=(-1, 1))
+        for result in (config.test_accuracy, _BALANCED, "test_acc")
+    )
     states = [trial.state for trial in trials]
     values: dict[str, Value] = {
         "n_trials": len(trials),
@@ -110,6 +117,8 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
         **prefixed("test_acc", test),
         **prefixed("dense_test_acc", dense_test),
         **prefixed("test_acc_gain", gain),
+        **prefixed("balanced_acc_gain", balanced_gain),
+        **prefixed("last_epoch_gain", last_gain),
     }
 
     verdict = verdict_on(best, worst, stats.Interval(*lead[["lead", "low", "high"]]), effect_p, config)
@@ -119,8 +128,9 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
         verdict,
         f"Its {label} is {show_interval(value)} over the search's {len(config.seeds)} seeds, which flatters it as "
         f"the best of {len(trials)} trials; dense has {show(searched[BASELINE][accuracy].mean())}.",
-        f"On the fresh seeds its test accuracy is {show_interval(test)}; dense has {show_interval(dense_test)}. "
-        f"The paired difference is {show_interval(gain)}.",
+        f"On the fresh seeds, with both stopped early, its test accuracy is {show_interval(test)}; dense has "
+        f"{show_interval(dense_test)}. The paired difference is {show_interval(gain)}, and in balanced accuracy "
+        f"{show_interval(balanced_gain)}.",
     ]
     notes = [Note("Brackets are 95% intervals over seeds.", "intervals"), *failure_notes(trials)]
     if config.uses_true_labels:
@@ -128,9 +138,7 @@ def make_outcome(study: Study, best: FrozenTrial, evaluation: Evaluation) -> Stu
 
     table = _trial_table(trials, searched, accuracy)
     tables = {
-        "fresh_seeds": ResultTable(
-            _fresh_table(rivals, fresh, accuracy, label), f"On {config.fresh_seeds} fresh seeds"
-        ),
+        "fresh_seeds": ResultTable(_fresh_table(fresh, config), f"On {config.fresh_seeds} fresh seeds, stopped early"),
         "trials": ResultTable(table, "Every trial", in_report=False),
     }
     with house_style():
@@ -170,21 +178,24 @@ def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) 
     fresh = first.on_fresh_seeds(recipes)
     means = pd.Series({key: own[config.accuracy].mean() for key, own in fresh.items()}).round(12)
     leader, *others = order = list(means.sort_values(ascending=False, kind="stable").index)
-    accuracies = pd.DataFrame({key: own["test_acc"] for key, own in fresh.items()})
+    accuracies = pd.DataFrame({key: own[config.test_accuracy] for key, own in fresh.items()})
     tests = compare_methods(accuracies, [(leader, other) for other in others], "seed").set_index("second")
     behind = {test.Index: show_interval(stats.Interval(test.lead, test.low, test.high)) for test in tests.itertuples()}
     table = pd.DataFrame(
         {
             "recipe": key,
             "best trial": _settings(best[key]),
-            config.accuracy_label: show_interval(stats.mean_interval(fresh[key][config.accuracy])),
-            "test accuracy": show_interval(stats.mean_interval(fresh[key]["test_acc"])),
+            config.accuracy_label: show_interval(_share(fresh[key][config.accuracy])),
+            "test accuracy": show_interval(_share(accuracies[key])),
+            "balanced": show_interval(_share(fresh[key][_BALANCED])),
             "behind the first by": behind.get(key, ""),
             "Holm p": tests["holm_p"].get(key, np.nan),
         }
         for key in order
     )
     beaten, beating = (list(tests.index[tests["verdict"] == verdict]) for verdict in (1, -1))
+    # A lead in accuracy may come from answering the commonest class.
+    turned = [key for key in beaten if fresh[key][_BALANCED].mean() > fresh[leader][_BALANCED].mean() + _TIE]
     tied = [other for other in others if means[other] == means[leader]]
     finding = (
         f"Once tuned, {leader} has the highest {config.accuracy_label} on fresh seeds"
@@ -192,13 +203,16 @@ def compare_tuned(name: str, entries: Sequence[tuple[Evaluation, FrozenTrial]]) 
         f"{listing(beaten) or 'no other recipe'}"
     )
     finding += f", and reliably lower than that of {listing(beating)}." if beating else "."
+    finding += f" By balanced accuracy it is behind {listing(turned)}." if turned else ""
     notes = [Note("Paired t-tests over seeds, Holm-corrected. They speak of these datasets alone.", "paired_tests")]
     if told := [key for key, recipe in recipes.items() if recipe.settings.get("knows_noise") == "told"]:
         notes.append(
             Note(f"Told the noise, which a real user does not know: {listing(told)}.", "told_noise", names=told)
         )
-    tables = {"recipes": ResultTable(table, f"Each recipe's best trial on {config.fresh_seeds} fresh seeds")}
-    values: dict[str, Value] = {"best_recipe": leader, "n_beaten": len(beaten)}
+    tables = {
+        "recipes": ResultTable(table, f"Each recipe's best trial on {config.fresh_seeds} fresh seeds, stopped early")
+    }
+    values: dict[str, Value] = {"best_recipe": leader, "n_beaten": len(beaten) - len(turned)}
     return StudyResult(
         name, "own", values, [finding], tables, notes=notes + ([ORACLE] if config.uses_true_labels else [])
     )
@@ -242,12 +256,18 @@ def _trial_table(trials: list[FrozenTrial], searched: dict[object, pd.DataFrame]
     return table.assign(on_front=~np.array(beaten) & table["accuracy"].notna())
 
 
-def _fresh_table(rivals: dict[str, Recipe], fresh: dict[str, pd.DataFrame], accuracy: str, label: str) -> pd.DataFrame:
-    columns = {label: accuracy, "test accuracy": "test_acc", "AUG norm": "aug_norm"}
+def _fresh_table(fresh: dict[str, pd.DataFrame], config: SearchConfig) -> pd.DataFrame:
+    stopped = {config.accuracy_label: config.accuracy, "test accuracy": config.test_accuracy, "balanced": _BALANCED}
+    not_stopped = {"last epoch": "test_acc", "memorised": "memorised", "AUG norm": "aug_norm"}
     return pd.DataFrame(
         {
             "trial": role,
-            **{heading: show_interval(stats.mean_interval(fresh[role][name])) for heading, name in columns.items()},
+            **{heading: show_interval(_share(own[name])) for heading, name in stopped.items()},
+            **{heading: own[name].mean() for heading, name in not_stopped.items()},
         }
-        for role in rivals
+        for role, own in fresh.items()
     )
+
+
+def _share(by_seed: pd.Series) -> stats.Interval:
+    return stats.mean_interval(by_seed, within=(0, 1))

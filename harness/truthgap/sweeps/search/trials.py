@@ -17,7 +17,7 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 from optuna.storages import BaseStorage, JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from truthgap.base.errors import UserError, setting
 from truthgap.base.io import write_atomically
@@ -33,7 +33,7 @@ from truthgap.sweeps.search.space import Space, make_grid
 
 # --- A search's Optuna study, in a journal file that survives a kill.
 
-FORMAT = 1
+FORMAT = 2  # in 1, a trial's value was that of its last epoch
 _DEFINITION = "truthgap.definition"
 
 
@@ -91,6 +91,22 @@ def open_study(
             "search_changed",
             name=name,
         )
+    return _rescored(journal, study, directions, current)
+
+
+def _rescored(journal: JournalStorage, study: Study, directions: list[Any], definition: Mapping[str, Any]) -> Study:
+    """A study of format 1 is kept under another name, and its trials are reopened to get today's values."""
+    name, kept = study.study_name, f"{study.study_name} (by last epoch)"
+    if study.user_attrs[_DEFINITION]["format"] == 1:
+        if kept in optuna.get_all_study_names(journal):  # a copy that a kill cut short
+            optuna.delete_study(study_name=kept, storage=journal)
+        optuna.copy_study(from_study_name=name, from_storage=journal, to_storage=journal, to_study_name=kept)
+        optuna.delete_study(study_name=name, storage=journal)
+        study = optuna.create_study(storage=journal, study_name=name, directions=directions)
+        study.set_user_attr(_DEFINITION, definition)
+    if kept in optuna.get_all_study_names(journal):
+        for old in optuna.load_study(study_name=kept, storage=journal).trials[len(study.trials) :]:
+            study.add_trial(create_trial(state=TrialState.RUNNING, params=old.params, distributions=old.distributions))
     return study
 
 
@@ -131,7 +147,8 @@ class Evaluation:
         first = max(self.config.seeds) + 1
         seeds = range(first, first + self.config.fresh_seeds)
         groups = {role: self.other_runs(recipe, seeds) for role, recipe in recipes.items()}
-        return self.by_seed(groups, [self.config.accuracy, "test_acc", "aug_norm"])
+        results = [self.config.test_accuracy, "test_balanced_acc_best", "test_acc", "memorised", "aug_norm"]
+        return self.by_seed(groups, [self.config.accuracy, *results])
 
     def __call__(self, trials: Mapping[int, dict[str, Any]], rung: int) -> dict[int, list[float] | str | None]:
         runs = {number: self.trial_runs(number, settings, rung) for number, settings in trials.items()}
@@ -142,8 +159,8 @@ class Evaluation:
             stored = self.runner.results(own)
             if any(run.status != "FINISHED" for run in stored):
                 values[number] = None
-            elif len(stored) < len(own):
-                values[number] = next(self.runner.errors[run.hash] for run in own if not self.runner.stored(run))
+            elif len(stored) < len(own) or any(self.config.accuracy not in run.metrics for run in stored):
+                values[number] = next(self.runner.errors[run.hash] for run in own if run.hash in self.runner.errors)
             else:
                 values[number] = [fmean(run.metrics[name] for run in stored) for name in objectives]
         return values
@@ -161,7 +178,8 @@ class Evaluation:
         return tables
 
     def _complete(self, groups: Iterable[Sequence[Run]]) -> None:
-        self.runner.complete([run for runs in groups for run in runs], save_models=self.config.save_models)
+        runs = [run for own in groups for run in own]
+        self.runner.complete(runs, save_models=self.config.save_models, needs=[self.config.accuracy])
 
 
 # --- Ask Optuna for a batch of trials, have them evaluated together, and tell it the values.

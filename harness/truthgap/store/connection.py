@@ -35,11 +35,12 @@ TOKEN_VARIABLE = "TRUTHGAP_UI_TOKEN"
 STUDIES = "truthgap-studies"
 
 _NAME = "attributes.`Run Name`"
+_FIRST_METRICS = ("test_acc_best", "test_balanced_acc_best", "test_acc", "memorised", "aug_norm")
 _OF_SWEEPS = {
     _NAME: 400,
-    **{f"metrics.`{name}`": 110 for name in ("test_acc_best", "test_balanced_acc_best", "test_acc", "memorised")},
-    **{f"metrics.`{name}`": 110 for name in ("aug_norm", "t_star", "t_star_censored")},
+    **{f"metrics.`{name}`": 110 for name in _FIRST_METRICS},
     "attributes.`Dataset`": 220,
+    **{f"metrics.`{name}`": 110 for name in ("t_star", "t_star_censored")},
     **{f"params.`{name}`": 110 for name in ("knows_noise", "noise_type", "noise_rate", "seed")},
 }
 _OF_STUDIES = {_NAME: 400, "params.`basis`": 110, "attributes.`Description`": 600}

@@ -8,10 +8,11 @@ from refusals import refused
 
 from truthgap import analyze
 from truthgap.analyses.changepoint.data import read_sessions
-from truthgap.analyses.changepoint.measures import locked_gaps
+from truthgap.analyses.changepoint.measures import locked_gaps, measure, reliability
 from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.changepoint.tasks import MagnitudeTask, delta_rule
 from truthgap.base.errors import UserError
+from truthgap.tables import Table
 
 pytestmark = pytest.mark.usefixtures("no_figures", "store")
 QUICK = {"permutations": 20, "bootstraps": 20, "null_draws": 20}
@@ -149,3 +150,16 @@ def test_too_few_people_for_a_test_is_said(n_people, is_tested):
     assert ("too few people for a test" in result.findings[1]) != is_tested
     assert "no significant rise" not in result.findings[1]
     assert ("too few for a test" in result.findings[-1]) == (n_people < 5)
+
+
+def test_a_rate_is_reliable_only_where_people_differ_in_it():
+    outcome, hidden, _ = MagnitudeTask().generate(40, 80)
+    columns = {"subject": np.indices(outcome.shape)[0], "outcome": outcome, "hidden": hidden}
+    frame = pd.DataFrame({name: own.ravel() for name, own in columns.items()})
+    found = []
+    for planted in (np.linspace(0.2, 0.7, 40), np.full(40, 0.45)):
+        estimate = delta_rule(outcome, planted, noise=np.full(40, 0.2), error_scaled=True).clip(0, 1)
+        (sessions,), _ = read_sessions(Table("t", frame.assign(estimate=estimate.ravel())), Settings())
+        found.append(reliability([measure(sessions, Settings(**QUICK))]).values["magnitude.learning_rate_reliability"])
+    assert found[0] > 0.95
+    assert abs(found[1]) < 0.5

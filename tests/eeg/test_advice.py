@@ -7,6 +7,7 @@ from advice import advised
 
 from eeg.making import WIN_LOSS, feature_table, read, settings
 from truthgap import UserError, analyze
+from truthgap.analyses.eeg.behaviour import split_half_section
 from truthgap.analyses.eeg.feature_table import read_feature_table
 from truthgap.analyses.eeg.measures import people_in
 from truthgap.tables import Table
@@ -60,3 +61,14 @@ def test_three_people_in_a_dataframe_are_too_few_for_a_correlation():
     result = analyze("eeg", feature_table(3, 40), permutations=20, workers=1)
     assert (result.source, result.values["reward.n_trials"]) == ("DataFrame", 120)
     assert any("3 people are too few for a test" in finding for finding in result.findings)
+
+
+def test_the_reliability_of_an_effect_is_its_share_of_true_variance():
+    frame = feature_table(30, 80, feedback_rate=0.5).drop(columns=["expectation", "choice"])
+    planted = np.linspace(-1, 1, 30)
+    frame["theta"] += planted.repeat(80) * frame.feedback
+    sample = read_feature_table(Table("features", frame), settings())
+    values = split_half_section({"reward": people_in(sample, settings())}, sample, settings()).values
+    expected = planted.var() / (planted.var() + 4 / 80)
+    assert values["reward.theta_by_feedback_difference_reliability"] == pytest.approx(expected, abs=0.08)
+    assert values["reward.beta_by_feedback_difference_reliability"] < 0.5

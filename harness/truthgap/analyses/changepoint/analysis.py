@@ -23,6 +23,7 @@ from truthgap.analyses.changepoint.measures import (
     joint_pattern,
     measure,
     people_table,
+    reliability,
     trends,
 )
 from truthgap.analyses.changepoint.sessions import Floats, design, mean_of_known, methods, simulated_sessions, summary
@@ -367,7 +368,12 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         methods(played, trials, settings),
         results,
         comparisons(tasks, trials.facts, settings),
+        reliability(tasks),
     ]
+    # As for every other value, a task that was not played has its keys too.
+    for key in [key.partition(".")[2] for key in sections[-1].values]:
+        for name in settings.tasks:
+            sections[-1].values.setdefault(f"{name}.{key}", None)
     return joined(trials.name, trials.basis, sections)
 
 

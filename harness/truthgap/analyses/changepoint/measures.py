@@ -10,7 +10,6 @@ import pandas as pd
 from mne.stats import permutation_cluster_1samp_test
 from numpy.typing import NDArray
 from scipy import stats
-from scipy.stats import zscore
 
 from truthgap.analyses.changepoint.sessions import Floats, Sessions, grouped_means, mean_of_known
 from truthgap.analyses.changepoint.settings import Settings
@@ -25,6 +24,7 @@ from truthgap.analyses.changepoint.tasks import (
     wrapped,
 )
 from truthgap.analyses.trials.comparisons import compare
+from truthgap.analyses.trials.reliability import MIN_PEOPLE, reliability_section
 from truthgap.base.hashing import generator
 from truthgap.metrics import gap
 from truthgap.results.result import Section
@@ -117,9 +117,14 @@ def _weights(columns: Floats) -> Floats:
     # Z-scoring a constant rate would blow its rounding errors up into weights.
     if len(known) < MIN_OBSERVATIONS or known.std(axis=0).min() < 1e-9:
         return np.full(3, np.nan)
-    rate, cpp, uncertainty = zscore(known).T
-    design = np.column_stack([cpp, uncertainty, zscore(cpp * uncertainty)])
+    rate, cpp, uncertainty = _zscore(known).T
+    design = np.column_stack([cpp, uncertainty, _zscore(cpp * uncertainty)])
     return np.append(np.linalg.lstsq(design[:, :2], rate)[0], np.linalg.lstsq(design, rate)[0][2])
+
+
+def _zscore(values: Floats) -> Floats:
+    """scipy's takes longer than the regression, which reliability repeats for every half of every person."""
+    return (values - values.mean(axis=0)) / values.std(axis=0)
 
 
 def joint_pattern(rates: Floats, beliefs: Beliefs, sessions: Sessions) -> tuple[Floats, Floats]:
@@ -441,6 +446,7 @@ TRAITS = {
     "uncertainty_weight": "weight of prior uncertainty",
     "learning_rate": "mean learning rate",
 }
+_SPLITS, _STRETCH = 20, 10
 _COMPARED = {
     "learning_rate": "Learning rate",
     "rise": "Rise after a change",
@@ -490,26 +496,46 @@ def between_tasks(people: pd.DataFrame, trait: str, *, partial: bool = False) ->
 
 def comparisons(tasks: Sequence[Measures], facts: pd.DataFrame, settings: Settings) -> Section:
     """Of both tasks' measures together, so that they are corrected together."""
-    labels = {
-        f"{measures.name}.{key}": f"{label}, {measures.name}" if len(tasks) > 1 else label
-        for measures in tasks
-        for key, label in _COMPARED.items()
-    }
 
     def table(condition: str | None) -> pd.DataFrame:
-        own = pd.concat([_under(measures, condition) for measures in tasks], axis=1)
+        own = pd.concat([_on(m, m.sessions.condition == condition if condition else True) for m in tasks], axis=1)
         return own.dropna(how="all").rename_axis("subject").reset_index()
 
     grids = [measures.sessions.condition for measures in tasks if measures.sessions.condition is not None]
     names = sorted({name for grid in grids for name in pd.unique(grid.ravel()) if name is not None})
     by_condition = pd.concat([table(name).assign(condition=name) for name in names]) if names else None
-    return compare(table(None), labels, facts, settings, by_condition)
+    return compare(table(None), _labels(tasks), facts, settings, by_condition)
 
 
-def _under(measures: Measures, condition: str | None) -> pd.DataFrame:
-    """Each person's measures on the observations of one condition, or on all."""
+def _labels(tasks: Sequence[Measures]) -> dict[str, str]:
+    return {
+        f"{measures.name}.{key}": f"{label}, {measures.name}" if len(tasks) > 1 else label
+        for measures in tasks
+        for key, label in _COMPARED.items()
+    }
+
+
+def reliability(tasks: Sequence[Measures]) -> Section:
+    """Of the measures that groups are compared on. Neighbouring observations are alike, so they stay together."""
+    halves: dict[str, Floats] = {}
+    for measures in tasks:
+        n_people, (n_sessions, length) = len(measures.sessions.subjects), measures.sessions.outcome.shape
+        rng, stretch = generator("halves", measures.name), np.arange(length) // _STRETCH
+        tables = []
+        for _ in range(_SPLITS if n_people >= MIN_PEOPLE else 1):
+            # Of each two stretches in a row, one goes to each half.
+            swapped = rng.integers(2, size=(n_sessions, stretch[-1] // 2 + 1))[:, stretch // 2]
+            tables.append([_on(measures, swapped ^ stretch % 2 == half) for half in (0, 1)])
+        by_measure = np.array(tables).transpose(3, 2, 1, 0)
+        halves |= dict(zip(tables[0][0].columns, by_measure, strict=True))
+    method = f"between halves, averaged over {_SPLITS} random splits of stretches of {_STRETCH} observations"
+    return reliability_section(halves, _labels(tasks), method)
+
+
+def _on(measures: Measures, observations: NDArray[np.bool_] | bool) -> pd.DataFrame:
+    """Each person's measures on some of the observations."""
     sessions = measures.sessions
-    counts = np.where(sessions.condition == condition, 1.0, np.nan) if condition else 1.0
+    counts = np.where(observations, 1.0, np.nan)
     rates = measures.people.rates * counts
     weights = regress(rates, measures.beliefs, sessions)
     own = {

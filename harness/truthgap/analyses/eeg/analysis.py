@@ -18,6 +18,7 @@ from truthgap.analyses.eeg.behaviour import (
     comparison_section,
     learning_section,
     split_by_condition,
+    split_half_section,
     truths_section,
 )
 from truthgap.analyses.eeg.data import read_dataset
@@ -412,6 +413,7 @@ def _result(
         noise_section(by_task, settings),
         learning_section(by_task),
         truths_section(by_task, settings),
+        split_half_section(by_task, sample, settings),
         quality_section(sample, exclusions, settings),
         export_section(sample, people, neural, settings),
     ]

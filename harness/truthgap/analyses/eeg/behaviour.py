@@ -15,12 +15,14 @@ from truthgap.analyses.eeg.measures import (
     Floats,
     Neural,
     PersonTask,
+    auroc_of_trials,
     hmm_correct,
     win_stay_and_lose_shift,
 )
 from truthgap.analyses.eeg.neural import feature_effects, nan_mean, null_test, record_null
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.comparisons import compare
+from truthgap.analyses.trials.reliability import MIN_PEOPLE, reliability_section
 from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.base.io import file_name
@@ -226,6 +228,37 @@ def _row(neural: Neural, features: Sequence[str]) -> dict[str, object]:
     for name in features:
         row[f"{name}_by_feedback_difference"] = next(iter(feature_effects([neural], name, "feedback")[0]), np.nan)
     return row
+
+
+def split_half_section(by_task: dict[str, list[PersonTask]], sample: EEGTrials, settings: Settings) -> Section:
+    """The reliability of the compared measures. That of the neural gap stands with the gap, beside its null."""
+    features = sample.features[:_MAX_FEATURES_COMPARED]
+    names = _MEASURES | {f"{name}_by_feedback_difference": f"{name}, positive − negative" for name in features}
+    halves, labels = {}, {}
+    for task, people in by_task.items():
+        if len(people) < MIN_PEOPLE:
+            continue
+        tables = [pd.DataFrame([_of_half(person, half, sample, settings) for person in people]) for half in (0, 1)]
+        for key in tables[0].dropna(axis=1, how="all"):
+            halves[f"{task}.{key}"] = np.column_stack([table[key] for table in tables])[..., None]
+            labels[f"{task}.{key}"] = f"{names[key]}, {task}" if len(by_task) > 1 else names[key]
+    method = "between alternate trials of each kind of feedback, with decoders trained within each half"
+    return reliability_section(halves, labels, method)
+
+
+def _of_half(person: PersonTask, half: int, sample: EEGTrials, settings: Settings) -> dict[str, float]:
+    trials = person.trials[person.trials.groupby("feedback").cumcount() % 2 == half]
+    win_stay, lose_shift = win_stay_and_lose_shift(trials)
+    # What participants.tsv reports has no halves.
+    is_from_events = not sample.choices_are_sides and (person.win_stay == person.win_stay_in_events)
+    measures = {"commitment": win_stay - lose_shift if is_from_events else np.nan}
+    for label in ("feedback", "expectation") if sample.features else ():
+        measures[f"{label}_auroc"] = auroc_of_trials(person, trials, sample.features, label, settings)
+    kept = trials[trials["rejected"] == ""]
+    for name in sample.features[:_MAX_FEATURES_COMPARED]:
+        positive, negative = (kept[name][kept["feedback"] == kind].mean() for kind in (1, 0))
+        measures[f"{name}_by_feedback_difference"] = positive - negative
+    return measures
 
 
 def _of_task(section: Section, task: str) -> Section:

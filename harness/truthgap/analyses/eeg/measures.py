@@ -1,5 +1,6 @@
 """What is measured on one person: the truth of each trial, the decoders, and the neural gap."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -350,6 +351,16 @@ def decode_person(person: PersonTask, features: tuple[str, ...], settings: Setti
         index=kept["trial"],
     )
     return Neural(person, draws, variants, curves)
+
+
+def auroc_of_trials(
+    person: PersonTask, trials: pd.DataFrame, features: Sequence[str], label: str, settings: Settings
+) -> float:
+    """Of a decoder that is trained and tested on these trials alone. NaN if they do not suffice."""
+    kept = trials[(trials["rejected"] == "") & trials[label].notna()]
+    own = [feature for feature in features if kept[feature].notna().all()]
+    decoders = _decoders(person, kept[own], 0, settings)
+    return np.nan if not own or decoders.obstacle(kept[label]) else decoders.auroc(kept[label], own)
 
 
 def gap_of_noise(person: PersonTask, n_draws: int, settings: Settings) -> Floats | None:

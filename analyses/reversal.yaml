@@ -6,8 +6,8 @@ needs: truthgap data fetch eckstein2022
 command:
   help: "The gap in people's choices around reversals, with its nulls and fitted learning models."
   path: "A table of trials, or a folder of them. Default: the public data at hand."
-  printed: [design, gap, behaviour, models, group_comparison, condition_comparison, interaction_comparison,
-            covariate_comparison]
+  printed: [design, gap, behaviour, models, predictions, group_comparison, condition_comparison,
+            interaction_comparison, covariate_comparison]
 credit: >-
   Eckstein and colleagues (2022), doi:10.1016/j.dcn.2022.101106. FitzGerald, Haemmerer, Friston, Li and Dolan (2017),
   OpenNeuro ds000222. Reiter and colleagues (2017).
@@ -36,7 +36,7 @@ claims:
     result: aug_pos_d
     published: "1.55"
     null_p: aug_pos_accuracy_null_p
-    sampling: &d {statistic: d, n: [n_subjects], paper_n: 292}
+    sampling: &d {statistic: d, n: [aug_pos_n], paper_n: 292}
   - text: AUG_pos is significantly above zero (p)
     where: Results
     result: aug_pos_p
@@ -48,7 +48,7 @@ claims:
     result: aug_pos_positive_share
     above: 0.999
     null_p: aug_pos_accuracy_null_p
-    sampling: &share {statistic: share, n: [n_subjects], paper_n: 292}
+    sampling: &share {statistic: share, n: [aug_pos_n], paper_n: 292}
     no_effect: 0.5
   - text: Median AUG_pos
     where: Fig. 2b
@@ -128,7 +128,7 @@ claims:
     published: "0.14"
     substitute: gap slope is the least-squares slope of the locked gap over lags 0 to 25
     supports: recovery
-    sampling: &correlation {statistic: correlation, n: [n_subjects], paper_n: 292}
+    sampling: &correlation {statistic: correlation, n: [aug_pos_n], paper_n: 292}
   - text: Correlation of noise rate with AUG_pos
     where: Extended Data Fig. 6a
     result: gap_noise_rho

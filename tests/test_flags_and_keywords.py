@@ -20,6 +20,7 @@ FUNCTIONS = {
     "predict": partial(truthgap.predict, "absent", "absent.csv"),
     "export": partial(truthgap.export),
     "report": partial(truthgap.write_report),
+    "power": partial(truthgap.power),
     "task": partial(truthgap.task_server, "absent"),
     **{f"analyze {study}": partial(truthgap.analyze, study, simulated=True) for study in builtin_names("analyses")},
 }

@@ -2,6 +2,7 @@ from .analyses.changepoint.tasks import MagnitudeTask as MagnitudeTask
 from .analyses.changepoint.tasks import ProbabilityTask as ProbabilityTask
 from .analyses.changepoint.tasks import apparent_learning_rate as apparent_learning_rate
 from .analyses.changepoint.tasks import delta_rule as delta_rule
+from .analyses.reversal.power import power as power
 from .analyses.run import analyze as analyze
 from .audit import audit as audit
 from .audit.predict import predict as predict

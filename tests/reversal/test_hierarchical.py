@@ -7,7 +7,7 @@ from truthgap.analyses.reversal.models import fit_all, fit_hierarchically, fit_m
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.stats.groups import model_frequencies
 
-PLANTED = {"beta": (2, 6), "hazard": (0.02, 0.2), "reliability": (0.65, 0.9), "counterfactual": (0.1, 0.4)}
+PLANTED = {"beta": (2, 6), "hazard": (0.02, 0.2), "reliability": (0.65, 0.9), "counterfactual": (0.05, 0.3)}
 
 
 def learners(model, n_people=40, n_trials=140):

@@ -90,7 +90,7 @@ def test_each_null_rejects_one_study_in_twenty_without_its_effect_and_most_with_
 
 
 def test_with_sure_rewards_the_ideal_observer_errs_once_a_reversal():
-    schedules = Schedules.of(measure([person(np.arange(80) % 20 != 0)], QUICK))
+    schedules = Schedules.of([person(np.arange(80) % 20 != 0)])
     played = schedules.played_by_ideal_observer(np.random.default_rng(0))
     assert (np.flatnonzero(played.choice[0, 1:] != BEST[1:]) + 1).tolist() == [20, 40, 60]
 

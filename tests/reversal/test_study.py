@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from refusals import refused
 
 from truthgap.analyses.reversal import analysis as reversal_study
 from truthgap.analyses.reversal.settings import Settings
@@ -45,6 +44,7 @@ def test_the_simulated_example_is_labelled_finds_its_own_model_and_answers_every
     assert result.values["best_model"] == "plain"
     assert result.values["plain_explained_share"] == pytest.approx(1, abs=0.35)
     assert result.values["plain_alpha_recovery_rho"] > 0.7
+    assert result.values["predicted_win_stay"] == pytest.approx(result.values["win_stay"], abs=0.01)
     claims = read_study("reversal").claims
     assert {key for claim in claims for key in (claim.result, claim.null_p) if key} <= set(result.values)
     assert list(result.tables["system_curve"].frame) == ["x", "mean", "low", "high"]
@@ -53,7 +53,7 @@ def test_the_simulated_example_is_labelled_finds_its_own_model_and_answers_every
 
 
 @pytest.mark.usefixtures("store", "no_figures")
-def test_the_command_takes_flags_and_reports_who_was_left_out(trials, tmp_path, truthgap_cli):
+def test_the_command_takes_flags_and_keeps_a_person_without_a_reversal(trials, tmp_path, truthgap_cli):
     trials.loc[trials.subject == "s4", "best"] = 0
     trials.assign(reward=trials.reward + 1).rename(columns={"subject": "who"}).to_excel(tmp_path / "lab.xlsx")
     command = ["analyze", "reversal", tmp_path / "lab.xlsx", "--subject", "who", "--json", "--out", tmp_path / "out"]
@@ -62,10 +62,11 @@ def test_the_command_takes_flags_and_reports_who_was_left_out(trials, tmp_path, 
     assert status == 2
     assert "--rewarded" in err
     status, out, err = truthgap_cli(*command, "--rewarded", 2)
-    assert (json.loads(out)["n_subjects"], json.loads(out)["n_without_reversal"]) == (3, 1)
-    assert "without a usable reversal (1): s4" in err
+    assert (json.loads(out)["n_subjects"], json.loads(out)["n_without_reversal"]) == (4, 1)
+    assert "count in all else: s4" in " ".join(err.split())
     people = pd.read_csv(tmp_path / "out/people.csv")
     assert people.n_reversals.tolist() == [2, 2, 2, 0]
+    assert people.win_stay.notna().all()
     assert people.aug_pos.mean() == pytest.approx(json.loads(out)["aug_pos_mean"])
 
 
@@ -78,7 +79,12 @@ def test_one_person_with_three_options_and_few_trials_gets_nulls_for_what_needs_
     assert (values["n_reversals"], values["aug_pos_mean"], values["aug_pos_t"]) == (2, 0, None)
 
 
-def test_trials_without_any_reversal_are_refused(trials, tmp_path):
-    trials[trials.trial <= 20].to_csv(tmp_path / "flat.csv")
-    with refused("no_reversal"):
-        analyze(tmp_path / "flat.csv")
+@pytest.mark.usefixtures("no_figures")
+def test_a_bandit_without_reversals_gets_all_that_needs_none(trials, tmp_path):
+    flat = trials[trials.trial <= 20]
+    flat.to_csv(tmp_path / "flat.csv")
+    result = analyze(tmp_path / "flat.csv")
+    correct = flat.choice == flat.best
+    assert (result.values["accuracy"], result.values["aug_pos_mean"]) == (pytest.approx(correct.mean()), None)
+    assert result.tables["raw_curves"].frame.accuracy.tolist() == correct.groupby(flat.trial).mean().tolist()
+    assert len(result.tables["regressors"].frame) == len(flat)

@@ -1,13 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import noted, refused
 from scipy import stats
 
 from truthgap import analyze
 from truthgap.analyses.trials.comparisons import compare
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import UserError
-from truthgap.stats.groups import along_covariate, between_groups, correlation, within_people
+from truthgap.results.export import study_page
+from truthgap.stats.groups import along_covariate, between_groups, correlation, intraclass_r, within_people
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 QUICK = {"permutations": 19, "sensitivity_windows": [], "fit_models": False}
@@ -67,7 +69,7 @@ def test_about_one_in_twenty_rejects_without_an_effect(test):
 def test_too_few_people_are_said_to_be(n_each, said):
     people = pd.DataFrame({"subject": list("abcdef")[: 2 * n_each], "score": np.arange(2.0 * n_each)})
     facts = pd.DataFrame({"arm": np.repeat(["x", "y"], n_each)}, index=people.subject)
-    assert said in compare(people, {"score": "Score"}, facts, PeopleSettings(group="arm")).findings[0]
+    assert said in compare(people, {"score": "Score"}, facts, PeopleSettings(group="arm")).answers[0]
 
 
 @pytest.mark.usefixtures("store")
@@ -79,7 +81,10 @@ def test_groups_and_covariates_come_from_a_table_beside_the_trials(save, clean):
     assert result.values["group.accuracy_difference"] == pytest.approx(accuracy[::2].mean() - accuracy[1::2].mean())
     assert result.values["group.accuracy_holm_p"] > result.values["group.accuracy_p"] >= 0.1
     assert result.tables["people"].frame.iq.tolist() == facts.iq.tolist()
-    assert "by_group" in result.figures
+    assert {"by_group", "curves_by_group"} <= set(result.comparison)
+    assert "Control, n = 3; ocd, n = 3" in result.findings[0]
+    page = study_page(result)
+    assert page.index("Control, n = 3") < page.index("Hedges") < page.index('id="conclusions"')
     slope = analyze("reversal", folder, covariate="IQ", settings=QUICK).values["covariate.IQ.accuracy_slope"]
     assert slope == pytest.approx(stats.linregress(facts.iq, accuracy).slope)
 
@@ -104,3 +109,41 @@ def test_a_drugs_effect_is_compared_between_groups(save):
     values = analyze("drug", save(frame), group="dx", settings={"permutations": 19, "curve_windows": [20]}).values
     assert values["group.accuracy_effect_low"] < 0.3 < values["group.accuracy_effect_high"]
     assert values["group.accuracy_effect_holm_p"] < 0.05
+
+
+def compared(groups, settings=None, **columns):
+    people = pd.DataFrame({"subject": [f"s{n}" for n in range(len(groups))], **columns})
+    measures = {key: key for key in columns if not key.endswith("_censored")}
+    facts = pd.DataFrame({"group": groups}, index=people.subject)
+    return compare(people, measures, facts, PeopleSettings(**settings or {}))
+
+
+def test_a_time_that_never_ends_stays_in_its_test_and_ranks_last():
+    time = np.array([*range(10, 18), 3, 4, *[np.nan] * 6])
+    section = compared(["control"] * 8 + ["patient"] * 8, time=time, time_censored=np.isnan(time))
+    ranks = stats.rankdata(np.nan_to_num(time, nan=99))
+    assert section.values["group.time_difference"] == pytest.approx(ranks[8:].mean() - ranks[:8].mean())
+    assert (section.values["group.time_n"], section.values["group.patient.time_n_censored"]) == (16, 6)
+
+
+def test_the_answer_names_every_measure_and_who_lacks_one():
+    rng = np.random.default_rng(5)
+    apart = {f"apart{n}": np.repeat([0, 9], 8) + rng.normal(size=16) for n in range(4)}
+    section = compared(np.repeat([0.0, 1.0], 8), **apart, alike=[np.nan, *np.tile([1, 2, 3], 5)])
+    assert [answer.split()[0] for answer in sorted(section.answers) if "differs" in answer] == list(apart)
+    assert any(answer.startswith("No reliable") and "alike" in answer for answer in section.answers)
+    assert any("1 of 8 in 0" in answer and "s0" in answer for answer in section.answers)
+    assert not noted(section.notes, "unused_covariates")
+
+
+def test_a_group_in_another_case_is_joined_and_a_misspelt_one_asked_about():
+    names = ["control"] * 4 + ["patient"] * 3
+    assert compared([*names, "Patient"], score=range(8)).values["group.patient.score_n"] == 4
+    with refused("misspelt_group"):
+        compared([*names, "pateint"], score=range(8))
+    assert compared([*names, "pateint"], {"accept_design": True}, score=range(8)).values["group.pateint.score_n"] == 1
+
+
+def test_the_intraclass_correlation_counts_a_shift_between_sessions():
+    # Mean squares by hand: people 2, sessions 1.5, error 0.
+    assert intraclass_r([1, 2, 3], [2, 3, 4]) == pytest.approx(2 / (2 + 2 * 1.5 / 3))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from numba import njit
@@ -18,7 +18,9 @@ Floats = NDArray[np.float64]
 # Every model is a special case of these, in this order.
 TERMS = ("alpha_gain", "alpha_loss", "beta", "perseveration", "decay", "counterfactual", "hazard", "reliability")
 INITIAL_VALUE = 0.5
-_SIGNATURE = "(i8[:, ::1], f8[:, ::1], b1[:, ::1], i8, i8[::1], f8[:, ::1], f8[:, ::1], b1, f8[:, :, :, ::1])"
+_SIGNATURE = (
+    "(i8[:, ::1], f8[:, ::1], b1[:, ::1], b1[:, ::1], i8, i8[::1], f8[:, ::1], f8[:, ::1], b1, f8[:, :, :, ::1])"
+)
 
 
 @cache
@@ -35,6 +37,7 @@ def _run_learners(
     choice: NDArray[np.int64],
     reward: Floats,
     restart: NDArray[np.bool_],
+    scored: NDArray[np.bool_],
     n_options: int,
     person: NDArray[np.int64],
     terms: Floats,
@@ -44,6 +47,7 @@ def _run_learners(
 ) -> tuple[Floats, Floats, Floats]:
     """Log-likelihood, gradient and Fisher information of each row of `terms`, on the trials of its `person`.
 
+    Every trial teaches, and the `scored` ones count.
     `by_parameter` (parameters, terms) is each term's derivative by each parameter. Unless it is empty, `trace`
     (rows, trials, 2, options) receives the values before each choice, and the probabilities of the choices.
     """
@@ -66,16 +70,21 @@ def _run_learners(
                     value[k] = 1 / n_options if infers_state else INITIAL_VALUE
                     for p in range(n_parameters):
                         d_value[p, k] = 0.0
-            total = 0.0
-            for k in range(n_options):  # the bounds of the parameters keep the exponent small
-                chance[k] = np.exp(beta * value[k] + perseveration * (k == previous))
+            total, highest = 0.0, -np.inf
+            for k in range(n_options):
+                chance[k] = beta * value[k] + perseveration * (k == previous)
+                highest = max(highest, chance[k])
+            logit = chance[chosen] - highest  # a rare, large amount would overflow the exponent
+            for k in range(n_options):
+                chance[k] = np.exp(chance[k] - highest)
                 total += chance[k]
             for k in range(n_options):
                 chance[k] /= total
                 if trace.size:
                     trace[row, trial, 0, k], trace[row, trial, 1, k] = value[k], chance[k]
-            log_likelihood[row] += np.log(chance[chosen])
-            for p in range(n_parameters):
+            if scored[who, trial]:
+                log_likelihood[row] += logit - np.log(total)
+            for p in range(n_parameters if scored[who, trial] else 0):
                 mean = 0.0
                 for k in range(n_options):
                     direct = by_parameter[p, 2] * value[k] + by_parameter[p, 3] * (k == previous)
@@ -108,7 +117,7 @@ def _run_learners(
                 for k in range(n_options):
                     value[k] = kept * value[k] / total + hazard / (n_options - 1)
                 continue
-            rate = 0 if outcome > 0 else 1
+            rate = 0 if outcome > value[chosen] or outcome == value[chosen] > 0 else 1
             for k in range(n_options):
                 if k == chosen:
                     error = outcome - value[k]
@@ -128,8 +137,9 @@ def _run_learners(
 
 
 # --- Rescorla-Wagner learners and one that infers the hidden state, simulated and fitted, all people at once. Values
-# start at 0.5. The chosen one moves toward the reward by `alpha` (or by `alpha_gain` after a reward and `alpha_loss`
-# after none). The others move back toward 0.5 by `decay`, or toward the opposite outcome by `counterfactual`. The
+# start at 0.5. The chosen one moves toward the reward by `alpha` (or by `alpha_gain` if it is better than expected
+# and `alpha_loss` if not).
+# The others move back toward 0.5 by `decay`, or toward the opposite outcome by `counterfactual`. The
 # hidden-state learner's values are its beliefs that each option is the best: it takes the best to pay with probability
 # `reliability`, the others with 1 minus that, and a reversal to come with probability `hazard`. Choices are a softmax
 # of `beta` times the values, with `perseveration` added for the previous choice.
@@ -163,21 +173,134 @@ class Choices:
     reward: Floats  # 0 or 1
     restart: NDArray[np.bool_]  # a session's first trial, where the learner starts afresh
     n_options: int = 2
+    forced: NDArray[np.bool_] | None = None  # trials that teach, and are not scored as choices
+    amount: Floats | None = None  # learnt in place of `reward`, on a scale where 0.5 is what is expected at first
 
     @classmethod
     def of(
-        cls, choice: Sequence[ArrayLike], reward: Sequence[ArrayLike], session: Sequence[ArrayLike] | None = None
+        cls,
+        choice: Sequence[ArrayLike],
+        reward: Sequence[ArrayLike],
+        session: Sequence[ArrayLike] | None = None,
+        *,
+        forced: Sequence[ArrayLike] | None = None,
+        amount: Sequence[ArrayLike] | None = None,
     ) -> Self:
         """From each person's answered trials, in order; their numbers may differ."""
-        lengths = np.array([np.size(row) for row in choice])
-        answered = np.arange(lengths.max()) < lengths[:, None]
-        options, rewards, restart = np.full(answered.shape, -1), np.zeros(answered.shape), np.zeros_like(answered)
-        options[answered], rewards[answered] = np.concatenate(choice), np.concatenate(reward)
+        options = padded(choice, -1)
+        restart = np.zeros(options.shape, dtype=bool)
         if session is not None:
             labels = np.concatenate(session)
-            restart[answered] = labels != np.roll(labels, 1)
+            restart[options >= 0] = labels != np.roll(labels, 1)
         restart[:, 0] = True
-        return cls(options, rewards, restart, max(2, int(options.max()) + 1))
+        return cls(
+            options,
+            padded(reward, 0.0),
+            restart,
+            max(2, int(options.max()) + 1),
+            None if forced is None else padded(forced, False),
+            None if amount is None else padded(amount, 0.0),
+        )
+
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        return self.choice >= 0 if self.forced is None else (self.choice >= 0) & ~self.forced
+
+    @property
+    def outcome(self) -> Floats:
+        """What a model learns from."""
+        return self.reward if self.amount is None else self.amount
+
+
+def padded(rows: Sequence[ArrayLike], filler: float) -> np.ndarray:
+    """Rows of different lengths as one array, of the filler's type."""
+    lengths = np.array([np.size(row) for row in rows])
+    array = np.full((len(rows), lengths.max()), filler)
+    array[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(rows)
+    return array
+
+
+@dataclass(frozen=True)
+class Task:
+    """What simulated learners face."""
+
+    payoff: Floats  # each option's chance of a reward, (people, trials, options)
+    restart: NDArray[np.bool_]  # (people, trials)
+    forced: NDArray[np.int64] | None = None  # the option that must be taken, or -1
+    amounts: Floats | None = None  # without a reward and with one, (people, trials, options, 2)
+
+
+class Learner(Protocol):
+    """Many learners at once, a row each."""
+
+    def logits(self) -> Floats: ...
+
+    def learn(self, chosen: NDArray[np.bool_], reward: Floats) -> None: ...
+
+
+@dataclass(frozen=True)
+class Model:
+    """A learning model. Fits move through `points` (rows, parameters), which lie within `limits`."""
+
+    name: str
+    bounds: Mapping[str, tuple[float, float]]
+
+    @property
+    def limits(self) -> Floats:
+        """Shape (2, parameters)."""
+        return np.array(list(self.bounds.values()), dtype=float).T
+
+    def to_parameters(self, points: Floats) -> dict[str, Floats]:
+        return dict(zip(self.bounds, points.T, strict=True))
+
+    def to_points(self, parameters: Parameters) -> Floats:
+        return np.column_stack([_named(parameters, name) for name in self.bounds])
+
+    def at_bounds(self, parameters: Parameters) -> dict[str, NDArray[np.bool_]]:
+        """For each parameter, whose estimate lies on a bound."""
+        low, high = self.limits
+        share = (self.to_points(parameters) - low) / (high - low)
+        return dict(zip(self.bounds, ((share < 1e-6) | (share > 1 - 1e-6)).T, strict=True))
+
+    def evaluate(self, choices: Choices, person: NDArray[np.intp], points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Log-likelihood, gradient and Fisher information at `points`, each for its `person`."""
+        return _run(choices, person, self.to_parameters(points), list(self.bounds), np.empty((0, 0, 0, 0)))
+
+    def trial_by_trial(self, choices: Choices, parameters: Parameters) -> tuple[Floats, Floats]:
+        return trial_by_trial(choices, parameters)
+
+    def simulate(self, parameters: Parameters, task: Task, rng: np.random.Generator) -> Choices:
+        learner = _ShippedLearner(parameters, task.payoff.shape[2])
+        return play(learner, task, rng, learner.restart)
+
+
+class _Counterfactual(Model):
+    """With two options, exchanging the two rates leaves the likelihood as it is.
+
+    So the unchosen option learns no faster than the chosen one: a point holds its rate as a share of `alpha`.
+    """
+
+    def to_parameters(self, points: Floats) -> dict[str, Floats]:
+        alpha, beta, share = points.T
+        return {"alpha": alpha, "beta": beta, "counterfactual": share * alpha}
+
+    def to_points(self, parameters: Parameters) -> Floats:
+        alpha, beta, rate = super().to_points(parameters).T
+        return np.column_stack([alpha, beta, (rate / alpha.clip(min=1e-12)).clip(max=1)])
+
+    def evaluate(self, choices: Choices, person: NDArray[np.intp], points: Floats) -> tuple[Floats, Floats, Floats]:
+        log_likelihood, gradient, information = super().evaluate(choices, person, points)
+        jacobian = np.tile(np.eye(3), (len(points), 1, 1))
+        jacobian[:, 2, 0], jacobian[:, 2, 2] = points[:, 2], points[:, 0]
+        by_point = np.einsum("np,npq->nq", gradient, jacobian)
+        return log_likelihood, by_point, jacobian.swapaxes(1, 2) @ information @ jacobian
+
+
+def get_model(model: str | Model) -> Model:
+    if isinstance(model, Model):
+        return model
+    kind = _Counterfactual if model == "counterfactual" else Model
+    return kind(model, {name: BOUNDS[name] for name in MODELS[model]})
 
 
 @dataclass(frozen=True)
@@ -189,25 +312,24 @@ class Fit:
     bic: Floats
 
 
-def fit(choices: Choices, model: str = "plain", *, starts: int = 5, plain: Fit | None = None) -> Fit:
+def fit(choices: Choices, model: str | Model = "plain", *, starts: int = 5, plain: Fit | None = None) -> Fit:
     """The best of several bounded climbs for each person.
 
     Given the `plain` fit, one more climb starts there, so that a larger model never fits worse than it.
     """
-    names = MODELS[model]
-    low, high = get_bounds(names)
-    n_people, n_trials = choices.choice.shape
+    model = get_model(model)
+    low, high = model.limits
+    n_people, n_parameters = len(choices.choice), len(low)
     # Spread evenly, and the same for everyone, so that a person's fit does not depend on the others.
-    spread = low + (high - low) * qmc.Halton(len(names), scramble=False).random(starts + 1)[1:]
+    spread = low + (high - low) * qmc.Halton(n_parameters, scramble=False).random(starts + 1)[1:]
     first = np.repeat(spread[None], n_people, axis=0)
-    if plain is not None and "hazard" not in names:
-        nested = np.stack([_named(plain.parameters, name) for name in names], axis=-1)
-        first = np.concatenate([first, nested[:, None]], axis=1)
+    if plain is not None and model.name in MODELS and "hazard" not in model.bounds:
+        first = np.concatenate([first, model.to_points(plain.parameters)[:, None]], axis=1)
     person = np.repeat(np.arange(n_people), first.shape[1])
-    points, heights = _fisher_scoring(choices, person, names, first.reshape(-1, len(names)))
+    points, heights = _fisher_scoring(choices, person, model, first.reshape(-1, n_parameters))
     best = heights.reshape(n_people, -1).argmax(axis=1) + first.shape[1] * np.arange(n_people)
-    bic = len(names) * np.log((choices.choice >= 0).sum(axis=1).clip(1, n_trials)) - 2 * heights[best]
-    return Fit(dict(zip(names, points[best].T, strict=True)), heights[best], bic)
+    bic = n_parameters * np.log(choices.scored.sum(axis=1).clip(min=1)) - 2 * heights[best]
+    return Fit(model.to_parameters(points[best]), heights[best], bic)
 
 
 def option_values(choices: Choices, parameters: Parameters) -> Floats:
@@ -225,18 +347,6 @@ def trial_by_trial(choices: Choices, parameters: Parameters) -> tuple[Floats, Fl
     return values, trace[:, :, 1]
 
 
-def get_bounds(names: Sequence[str]) -> Floats:
-    """Shape (2, names)."""
-    return np.array([BOUNDS[name] for name in names]).T
-
-
-def evaluate(
-    choices: Choices, person: NDArray[np.intp], names: Sequence[str], points: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Log-likelihood, gradient and Fisher information at `points` (rows, parameters), each for its `person`."""
-    return _run(choices, person, dict(zip(names, points.T, strict=True)), names, np.empty((0, 0, 0, 0)))
-
-
 def simulate(
     parameters: Parameters, payoff: Floats, rng: np.random.Generator, restart: NDArray[np.bool_] | None = None
 ) -> Choices:
@@ -244,28 +354,62 @@ def simulate(
     n_people, n_trials, n_options = payoff.shape
     if restart is None:
         restart = np.tile(np.arange(n_trials) == 0, (n_people, 1))
-    gain, loss, beta, perseveration, decay, counterfactual, hazard, reliability = (
-        _named(parameters, name)[:, None] for name in TERMS
-    )
-    infers_state = "hazard" in parameters
-    start = 1 / n_options if infers_state else INITIAL_VALUE
-    choice, reward = np.zeros((n_people, n_trials), dtype=np.int64), np.zeros((n_people, n_trials))
-    values, chosen = np.full((n_people, n_options), start), np.zeros((n_people, n_options), dtype=bool)
+    learner = _ShippedLearner(parameters, n_options)
+    return play(learner, Task(payoff, restart), rng, learner.restart)
+
+
+def play(
+    learner: Learner,
+    task: Task,
+    rng: np.random.Generator,
+    restart: Callable[[NDArray[np.bool_]], None] | None = None,
+) -> Choices:
+    """Let learners choose by a softmax of their logits. `restart` is told whose session begins."""
+    n_people, n_trials, n_options = task.payoff.shape
+    choice = np.zeros((n_people, n_trials), dtype=np.int64)
+    reward, outcome = np.zeros((2, n_people, n_trials))
+    everyone = np.arange(n_people)
     for trial in range(n_trials):
-        values[restart[:, trial]], chosen[restart[:, trial]] = start, False
-        choice[:, trial] = (beta * values + perseveration * chosen + rng.gumbel(size=values.shape)).argmax(axis=1)
-        chosen = choice[:, trial, None] == np.arange(n_options)
-        reward[:, trial] = rng.random(n_people) < payoff[:, trial][chosen]
-        outcome = reward[:, trial, None]
-        if infers_state:
-            values *= np.where(chosen == (outcome > 0), reliability, 1 - reliability)
+        if restart:
+            restart(task.restart[:, trial])
+        option = (learner.logits() + rng.gumbel(size=(n_people, n_options))).argmax(axis=1)
+        if task.forced is not None:
+            option = np.where(task.forced[:, trial] < 0, option, task.forced[:, trial])
+        won = rng.random(n_people) < task.payoff[everyone, trial, option]
+        choice[:, trial], reward[:, trial] = option, won
+        outcome[:, trial] = won if task.amounts is None else task.amounts[everyone, trial, option, won.astype(int)]
+        learner.learn(option[:, None] == np.arange(n_options), outcome[:, trial, None].copy())
+    forced = None if task.forced is None else task.forced >= 0
+    return Choices(choice, reward, task.restart, n_options, forced, None if task.amounts is None else outcome)
+
+
+class _ShippedLearner:
+    """The models of `_run_learners`, a trial at a time."""
+
+    def __init__(self, parameters: Parameters, n_options: int) -> None:
+        self._terms = {name: _named(parameters, name)[:, None] for name in TERMS}
+        self._infers_state = "hazard" in parameters
+        self._start = 1 / n_options if self._infers_state else INITIAL_VALUE
+        self._values = np.full((len(self._terms["beta"]), n_options), self._start)
+        self._chosen = np.zeros(self._values.shape, dtype=bool)
+
+    def restart(self, who: NDArray[np.bool_]) -> None:
+        self._values[who], self._chosen[who] = self._start, False
+
+    def logits(self) -> Floats:
+        return self._terms["beta"] * self._values + self._terms["perseveration"] * self._chosen
+
+    def learn(self, chosen: NDArray[np.bool_], reward: Floats) -> None:
+        terms, values = self._terms, self._values
+        self._chosen = chosen
+        if self._infers_state:
+            values *= np.where(chosen == (reward > 0), terms["reliability"], 1 - terms["reliability"])
             values /= values.sum(axis=1, keepdims=True)
-            values += hazard * ((1 - values) / (n_options - 1) - values)
+            values += terms["hazard"] * ((1 - values) / (values.shape[1] - 1) - values)
         else:
-            learned = np.where(outcome > 0, gain, loss) * (outcome - values)
-            unchosen = decay * (INITIAL_VALUE - values) + counterfactual * (1 - outcome - values)
+            learned = np.where(reward > values, terms["alpha_gain"], terms["alpha_loss"]) * (reward - values)
+            unchosen = terms["decay"] * (INITIAL_VALUE - values) + terms["counterfactual"] * (1 - reward - values)
             values += np.where(chosen, learned, unchosen)
-    return Choices(choice, reward, restart, n_options)
 
 
 def _named(parameters: Parameters, name: str) -> Floats:
@@ -285,8 +429,9 @@ def _run(
     # The loop is compiled for these types alone.
     return compiled_learners()(
         np.require(choices.choice, np.int64, ["C", "W"]),
-        np.require(choices.reward, np.float64, ["C", "W"]),
+        np.require(choices.outcome, np.float64, ["C", "W"]),
         np.require(choices.restart, np.bool_, ["C", "W"]),
+        np.require(choices.scored, np.bool_, ["C", "W"]),
         int(choices.n_options),
         person.astype(np.int64),
         np.require(terms, np.float64, ["C", "W"]),
@@ -296,29 +441,27 @@ def _run(
     )
 
 
-def _fisher_scoring(
-    choices: Choices, person: NDArray[np.intp], names: Sequence[str], points: Floats
-) -> tuple[Floats, Floats]:
+def _fisher_scoring(choices: Choices, person: NDArray[np.intp], model: Model, points: Floats) -> tuple[Floats, Floats]:
     """Fisher scoring within the bounds, damped as in Levenberg-Marquardt, from each of `points`.
 
     scipy's optimisers take one problem at a time, and would spend their time in Python.
     """
-    low, high = get_bounds(names)
+    low, high = model.limits
     points, climbing = points.copy(), np.arange(len(points))
-    log_likelihood, gradient, information = evaluate(choices, person, names, points)
+    log_likelihood, gradient, information = model.evaluate(choices, person, points)
     damping = np.ones(len(points))
     for _ in range(_MAX_STEPS):
         here, slope = points[climbing], gradient[climbing]
         free = ~((here <= low) & (slope < 0) | (here >= high) & (slope > 0))
         curvature = information[climbing] * free[:, :, None] * free[:, None, :]
         scale = np.einsum("npp->np", curvature) + 1 / (high - low) ** 2
-        curvature += (damping[climbing, None] * scale)[:, :, None] * np.eye(len(names))
+        curvature += (damping[climbing, None] * scale)[:, :, None] * np.eye(len(low))
         step = np.linalg.solve(curvature, (slope * free)[..., None])[..., 0]
         unfinished = (step * slope).sum(axis=1) > _CONVERGED
         climbing, proposal = climbing[unfinished], (here + step).clip(low, high)[unfinished]
         if not len(climbing):
             break
-        found = evaluate(choices, person[climbing], names, proposal)
+        found = model.evaluate(choices, person[climbing], proposal)
         better = found[0] > log_likelihood[climbing]
         for kept, new in zip((points, log_likelihood, gradient, information), (proposal, *found), strict=True):
             kept[climbing[better]] = new[better]

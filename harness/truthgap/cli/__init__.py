@@ -13,7 +13,7 @@ import typer
 import truthgap
 from truthgap.base.config import Config, builtin_names
 from truthgap.base.errors import UserError
-from truthgap.cli import audit, data, store, studies, training
+from truthgap.cli import audit, data, power, store, studies, training
 from truthgap.cli.flags import with_flags
 from truthgap.cli.printing import stderr
 
@@ -29,6 +29,7 @@ COMMANDS: dict[str, tuple[Callable[..., None], tuple[str, ...]]] = {
     "report": (store.report, ()),
     "audit": (audit.audit, ("audit.settings:AuditSettings",)),
     "predict": (audit.predict, ("tables:TableOptions",)),
+    "power": (power.power, ("analyses.reversal.power:PowerSettings",)),
     "task": (data.task, ("task:Design",)),
 }
 

@@ -75,8 +75,12 @@ def print_result(heading: str, result: "StudyResult", only: Collection[str] | No
         stdout.print(f"More tables, which --out writes: {', '.join(dict.fromkeys(others))}.", style="dim")
     for note in result.notes:
         stdout.print((f"Note: {note}"), style="dim")
-    for finding in result.findings:
+    for finding in result.findings[len(result.answers) :]:
         stdout.print(f"\n{finding}")
+    if result.answers:  # last, since a terminal is read from its end
+        stdout.print("\nYour comparison", style="bold")
+    for answer in result.answers:
+        stdout.print(f"- {answer}")
 
 
 _LOG_EVERY_SECONDS = 30

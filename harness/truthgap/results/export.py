@@ -12,22 +12,26 @@ from truthgap.results.formatting import show, spreadsheet_safe
 from truthgap.results.pages import holds_numbers, render
 from truthgap.results.result import StudyResult
 
-# --- A study's own page: its conclusions, the design as it was read, the results, and a paragraph of methods.
+# --- A study's own page: the user's comparison, its conclusions, the design as it was read, the results, and methods.
 
 
 def study_page(result: StudyResult, title: str | None = None) -> str:
     """Self-contained HTML."""
     tables = {name: table for name, table in result.tables.items() if table.in_report}
     figures = {name: figure for name, figure in result.figures.items() if name not in result.quality}
+    earlier = {*result.design, *result.comparison}
     return render(
         "truthgap.results",
         "study.html",
         result=result,
         title=title or result.source,
+        findings=[finding for finding in result.findings if finding not in result.answers],
+        comparison_tables=[table for name, table in tables.items() if name in result.comparison],
+        comparison_figures=[figure for name, figure in figures.items() if name in result.comparison],
         design_tables=[table for name, table in tables.items() if name in result.design],
         design_figures=[figure for name, figure in figures.items() if name in result.design],
-        tables=[table for name, table in tables.items() if name not in result.design],
-        figures=[figure for name, figure in figures.items() if name not in result.design],
+        tables=[table for name, table in tables.items() if name not in earlier],
+        figures=[figure for name, figure in figures.items() if name not in earlier],
         exports={name: table for name, table in result.tables.items() if not table.in_report},
         label="simulated_" if result.basis == "simulated" else "",
     )

@@ -63,6 +63,9 @@ class StudyResult:
     design, quality
         The names of the tables and figures that show the design as it was read, and of those that make a page of their
         own on the quality of the data.
+    answers, comparison
+        Of the groups, conditions and covariates that were asked for: the sentences, with which `findings` starts, and
+        the names of the tables and figures.
     """
 
     source: str
@@ -75,6 +78,8 @@ class StudyResult:
     methods: str = ""
     design: tuple[str, ...] = ()
     quality: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
+    comparison: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", {key: plain(value) for key, value in self.values.items()})
@@ -92,6 +97,8 @@ class Section:
     methods: list[str] = field(default_factory=list)  # sentences
     design: list[str] = field(default_factory=list)  # names of its tables and figures, as in `StudyResult`
     quality: list[str] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)  # sentences on the user's own question, which stand first
+    comparison: list[str] = field(default_factory=list)
 
     def record(self, prefix: str = "", /, **values: Any) -> None:
         """Add flat values that no table shows."""
@@ -128,6 +135,8 @@ class Section:
         self.notes += other.notes
         self.design += other.design
         self.quality += other.quality
+        self.answers += other.answers
+        self.comparison += other.comparison
         self.methods += [sentence for sentence in other.methods if sentence not in self.methods]
         return self
 
@@ -141,13 +150,15 @@ def joined(source: str, basis: Basis, sections: Sequence[Section]) -> StudyResul
         source,
         basis,
         whole.values,
-        whole.findings,
+        [*whole.answers, *whole.findings],
         whole.tables,
         whole.figures,
         whole.notes,
         methods,
         tuple(whole.design),
         tuple(whole.quality),
+        tuple(whole.answers),
+        tuple(whole.comparison),
     )
 
 

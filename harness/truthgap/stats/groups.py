@@ -113,6 +113,20 @@ def correlation(
     return replace(found, p=max(p, found.p) if controls else p)
 
 
+def censored_last(times: ArrayLike, censored: ArrayLike) -> Floats:
+    """Ranks of times, in which those that never ended share the last place. Other missing times stay missing."""
+    return stats.rankdata(np.where(censored, np.inf, np.asarray(times, dtype=float)), nan_policy="omit")
+
+
+def intraclass_r(first: ArrayLike, second: ArrayLike) -> float:
+    """Absolute agreement of two single measurements: Shrout and Fleiss's ICC(2,1)."""
+    a, b = _complete(first, second, None)[:2]
+    if len(a) < 3 or np.ptp([a, b]) == 0:
+        return nan
+    people, error, occasions = (a + b).var(ddof=1) / 2, (a - b).var(ddof=1) / 2, len(a) * (a - b).mean() ** 2 / 2
+    return float((people - error) / (people + error + 2 * (occasions - error) / len(a)))
+
+
 def circular_r(x: ArrayLike, y: ArrayLike) -> float:
     """Fisher and Lee's (1983) correlation of angles, given in turns."""
     first, second = (np.exp(2j * np.pi * own) for own in _complete(x, y, None)[:2])

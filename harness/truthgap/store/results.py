@@ -27,6 +27,8 @@ def as_record(
         "notes": [note.to_json() for note in result.notes],
         "design": result.design,
         "quality": result.quality,
+        "answers": result.answers,
+        "comparison": result.comparison,
         "tables": {
             name: {
                 "caption": table.caption,
@@ -68,6 +70,7 @@ def read_result(store: Store, run: StoredRun) -> StudyResult:
     for part, starts in (("design", ("design", "example")), ("quality", ("quality_",))):
         by_name = [name for name in names if name.rpartition(".")[2].startswith(starts)]
         content[part] = tuple(content.get(part, by_name))
+    content |= {part: tuple(content.get(part, ())) for part in ("answers", "comparison")}
     content["tables"] = {
         name: ResultTable(pd.DataFrame(table["rows"], columns=table["columns"]), table["caption"], table["in_report"])
         for name, table in content["tables"].items()

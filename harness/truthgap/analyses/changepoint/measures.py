@@ -24,6 +24,7 @@ from truthgap.analyses.changepoint.tasks import (
     wrapped,
 )
 from truthgap.analyses.trials.comparisons import compare
+from truthgap.analyses.trials.figures import Curve
 from truthgap.analyses.trials.reliability import MIN_PEOPLE, reliability_section
 from truthgap.base.hashing import generator
 from truthgap.metrics import gap
@@ -504,7 +505,21 @@ def comparisons(tasks: Sequence[Measures], facts: pd.DataFrame, settings: Settin
     grids = [measures.sessions.condition for measures in tasks if measures.sessions.condition is not None]
     names = sorted({name for grid in grids for name in pd.unique(grid.ravel()) if name is not None})
     by_condition = pd.concat([table(name).assign(condition=name) for name in names]) if names else None
-    return compare(table(None), _labels(tasks), facts, settings, by_condition)
+    curves = [_rate_curve(measures) for measures in tasks]
+    return compare(table(None), _labels(tasks), facts, settings, by_condition, curves=curves)
+
+
+def _rate_curve(measures: Measures) -> Curve:
+    """Each person's learning rate around change points, in all and under each condition."""
+    sessions = measures.sessions
+
+    def frame(counts: Floats | float) -> pd.DataFrame:
+        return pd.DataFrame(measures.windows.curves(measures.people.rates * counts), sessions.subjects, measures.lags)
+
+    names = [] if sessions.condition is None else [name for name in pd.unique(sessions.condition.ravel()) if name]
+    under = {name: frame(np.where(sessions.condition == name, 1.0, np.nan)) for name in names}
+    by_condition = pd.concat(under).swaplevel() if under else None
+    return Curve("Observations since the change", f"Learning rate, {measures.name}", frame(1.0), by_condition)
 
 
 def _labels(tasks: Sequence[Measures]) -> dict[str, str]:

@@ -11,7 +11,16 @@ import pandas as pd
 
 from truthgap import stats
 from truthgap.analyses.drug import figures
-from truthgap.analyses.drug.data import Crossover, DrugSession, Floats, design, methods, read_source, simulated_source
+from truthgap.analyses.drug.data import (
+    Crossover,
+    DrugSession,
+    DrugTrials,
+    Floats,
+    design,
+    methods,
+    read_source,
+    simulated_source,
+)
 from truthgap.analyses.drug.measures import (
     MEASURES,
     SHOWN_TIMES,
@@ -25,6 +34,7 @@ from truthgap.analyses.drug.settings import Alignment, Inclusion, Settings
 from truthgap.analyses.study import Request
 from truthgap.analyses.trials.comparisons import compare, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
+from truthgap.analyses.trials.figures import Curve
 from truthgap.analyses.trials.measures import accuracy_null, chance_null
 from truthgap.base.errors import Note, UserError, setting
 from truthgap.results.formatting import show, show_p
@@ -252,7 +262,7 @@ _EFFECTS = {
 }
 
 
-def comparisons(crossover: Crossover, facts: pd.DataFrame, settings: Settings) -> Section:
+def comparisons(crossover: Crossover, source: DrugTrials, settings: Settings) -> Section:
     """The two conditions two-sided, exactly and corrected; groups and covariates on each person's effect too."""
     slope, aug = observed(crossover, Specification.of(settings))
     accuracy = by_condition(crossover, lambda session: session.correct[session.answered].mean())
@@ -266,7 +276,16 @@ def comparisons(crossover: Crossover, facts: pd.DataFrame, settings: Settings) -
     means = each.groupby("subject", as_index=False)[list(_MEASURES)].mean()
     plain = settings.model_copy(update={"group": None, "covariate": ()})
     within = compare(means, _MEASURES, pd.DataFrame(), plain, each, reference=crossover.conditions[1])
-    return within.add(compare(effects, _EFFECTS, facts, settings))
+    # The two conditions are the study itself, and no question of the user's.
+    within = replace(within, findings=within.answers, answers=[], comparison=[])
+    trial, gaps = figures.gap_curves(crossover, Specification.of(settings))
+    curves = [
+        Curve("Trial", f"Smoothed gap under {condition}", pd.DataFrame(gaps[:, arm].T, subjects, trial))
+        for arm, condition in enumerate(crossover.conditions)
+    ]
+    incomplete = set(source.frame.subject) - set(subjects)
+    excluded = source.excluded | dict.fromkeys(sorted(incomplete), "they lack one of the two conditions")
+    return within.add(compare(effects, _EFFECTS, source.facts, settings, curves=curves, excluded=excluded))
 
 
 # --- The specification curve: the paired tests under every reasonable choice, and one test of them all.
@@ -391,6 +410,6 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         pairs(crossover, settings),
         order(crossover, settings),
         balance(crossover),
-        comparisons(crossover, source.facts, settings),
+        comparisons(crossover, source, settings),
     ]
     return joined(source.name, source.basis, sections)

@@ -19,8 +19,8 @@ from truthgap.analyses.learning_models import simulate
 from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.codes import TrialReader
 from truthgap.analyses.trials.columns import Role, fact, get_person_facts, missing_column
-from truthgap.analyses.trials.comparisons import choices_of_session
 from truthgap.analyses.trials.design import ask, check_joined, spread
+from truthgap.analyses.trials.figures import choices_of_session
 from truthgap.analyses.trials.files import TrialFile, get_notes, open_tables, path_facts, source_name, table_names
 from truthgap.analyses.trials.filters import selected, split_accuracy_filters, without_inaccurate
 from truthgap.analyses.trials.rows import MISSED
@@ -351,6 +351,8 @@ def _read_tables(path: Path | Table, layout: Layout, settings: Settings) -> Drug
         remedy = f"{setting('correct')}, or name the best option with {setting('best')}: every measure here needs it"
         raise missing_column(rows.files[0].table, "correct", remedy)
     trials = reader.read()
+    rows.count(trials.forced & trials.reward.notna(), Note("forced trials", "forced_trials"))  # no choice, so no gap
+    trials = trials[~trials.forced]
     numbers = trials.groupby(["subject", "condition", "session"]).ngroup()
     check_joined(rows, trials, numbers, np.zeros(len(trials), dtype=bool))
     ask(rows, f"{trials.subject.nunique():,} people with {numbers.nunique():,} sessions and {len(trials):,} trials")

@@ -23,9 +23,8 @@ def _means(ax: Axes, samples: Floats, color: str) -> None:
     ax.errorbar(range(len(mean)), mean, high - mean, color=color, marker="s", linestyle="", capsize=3, zorder=3)
 
 
-def effects(crossover: Crossover, specification: Specification, measured: Floats) -> Figure:
-    """The gap under both conditions, and each person's measures."""
-    course, *paired = axes = panels(3)
+def gap_curves(crossover: Crossover, specification: Specification) -> tuple[np.ndarray, Floats]:
+    """The trials, and the smoothed gap on them: (trials, conditions, people)."""
     # Sessions that go on are those of slow learners, so a mean over them would change whom it is about.
     length = int(np.quantile([len(specification.trials(s, crossover)[0]) for s in crossover.sessions], 0.25))
     trial = np.arange(1 if specification.partial_windows else specification.window, length + 1)
@@ -35,7 +34,13 @@ def effects(crossover: Crossover, specification: Specification, measured: Floats
         smoothed = specification.smooth(gap(reward, correct))[: len(trial)]
         return np.pad(smoothed, (0, len(trial) - len(smoothed)), constant_values=np.nan)
 
-    curves = by_condition(crossover, curve)
+    return trial, by_condition(crossover, curve)
+
+
+def effects(crossover: Crossover, specification: Specification, measured: Floats) -> Figure:
+    """The gap under both conditions, and each person's measures."""
+    course, *paired = axes = panels(3)
+    trial, curves = gap_curves(crossover, specification)
     for arm, (condition, color) in enumerate(zip(crossover.conditions, _CONDITIONS, strict=True)):
         band(course, trial, curves[:, arm].T, color, literal(condition))
     zero_line(course)

@@ -14,7 +14,7 @@ Inclusion = Literal["answered", "missed_as_wrong", "equal_length"]
 
 
 class Settings(Reading):
-    without_flags = ("condition", "columns.age")
+    without_flags = ("condition", "columns.age", "columns.rt")
 
     treatment: Annotated[Code | None, Flag("The condition that is tested.", metavar="NAME")] = None
     control: Annotated[Code | None, Flag("The condition that it is compared with.", metavar="NAME")] = None

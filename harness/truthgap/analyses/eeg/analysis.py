@@ -428,7 +428,7 @@ def _result(
     )
     opening = Section(values, notes=list(sample.notes), methods=described)
     result = joined(sample.name, sample.basis, [opening, *sections])
-    return replace(result, findings=[*findings(sample, dict(result.values)), *compared.findings])
+    return replace(result, findings=[*result.answers, *findings(sample, dict(result.values))])
 
 
 def _behaviour_figures(by_task: dict[str, list[PersonTask]], sample: EEGTrials, settings: Settings) -> Section:

@@ -207,7 +207,7 @@ def comparison_section(
         conditions = by_condition[by_condition["task"] == task].drop(columns="task").dropna(axis=1, how="all")
         compared = compare(own, measures, sample.facts, settings, conditions if len(conditions) else None)
         section.add(_of_task(compared, task) if len(tasks) > 1 else compared, f"{task}." if task else "")
-    if section.findings and len(features) < len(sample.features):
+    if section.answers and len(features) < len(sample.features):
         section.notes.append(
             Note(
                 f"Of the features, only {listing(features)} are compared. Choose with {setting('feature')}.",
@@ -266,7 +266,8 @@ def _of_task(section: Section, task: str) -> Section:
     suffix, where = file_name(task), f"In the {task} task."
     return replace(
         section,
-        findings=[f"{where} {finding}" for finding in section.findings],
+        answers=[f"{where} {answer}" for answer in section.answers],
+        comparison=[f"{name}_{suffix}" for name in section.comparison],
         tables={f"{name}_{suffix}": replace(t, caption=f"{where} {t.caption}") for name, t in section.tables.items()},
         figures={f"{name}_{suffix}": replace(f, caption=f"{where} {f.caption}") for name, f in section.figures.items()},
     )

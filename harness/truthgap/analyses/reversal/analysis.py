@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
 from truthgap import stats
+from truthgap.analyses.learning_models import Model
 from truthgap.analyses.reversal import figures
+from truthgap.analyses.reversal.curves import check_predictions, get_curves, raw_curves
 from truthgap.analyses.reversal.data import (
     Person,
     ReversalTrials,
@@ -23,10 +25,12 @@ from truthgap.analyses.reversal.data import (
 from truthgap.analyses.reversal.measures import (
     SIDE_DRAWS,
     MeasuredPeople,
+    Scale,
     Schedules,
     Smoothing,
     WithNulls,
     aug_pos,
+    get_choices,
     get_lags,
     main_smoother,
     measure,
@@ -34,6 +38,8 @@ from truthgap.analyses.reversal.measures import (
 )
 from truthgap.analyses.reversal.models import (
     Fits,
+    best_parameters,
+    check_bounds,
     comparison,
     fit_all,
     parameters,
@@ -42,9 +48,11 @@ from truthgap.analyses.reversal.models import (
     regressors,
     simulated_gap,
 )
-from truthgap.analyses.reversal.settings import COMPARED, Settings
+from truthgap.analyses.reversal.reliability import reliability
+from truthgap.analyses.reversal.settings import COMPARED, MEASURES, Settings
+from truthgap.analyses.reversal.user_model import check_model, load_models
 from truthgap.analyses.study import Request
-from truthgap.analyses.trials.comparisons import compare, with_facts
+from truthgap.analyses.trials.comparisons import compare, get_groups, get_levels, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.hashing import generator
@@ -52,7 +60,7 @@ from truthgap.base.progress import Progress
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import Basis, Keyed, ResultTable, Section, StudyResult, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
-from truthgap.stats.groups import correlation
+from truthgap.stats.groups import censored_last, correlation
 
 # --- The headline: the locked gap and AUG_pos beside their nulls, and how they depend on the smoother.
 
@@ -63,7 +71,13 @@ _BEHAVIOUR = {
     "win_stay": "Win-stay",
     "lose_shift": "Lose-shift",
     "t_recovery": "Recovery time (trials)",
+    "rt_median": "Median response time",
+    "rt_after_loss": "Slowing after no reward",
+    "rt_after_reversal": "Slowing after a reversal",
 }
+_LIMITS = {"t_recovery": (0, np.inf), "rt_median": (0, np.inf)} | dict.fromkeys(
+    ("rt_after_loss", "rt_after_reversal"), (-np.inf, np.inf)
+)
 
 
 def null_tests(area: WithNulls) -> tuple[stats.NullTest, stats.NullTest]:
@@ -159,7 +173,7 @@ def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
         if key not in table:
             continue
         is_time = key == "t_recovery"
-        mean = stats.mean_interval(table[key], within=(0, np.inf if is_time else 1))
+        mean = stats.mean_interval(table[key], within=_LIMITS.get(key, (0, 1)))
         section.record(key, _sd=table[key].std())
         rows.append(
             {
@@ -179,7 +193,8 @@ def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
     if censored:
         notes.append(
             Note(
-                f"Recovery time is censored, and left out of its statistics, for {censored} of {len(table)}.",
+                f"Recovery time is censored for {censored} of {table.t_recovery_censored.count()}, who never recover. "
+                "Its mean is of the others; in every test they rank last.",
                 "censored_recovery",
                 n=censored,
             )
@@ -251,9 +266,14 @@ class MedianSplit:
         return min(members.sum() for members in self.groups.values()) >= SMALLEST_GROUP
 
 
+def _with_ranked_recovery(table: pd.DataFrame) -> pd.DataFrame:
+    """For tests of ranks, which keep those who never recover."""
+    return table.assign(t_recovery=censored_last(table.t_recovery, table.t_recovery_censored.astype(bool)))
+
+
 def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
     """What the gap goes with across people, beside the same under the accuracy null."""
-    table = sample.table
+    table = _with_ranked_recovery(sample.table)
     under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
     section, rows = Section(), []
     for key, (label, own, other, controls) in _CORRELATIONS.items():
@@ -316,9 +336,10 @@ def age_groups(sample: MeasuredPeople, settings: Settings) -> MedianSplit:
     return MedianSplit("younger", {f"under {cut:g}": age < cut, f"{cut:g} and over": age >= cut})
 
 
-def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool = False) -> Section:
+def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | None = None) -> Section:
     """Beside groups of the user's own, a split at an age that the data chose would mislead, so it is not shown."""
-    table = sample.table
+    table, has_own_groups = sample.table, own_groups is not None
+    ranked = _with_ranked_recovery(table)
     splits = [split for split in (phenotypes(sample), age_groups(sample, settings)) if split.is_usable]
     values: dict[str, float] = {}
     described, compared = [], []
@@ -329,7 +350,7 @@ def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool =
             means = table.loc[members, ["aug_pos", "aug_pos_null", "aug_pos_accuracy_null", "win_stay", "t_recovery"]]
             described.append((name, int(members.sum()), *means.mean()))
         for key in ("aug_pos",) if split.key == "phenotype" else _BY_AGE:
-            first, second = (table[key][members].dropna() for members in split.groups.values())
+            first, second = (ranked[key][members].dropna() for members in split.groups.values())
             d = stats.two_sample(first, second).d
             p = mannwhitneyu(first, second).pvalue if len(first) and len(second) else nan
             values |= {f"{split.key}_{key}_d": d, f"{split.key}_{key}_p": p}
@@ -337,7 +358,7 @@ def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool =
             if is_shown:
                 compared.append((" minus ".join(split.groups), _BY_AGE[key], "d", d, p))
     for key, label in _BY_AGE.items() if table.age.notna().any() else ():
-        found = correlation(table.age, table[key])
+        found = correlation(table.age, ranked[key])
         values |= {f"age_{key}_rho": found.r, f"age_{key}_p": found.p, f"age_{key}_n": found.n}
         compared.append(("age in years", label, "rho", found.r, found.p))
     if (table.age < settings.adult_age).sum() >= SMALLEST_GROUP:  # a trend among adults is no test of development
@@ -349,18 +370,22 @@ def groups(sample: MeasuredPeople, settings: Settings, *, has_own_groups: bool =
     )
     if any(person.is_adult is not None for person in sample.people):
         notes.append(Note("Minors and adults are told apart by subject number, as in the paper.", "adults_by_number"))
+    drawn = {"regulation" if split.key == "phenotype" else "age": split.groups for split in shown}
+    if own_groups is not None:
+        members = table.subject.map(own_groups)
+        drawn = {"group": {level: (members == level).to_numpy() for level in get_levels(own_groups)}} | drawn
+    figure = {"differences": figures.differences(sample, get_lags(settings), drawn)} if drawn else {}
     if not shown:
-        return Section(values, notes=notes)
+        return Section(values, figures=figure, notes=notes)
     columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Recovery time"]
     tables = {
         "groups": ResultTable(pd.DataFrame(described, columns=columns), "Regulation phenotypes and age groups."),
         "group_tests": ResultTable(
             pd.DataFrame(compared, columns=["Comparison", "Measure", "Effect", "Size", "p"]),
-            "Cohen's d with a Mann-Whitney test between groups; Spearman's rho with age.",
+            "Cohen's d with a Mann-Whitney test between groups; Spearman's rho with age. Recovery is in ranks.",
         ),
     }
-    figure = figures.differences(sample, get_lags(settings), [split.groups for split in shown])
-    return Section(values, tables=tables, figures={"differences": figure}, notes=notes)
+    return Section(values, tables=tables, figures=figure, notes=notes)
 
 
 # --- Run the reversal study on each source, and join the results.
@@ -371,131 +396,149 @@ VERSION = 3
 def analyze(request: Request, settings: Settings) -> StudyResult:
     if request.path is None:
         validate_no_row_filters(settings)
+    if settings.model and not settings.fit_models:
+        raise UserError(f"Give either {setting('model')} or {setting('fit_models', 'false')}.", "conflicting_settings")
+    own_models = load_models(settings.model)
     sources = read_sources(request.path, settings) if request.path else [simulated_source()]
-    results = [_analyze_source(source, settings, request.progress) for source in sources]
+    results = [_analyze_source(source, own_models, settings, request.progress) for source in sources]
     if len(results) == 1:
         return results[0]
     basis: Basis = "own" if any(result.basis == "own" for result in results) else "substitute"
     return joined(listing(result.source for result in results), basis, [_named(result) for result in results])
 
 
-def _analyze_source(source: ReversalTrials, settings: Settings, progress: Progress) -> StudyResult:
-    """The whole study on one source of trials."""
-    has_truth = source.has_truth
-    people = [person for person in source.people if len(person.reversals if has_truth else person.choice)]
-    analysed = {person.name for person in people}
-    without = [person for person in source.people if person.name not in analysed]
-    if not people:
-        raise UserError(
-            f"In {source.name} the best option never changes within a session, so there is no reversal to analyse. "
-            f"Check that {setting('best')} names the better option of each trial, and that {setting('session')} does "
-            "not name the blocks between reversals.",
-            "no_reversal",
-        )
+def _analyze_source(
+    source: ReversalTrials, own_models: Sequence[Model], settings: Settings, progress: Progress
+) -> StudyResult:
+    """The whole study on one source of trials. Everyone counts in each measure that their trials allow."""
+    people = [person for person in source.people if len(person.free.choice)]
+    silent = [person for person in source.people if not len(person.free.choice)]
+    # Before the slow part, since a group's name may be refused.
+    own_groups = get_groups(source.facts.reindex([person.name for person in people]), settings, [])
     progress(f"{source.name}: {summary(source.people)}")
-    n_trials = sum(len(person.choice) for person in people)
-    counts = {
-        "n_subjects": len(people),
-        "n_without_reversal": len(without) if has_truth else None,
-        "n_trials": n_trials,
-        "n_missed": sum(person.n_missed for person in source.people),
-        "n_reversals": sum(len(person.reversals) for person in people) if has_truth else None,
-    }
-    left_out = Note(
-        f"Left out people without a usable reversal ({len(without)}): {listing(p.name for p in without)}.",
-        "no_reversal",
-    )
-    first = [
-        Section(counts, notes=[*source.notes, left_out] if without else source.notes),
-        design(source, settings),
-        methods(source, len(people), n_trials, settings),
-    ]
+    counts = _counts(source, people)
+    first = [counts, design(source, settings), methods(source, len(people), counts.values["n_trials"], settings)]
     fits = None
     if settings.fit_models:
         progress(f"{source.name}: fitting the models")
-        fits = fit_all(people, settings)
-    if has_truth:
+        for model in own_models:
+            doubts = check_model(model, get_choices(people, Scale.of(people) if settings.amounts else None))
+            first.append(Section(findings=list(doubts), notes=doubts))
+        fits = fit_all(people, settings, own_models)
+    schedules = Schedules.of(people, fits.scale if fits else None) if source.has_truth else None
+    table, sample = without_nulls(people, settings), None
+    if schedules and "aug_pos" in table:
         progress(f"{source.name}: measuring the gap and its nulls")
-        table, results = _with_truth(source, people, fits, settings)
+        sample = measure(people, settings)
+        results = [
+            headline(sample, schedules, settings),
+            behaviour(table, people),
+            sensitivity(sample, settings),
+            correlations(sample, settings),
+            groups(sample, settings, own_groups),
+        ]
+        table = _with_nulls(table, sample, settings)
     else:
-        table, results = _without_truth(people, fits, settings)
+        results = [_without_gap(table, people)]
+    curves, predicted = get_curves(people, settings), None
     if fits:
         table = table.assign(**per_person(fits))
+        checked, accuracy = check_predictions(people, fits, schedules, sample, settings)
+        predicted = None if accuracy is None else (fits.best, accuracy)
+        results += [comparison(fits, settings), checked, parameters(fits, schedules, settings)]
+        if schedules and sample:
+            results += [simulated_gap(sample, schedules, fits, settings), parameters_and_gap(sample, fits)]
         results.append(regressors(people, fits, settings))
-    by_condition = _by_condition(people, settings) if settings.condition else None
-    compared = compare(table, _compared(table, settings), source.facts, settings, by_condition)
-    if without:
-        rows = [
-            {"subject": p.name, "n_trials": len(p.choice), "n_missed": p.n_missed, "n_reversals": 0} for p in without
-        ]
-        flags = dict.fromkeys({"t_recovery_censored"} & set(table), "boolean")
-        table = pd.concat([table.astype(flags), pd.DataFrame(rows)], ignore_index=True)
+    results = [raw_curves(curves, predicted), *results, reliability(people, fits, settings)]
+    measures = _compared(table, fits, settings)
+    by_condition = _by_condition(people, own_models, settings) if settings.condition else None
+    excluded = source.excluded | {person.name: "they made no free choice" for person in silent}
+    compared = compare(
+        table, measures, source.facts, settings, by_condition, curves=[*curves.values()], excluded=excluded
+    )
+    if fits and compared.answers:
+        warnings = check_bounds(fits, list(measures))
+        compared.add(Section(notes=warnings, answers=list(warnings)))
+    if silent:
+        rows = [{"subject": p.name, "n_trials": len(p.choice), "n_missed": p.n_missed} for p in silent]
+        table = pd.concat([table, pd.DataFrame(rows)], ignore_index=True)
     last = Section(tables={"people": ResultTable(with_facts(table, source.facts), "A row a person.", in_report=False)})
     return joined(source.name, source.basis, [*first, *results, compared, last])
 
 
-def _with_truth(
-    source: ReversalTrials, people: Sequence[Person], fits: Fits | None, settings: Settings
-) -> tuple[pd.DataFrame, list[Section]]:
-    sample = measure(people, settings)
-    schedules = Schedules.of(sample)
-    has_groups = bool(settings.group) or any(name.casefold() == "group" for name in source.facts)
-    sections = [
-        headline(sample, schedules, settings),
-        behaviour(sample.table, people),
-        sensitivity(sample, settings),
-        correlations(sample, settings),
-        groups(sample, settings, has_own_groups=has_groups),
-    ]
-    if fits:
-        sections += [
-            comparison(fits, settings),
-            simulated_gap(sample, schedules, fits, settings),
-            parameters(fits, schedules, settings),
-            parameters_and_gap(sample, fits),
-        ]
-    table = sample.table.assign(phenotype=phenotypes(sample).labels, age_group=age_groups(sample, settings).labels)
-    return table, sections
-
-
-def _without_truth(
-    people: Sequence[Person], fits: Fits | None, settings: Settings
-) -> tuple[pd.DataFrame, list[Section]]:
-    table = without_nulls(people, settings)
-    section = behaviour(table, people)
-    missing = Note(
-        "No column says which option was best, so there is no gap, accuracy, recovery time or parameter recovery. "
-        f"If the files have one, name it with {setting('best')} or {setting('correct')}.",
-        "no_truth",
+def _counts(source: ReversalTrials, people: Sequence[Person]) -> Section:
+    without = [person.name for person in people if not len(person.free.reversals)]
+    section = Section(notes=list(source.notes))
+    section.record(
+        n_subjects=len(people),
+        n_excluded=len(source.excluded),
+        n_without_reversal=len(without) if source.has_truth else None,
+        n_trials=sum(len(person.choice) for person in people),
+        n_forced=sum(person.is_forced.sum() for person in people),
+        n_missed=sum(person.n_missed for person in source.people),
+        n_reversals=sum(len(person.free.reversals) for person in people) if source.has_truth else None,
     )
+    if 0 < len(without) < len(people):
+        said = f"People without a reversal ({len(without)}) have no gap or recovery time, and count in all else"
+        section.notes.append(Note(f"{said}: {listing(without)}.", "no_reversal", names=without))
+    if silent := [person.name for person in source.people if not len(person.free.choice)]:
+        section.notes.append(Note(f"Left out people without a free choice: {listing(silent)}.", "no_choices"))
+    return section
+
+
+def _with_nulls(table: pd.DataFrame, sample: MeasuredPeople, settings: Settings) -> pd.DataFrame:
+    """Everyone's table, with the columns that only those with a reversal have."""
+    own = sample.table.assign(phenotype=phenotypes(sample).labels, age_group=age_groups(sample, settings).labels)
+    return table.join(own.drop(columns=table.columns).set_axis(sample.indices))[own.columns]
+
+
+def _without_gap(table: pd.DataFrame, people: Sequence[Person]) -> Section:
+    """What is left without a reversal, or without the truth."""
+    section = behaviour(table, people)
+    values = section.values
+    if people[0].has_truth:
+        section.findings.append(f"People choose the best option on {show(values['accuracy'])} of trials.")
+        missing = Note(
+            "The best option never changes within a session, so there is no gap or recovery time. If it should, check "
+            f"that {setting('best')} names the better option of each trial, and that {setting('session')} does not "
+            "name the blocks between reversals.",
+            "no_reversal",
+        )
+    else:
+        missing = Note(
+            "No column says which option was best, so there is no gap, accuracy, recovery time or parameter recovery. "
+            f"If the files have one, name it with {setting('best')} or {setting('correct')}.",
+            "no_truth",
+        )
     section.findings += [
-        f"People repeat a rewarded choice on {show(section.values['win_stay'])} of trials, and change an unrewarded "
-        f"one on {show(section.values['lose_shift'])}.",
+        f"People repeat a rewarded choice on {show(values['win_stay'])} of trials, and change an unrewarded "
+        f"one on {show(values['lose_shift'])}.",
         missing,
     ]
     section.notes.append(missing)
     section.values |= dict.fromkeys(("aug_pos_mean", "aug_pos_null_p", "aug_pos_accuracy_null_p"))
-    models = [comparison(fits, settings), parameters(fits, None, settings)] if fits else []
-    return table, [section, *models]
+    return section
 
 
-def _by_condition(people: Sequence[Person], settings: Settings) -> pd.DataFrame:
-    names = [name for person in people for name in person.conditions]
-    parts = [person.under(name) for person in people for name in person.conditions]
+def _by_condition(people: Sequence[Person], own_models: Sequence[Model], settings: Settings) -> pd.DataFrame:
+    pairs = [(person, name) for person in people for name in person.free.conditions]
+    parts = [person.under(name) for person, name in pairs]
     table = without_nulls(parts, settings).drop(columns="n_missed")
-    table.insert(1, "condition", names)
-    return table.assign(**per_person(fit_all(parts, settings))) if settings.fit_models else table
+    table.insert(1, "condition", [name for _, name in pairs])
+    return table.assign(**per_person(fit_all(parts, settings, own_models))) if settings.fit_models else table
 
 
-def _compared(table: pd.DataFrame, settings: Settings) -> dict[str, str]:
+def _compared(table: pd.DataFrame, fits: Fits | None, settings: Settings) -> dict[str, str]:
+    """The measures to compare, with their names for readers."""
+    of_model = best_parameters(fits) if fits else {}
     known = [name for name in table if table[name].dtype.kind in "fi"]
-    for key in (key for key in settings.compared if key not in known and key not in COMPARED):
+    for key in (key for key in settings.compared if key not in (*known, *MEASURES, "plain_alpha", "plain_beta")):
         raise UserError(
             f'There is no measure "{key}" for {setting("compared")}. {suggestion(key, known, "Measures")}',
             "unknown_measure",
             key=key,
         )
-    return {key: COMPARED.get(key, key) for key in settings.compared}
+    return {key: (MEASURES | of_model).get(key, key) for key in settings.compared or (*COMPARED, *of_model)}
 
 
 def _named(result: StudyResult) -> Section:
@@ -503,10 +546,12 @@ def _named(result: StudyResult) -> Section:
     name = result.source
     return Section(
         {f"{name}.{key}": value for key, value in result.values.items()},
-        [f"{name}: {' '.join(result.findings[:2])}"],
+        [f"{name}: {' '.join(result.findings[len(result.answers) :][:2])}"],
         {f"{name}.{key}": replace(table, caption=f"{name}: {table.caption}") for key, table in result.tables.items()},
         {f"{name}.{key}": replace(shown, caption=f"{name}: {shown.caption}") for key, shown in result.figures.items()},
         [note.reworded(f"{name}: {note}") for note in result.notes],
         [f"{name}: {result.methods}"],
         [f"{name}.{key}" for key in result.design],
+        answers=[f"{name}: {answer}" for answer in result.answers],
+        comparison=[f"{name}.{key}" for key in result.comparison],
     )

@@ -17,10 +17,10 @@ import truthgap
 from truthgap.analyses.learning_models import simulate
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.trials import Trials
-from truthgap.analyses.trials.codes import ROLES, TrialReader
+from truthgap.analyses.trials.codes import RESPONSE_TIME, ROLES, TrialReader
 from truthgap.analyses.trials.columns import Role, fact, match_columns
-from truthgap.analyses.trials.comparisons import choices_of_session
 from truthgap.analyses.trials.design import ask, check_joined, spread
+from truthgap.analyses.trials.figures import choices_of_session
 from truthgap.analyses.trials.files import Folder, TrialFile, open_tables, source_name
 from truthgap.analyses.trials.measures import stays
 from truthgap.analyses.trials.rows import TrialRows
@@ -49,6 +49,9 @@ class Person:
     age: float = nan
     is_adult: bool | None = None  # where the source says so apart from ages
     labels: pd.DataFrame | None = None  # what the files call each trial, its session, condition and choice
+    forced: NDArray[np.bool_] | None = None  # each of these three is None if the files have none
+    amount: NDArray[np.float64] | None = None
+    rt: NDArray[np.float64] | None = None
 
     @property
     def has_truth(self) -> bool:
@@ -67,10 +70,22 @@ class Person:
 
     def under(self, condition: str) -> Self:
         assert self.labels is not None
-        own = (self.labels.condition == condition).to_numpy()
-        session = np.unique(self.session[own], return_inverse=True)[1]
-        trials = {"choice": self.choice[own], "best": self.best[own], "reward": self.reward[own]}
-        return replace(self, session=session, labels=self.labels[own], **trials)
+        return self.part((self.labels.condition == condition).to_numpy())
+
+    def part(self, kept: NDArray[np.bool_]) -> Self:
+        """Only these trials."""
+        names = ("choice", "best", "reward", "labels", "forced", "amount", "rt")
+        trials = {name: values[kept] for name in names if (values := getattr(self, name)) is not None}
+        return replace(self, session=np.unique(self.session[kept], return_inverse=True)[1], **trials)
+
+    @property
+    def is_forced(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.choice), dtype=bool) if self.forced is None else self.forced
+
+    @cached_property
+    def free(self) -> Self:
+        """The free choices, on which accuracy and the gap are measured."""
+        return self.part(~self.is_forced) if self.is_forced.any() else self
 
     @cached_property
     def correct(self) -> NDArray[np.float64]:
@@ -78,8 +93,9 @@ class Person:
 
     @property
     def next_choice(self) -> NDArray[np.float64]:
-        """NaN at the end of a session."""
-        return np.append(np.where(np.diff(self.session) == 0, self.choice[1:], nan), nan)[: len(self.choice)]
+        """NaN at the end of a session, and before a forced trial."""
+        is_chosen = (np.diff(self.session) == 0) & ~self.is_forced[1:]
+        return np.append(np.where(is_chosen, self.choice[1:], nan), nan)[: len(self.choice)]
 
     @cached_property
     def sessions(self) -> list[slice]:
@@ -97,7 +113,10 @@ class Person:
 
 
 class ReversalTrials(Trials):
-    """Its frame has `reward`, two of `choice`, `best` and `correct`, and the person's `age` and `is_adult`."""
+    """Its frame has `reward`, two of `choice`, `best` and `correct`, and the person's `age` and `is_adult`.
+
+    It may have `forced`, `amount` and `rt`.
+    """
 
     @cached_property
     def people(self) -> list[Person]:
@@ -206,7 +225,12 @@ def design(source: ReversalTrials, settings: Settings) -> Section:
         "Rewarded": f"{reward.mean():.0%} of trials",
     }
     values: dict[str, object] = {"n_sessions": sum(len(person.sessions) for person in people)}
+    values["n_options"] = max(2, *(max(p.choice.max(initial=0), p.best.max(initial=0)) + 1 for p in people))
     notes = []
+    if n_forced := sum(person.is_forced.sum() for person in people):
+        facts["Forced trials, which teach and are not scored"] = n_forced
+    if "amount" in source.frame:
+        facts["Amounts"] = spread(source.frame.amount.dropna())
     if source.has_truth:
         blocks = block_lengths(people)
         if_best, otherwise = (pd.Series(reward[correct == kind]).mean() for kind in (1, 0))
@@ -215,7 +239,7 @@ def design(source: ReversalTrials, settings: Settings) -> Section:
             "Reversals a person": spread([len(person.reversals) for person in people]),
             "Trials in a block after a reversal": spread(blocks),
         }
-        length = np.median(blocks)
+        length = np.median(blocks) if len(blocks) else nan
         values |= {"block_length_median": length, "reward_rate_correct": if_best, "reward_rate_wrong": otherwise}
         if length < settings.lags_after:
             notes.append(
@@ -337,6 +361,8 @@ def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading,
     elif (trials.trial % 1 == 0).all() and trials.trial.abs().max() < 2**53:
         trials = trials.astype({"trial": "int64"})
     trials = trials.assign(age=trials.subject.map(ages), is_adult=nan)
+    if timed := layout.columns.rt or _column_of_times(rows, trials):
+        trials["rt"] = _response_times(rows, trials, timed)
     people = ReversalTrials(name, "own", trials).people
     question_design(rows, trials.dropna(subset="reward"), people)
     if several := sum(len(person.sessions) > 1 for person in people):
@@ -362,6 +388,7 @@ def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading,
     # A part of the public data, chosen by the user, is not what the claims are about.
     basis = "own" if reading.keep or reading.drop else basis
     columns = rows.columns_read(("subject", "condition", "session", "trial", *reader.coded))
+    columns += f'; rt: "{timed}"' if timed else ""
     name = own_name if basis == "own" else Path(reading.mapping or name).stem
     return ReversalTrials(name, basis, trials, rows.notes, facts, rows.dropped, columns)
 
@@ -409,7 +436,30 @@ def _person(name: str, trials: pd.DataFrame) -> Person:
     n_missed = len(trials) - len(answered)
     age, adult = float(trials.age.iat[0]), trials.is_adult.iat[0]
     is_adult = None if np.isnan(adult) else bool(adult)
-    return Person(name, session, options[:, 0], best, answered.reward.to_numpy(), n_missed, age, is_adult, labels)
+    more = {role: answered[role].to_numpy() for role in ("forced", "amount", "rt") if role in trials}
+    reward = answered.reward.to_numpy()
+    return Person(name, session, options[:, 0], best, reward, n_missed, age, is_adult, labels, **more)
+
+
+def _column_of_times(rows: TrialRows, trials: pd.DataFrame) -> str | None:
+    """The one column that is named like a response time and that most answered trials have."""
+    answered = trials.index[trials.reward.notna()]
+    names = [name for name, filled in rows.filled(RESPONSE_TIME).items() if filled[answered].mean() > 0.5]
+    return names[0] if len(names) == 1 else None
+
+
+def _response_times(rows: TrialRows, trials: pd.DataFrame, name: str) -> pd.Series:
+    """In the file's own unit. Tasks write 0 or less where they measured none."""
+    times = rows.numbers(name)[trials.index]
+    lacking = ~(times > 0)[trials.reward.notna()]
+    if lacking.all() and rows.is_named("rt"):
+        raise UserError(f'The column "{name}" holds no response times above 0. Check {setting("rt")}.', "bad_cell")
+    if lacking.any():
+        said = (
+            f'{lacking.sum():,} answered trials have no time above 0 in "{name}", and count for all but response times.'
+        )
+        rows.note(Note(said, "missing_times", column=name))
+    return times.where(times > 0)
 
 
 def _ages(rows: TrialRows, trials: pd.DataFrame, listed: pd.Series | None) -> pd.Series:
@@ -471,7 +521,11 @@ def methods(source: ReversalTrials, n_people: int, n_trials: int, settings: Sett
         "Win-stay and lose-shift were the shares of rewarded choices repeated and of unrewarded choices changed, "
         "within sessions.",
     ]
-    if source.has_truth:
+    if n_forced := sum(person.is_forced.sum() for person in source.people):
+        sentences.append(
+            f"The {n_forced:,} forced trials among them informed learning, and were not scored as choices."
+        )
+    if source.has_truth and any(len(person.free.reversals) for person in source.people):
         smoother = (
             f"a Gaussian kernel (sigma {settings.sigma:g} trials)"
             if settings.smoother == "gaussian"

@@ -1,12 +1,14 @@
 """The figures of the reversal study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from truthgap.analyses.reversal.measures import Floats, MeasuredPeople, WithNulls
+from truthgap.analyses.trials.figures import LEVEL_COLORS, Curve, legend_of_levels
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,
@@ -16,6 +18,7 @@ from truthgap.results.figures import (
     TRUTH,
     Figure,
     band,
+    literal,
     panels,
     scatter_with_fit,
     shade_gap,
@@ -24,17 +27,18 @@ from truthgap.results.figures import (
 from truthgap.stats import mean_band, mean_interval
 
 Lags = NDArray[np.int64]
-_LAG = "Trials since the reversal"
+LAG = "Trials since the reversal"
 _OTHERS = SERIES[2:]
 
 
 def _gap_axes(ax: Axes, title: str) -> None:
     zero_line(ax)
     zero_line(ax, vertical=True)
-    ax.set(title=title, xlabel=_LAG, ylabel="Gap less its baseline")
+    ax.set(title=title, xlabel=LAG, ylabel="Gap less its baseline")
     low, high = ax.get_ylim()
     ax.set_ylim(low, high + 0.25 * (high - low))  # room for the legend
-    ax.legend(loc="upper right", ncols=2 if len(ax.get_legend_handles_labels()[0]) > 2 else 1, columnspacing=1)
+    if n_labels := len(ax.get_legend_handles_labels()[0]):
+        ax.legend(loc="upper right", ncols=2 if n_labels > 2 else 1, columnspacing=1)
 
 
 def locked_curves(sample: MeasuredPeople, lags: Lags, area: WithNulls, ideal: Floats) -> Figure:
@@ -45,7 +49,7 @@ def locked_curves(sample: MeasuredPeople, lags: Lags, area: WithNulls, ideal: Fl
     if (feedback > truth).any():
         shade_gap(rates, lags, feedback, truth)
     zero_line(rates, vertical=True)
-    rates.set(title="Feedback and truth", xlabel=_LAG, ylabel="Share of trials", ylim=(0, 1))
+    rates.set(title="Feedback and truth", xlabel=LAG, ylabel="Share of trials", ylim=(0, 1))
     rates.legend(loc="lower right")
     band(gap, lags, sample.gap.observed, GAP, "people")
     gap.plot(lags, mean_band(sample.gap.accuracy)[0], color=INK, linestyle="--", label="accuracy alone")
@@ -88,8 +92,11 @@ def smoothers(sample: MeasuredPeople) -> Figure:
     return Figure.of(ax, "AUG_pos under each smoother, with its 95% interval and the means of both nulls.")
 
 
-def differences(sample: MeasuredPeople, lags: Lags, splits: Sequence[Mapping[str, NDArray[np.bool_]]]) -> Figure:
-    """The gap against recovery and perseveration, and the locked gap of each split's groups."""
+def differences(sample: MeasuredPeople, lags: Lags, splits: Mapping[str, Mapping[str, NDArray[np.bool_]]]) -> Figure:
+    """The gap against recovery and perseveration, and the locked gap of each split's groups.
+
+    The split called `group` is the user's own, and alone has the colours that their groups have elsewhere.
+    """
     table = sample.table
     scatters = [
         ("Gap and recovery", "aug_pos", "AUG_pos", "t_recovery", "Recovery time (trials)"),
@@ -108,11 +115,15 @@ def differences(sample: MeasuredPeople, lags: Lags, splits: Sequence[Mapping[str
     for ax, (title, x, x_label, y, y_label) in zip(axes, scatters, strict=False):
         scatter_with_fit(ax, table[x], table[y], GAP)
         ax.set(title=title, xlabel=x_label, ylabel=y_label)
-    for ax, groups in zip(axes[len(scatters) :], splits, strict=True):
-        for (name, members), color in zip(groups.items(), _OTHERS, strict=False):
-            band(ax, lags, sample.gap.observed[members], color, f"{name} ({members.sum()})")
+    for ax, (split, groups) in zip(axes[len(scatters) :], splits.items(), strict=True):
+        is_own = split == "group"
+        names = [f"{name} ({members.sum()})" for name, members in groups.items()]
+        for name, members, color in zip(names, groups.values(), LEVEL_COLORS if is_own else (INK, GAP), strict=False):
+            band(ax, lags, sample.gap.observed[members], color, None if is_own else name)
             ax.plot(lags, mean_band(sample.gap.accuracy[members])[0], color=color, linestyle="--", linewidth=0.8)
-        _gap_axes(ax, "The gap by group")
+        _gap_axes(ax, f"The gap by {split}")
+        if is_own:
+            legend_of_levels(ax, names)
     return Figure.of(
         axes, "A point is a person. Bands are 95% intervals; dashed lines are each group's accuracy-alone null."
     )
@@ -121,21 +132,37 @@ def differences(sample: MeasuredPeople, lags: Lags, splits: Sequence[Mapping[str
 def model_curves(sample: MeasuredPeople, lags: Lags, simulated: Mapping[str, Floats]) -> Figure:
     (ax,) = panels(1)
     band(ax, lags, sample.gap.observed, GAP, "people")
-    for (model, curves), color in zip(simulated.items(), _OTHERS, strict=False):
+    for (model, curves), color in zip(simulated.items(), cycle(_OTHERS), strict=False):
         ax.plot(lags, mean_band(curves)[0], color=color, linewidth=1, label=f"simulated: {model}")
     _gap_axes(ax, "")
     return Figure.of(ax, "People's gap (95% interval), and that of learners simulated from each fitted model.")
 
 
-def parameter_recovery(pairs: Mapping[tuple[str, str], tuple[Floats | None, Mapping[str, Floats]]]) -> Figure:
-    """Planted values, and those found by each kind of fit. A panel for four parameters; the table has them all."""
-    shown = [("plain", "alpha"), ("plain", "beta"), ("perseveration", "perseveration"), ("asymmetric", "alpha_loss")]
-    axes = panels(len(shown), columns=4, height=2.5)
-    for ax, (model, name) in zip(axes, shown, strict=True):
-        planted, found = pairs[model, name]
+def raw_curves(curves: Mapping[str, Curve], predicted: tuple[str, Floats] | None) -> Figure:
+    """`predicted` is a model's name and the accuracy of its learners."""
+    axes = panels(len(curves))
+    for ax, (key, curve) in zip(axes, curves.items(), strict=True):
+        x = curve.by_person.columns.to_numpy()
+        band(ax, x, curve.by_person, {"accuracy": TRUTH, "reward": FEEDBACK}.get(key, INK), "people")
+        if x.min() < 0:
+            zero_line(ax, vertical=True)
+        ax.set(xlabel=curve.x_label, ylabel=curve.y_label, ylim=None if key == "rt" else (0, 1))
+        if key == "accuracy" and predicted:
+            label = literal(f"simulated: {predicted[0]}")
+            ax.plot(x, mean_band(predicted[1])[0], color=INK, linestyle="--", linewidth=1, label=label)
+            ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    model = " The dashed line is the prediction of the model that fits best." if predicted else ""
+    return Figure.of(axes, f"Unsmoothed curves, as means over people with 95% intervals.{model}")
+
+
+def parameter_recovery(model: str, pairs: Mapping[str, tuple[Floats, Mapping[str, Floats]]]) -> Figure:
+    """For each parameter of the model: the planted values, and those found by each kind of fit."""
+    axes = panels(len(pairs), columns=4, height=2.6)
+    for ax, (name, (planted, found)) in zip(axes, pairs.items(), strict=True):
         for (kind, again), color in zip(found.items(), (GAP, _OTHERS[0]), strict=False):
-            ax.scatter(np.asarray(planted), again, s=10, color=color, alpha=0.6, linewidths=0, label=kind)
-        ax.axline((0, 0), slope=1, color=NULL, linewidth=0.8, zorder=0)
-        ax.set(title=name, xlabel=f"Planted in {model}", ylabel="Recovered")
+            ax.scatter(planted, again, s=10, color=color, alpha=0.6, linewidths=0, label=kind)
+        ax.axline((planted.mean(), planted.mean()), slope=1, color=NULL, linewidth=0.8, zorder=0)
+        ax.set(title=literal(name), xlabel=literal(f"Planted in {model}"), ylabel="Recovered")
     axes[0].legend(loc="lower right", handletextpad=0, borderaxespad=0)
-    return Figure.of(axes, "Parameter recovery on simulated learners. On the line, a parameter is recovered exactly.")
+    caption = f"Parameter recovery of {model}, which fits best, on simulated learners. On the line it is exact."
+    return Figure.of(axes, caption)

@@ -5,18 +5,25 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from truthgap.analyses.trials.settings import Names, Reading
+from truthgap.base.settings import Flag
 
 Window = Annotated[int, Field(ge=1, le=200)]
-Model = Literal["plain", "perseveration", "asymmetric", "decay", "counterfactual", "hidden_state"]
-COMPARED = {
+# The measures of a person, by their names for readers.
+MEASURES = {
     "aug_pos": "AUG_pos",
     "accuracy": "Accuracy",
+    "noise_rate": "Noise rate",
     "win_stay": "Win-stay",
     "lose_shift": "Lose-shift",
     "t_recovery": "Recovery time",
-    "plain_alpha": "Learning rate (plain)",
-    "plain_beta": "Inverse temperature (plain)",
+    "gap_slope": "Gap slope",
+    "early_gap": "Early gap",
+    "later_perseveration": "Later perseveration",
+    "rt_median": "Response time",
+    "rt_after_loss": "Slowing after no reward",
+    "rt_after_reversal": "Slowing after a reversal",
 }
+COMPARED = ("aug_pos", "accuracy", "win_stay", "lose_shift", "t_recovery", "rt_median")
 
 
 class Settings(Reading):
@@ -34,7 +41,11 @@ class Settings(Reading):
     adult_age: float = Field(18, gt=0)
     permutations: int = Field(999, ge=19, le=9999)
     fit_models: bool = True
-    regressors_model: Model | None = None  # default: the one that fits best
-    compared: Names = tuple(COMPARED)  # between groups and conditions: any columns of people.csv
+    model: Annotated[
+        Names, Flag("A learning model of your own, to fit beside the others.", metavar="FILE.py:NAME")
+    ] = ()
+    amounts: bool = True  # whether models learn outcomes that vary in size as amounts, or only as rewarded or not
+    regressors_model: str | None = None  # default: the one that fits best
+    compared: Names = ()  # any columns of people.csv. Default: `COMPARED`, and the best model's parameters
     starts: int = Field(5, ge=1, le=50)
     simulations: int = Field(20, ge=1, le=200)  # of each person, by each model and by the ideal observer

@@ -33,6 +33,12 @@ class Trials:
         return "simulated learners" if self.basis == "simulated" else "participants"
 
     @property
+    def excluded(self) -> dict[str, str]:
+        """Why each person was left out by a threshold."""
+        of_people = [why.fields for why in self.dropped if why.code == "people_filtered"]
+        return {name: fields["cause"] for fields in of_people for name in fields["names"]}
+
+    @property
     def exclusions_sentence(self) -> list[str]:
         """For the methods, if trials were left out."""
         of_trials = {why: count for why, count in self.dropped.items() if why.fields.get("were_trials", True)}

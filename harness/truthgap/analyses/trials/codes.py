@@ -10,6 +10,7 @@ from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL, Role, miss
 from truthgap.analyses.trials.design import check_practice, restarts_with, validate_no_copies
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder
 from truthgap.analyses.trials.filters import split_accuracy_filters, without_inaccurate
+from truthgap.analyses.trials.forced import fill_truth, find_forced
 from truthgap.analyses.trials.rows import MISSED, TrialRows, join_screens, leave_out_other_screens
 from truthgap.analyses.trials.settings import Layout, Reading
 from truthgap.analyses.trials.vocabulary import NO_ANSWER, as_codes, code, evident_yes
@@ -31,10 +32,11 @@ ROLES = {
     "reward": Role(("rewarded", "outcome", "feedback"), needed=True, marks_trials=True),
     "answered": Role(only_if_named=True),
 }
-_RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
+RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
 _NO_CHOICE = NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
 # A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
 _SWAPPED_T = -4
+_LATE_T = 4  # and one above this, that outcomes go with the choice of the row before
 _MAX_BLANK = 0.05
 _MAX_MISSED = 0.15
 _MIN_TO_DOUBT = 40
@@ -51,15 +53,16 @@ class TrialReader:
         if columns.best and columns.correct and not columns.choice:
             # They give the choice themselves; a column that is called so may hold the side of the screen.
             roles["choice"] = replace(roles["choice"], only_if_named=True)
-        self._codes = layout.codes
         reading, self._by_accuracy = split_accuracy_filters(reading, [file.table for file in folder.files])
+        self._codes, self._forced, self._reward_row = layout.codes, columns.forced, reading.reward_row
         self.rows = TrialRows(folder, roles, columns.model_dump(), reading)
         self.coded = self._coded_roles()
 
     def read(self) -> pd.DataFrame:
         """A row a trial, in order, with `reward` and those of `choice`, `best` and `correct` that can be had.
 
-        `correct` and `reward` are 1 or 0, and both NaN on a trial that cannot be used.
+        `correct` and `reward` are 1 or 0, and both NaN on a trial that cannot be used. `forced` is true or false.
+        Outcomes that are points or money are also in `amount`.
         """
         rows = self.rows
         coded = self.coded
@@ -68,21 +71,17 @@ class TrialReader:
         answer = "choice" if "choice" in coded else "correct"
         join_screens(rows, answer, "reward", coded)
         leave_out_other_screens(rows, coded)
-        trials = rows.frame.copy()
+        trials = rows.frame.assign(forced=find_forced(rows, self._forced))
+        if trials.forced.any():
+            fill_truth(trials)
+        if self._reward_row == "next":
+            trials["reward"] = self._from_next_row(trials)
         usable = self._usable(trials, answer, coded)
         if not usable.any():
             raise UserError(f"{rows.name} has no trial with both an answer and an outcome.", "too_few_trials")
         check_practice(rows, trials[usable])
         if answer == "correct" and "answered" not in trials:
             self._check_missed_as_wrong(trials[usable])
-        for name in (name for name, own in rows.labels.items() if "forced" in name.casefold() and own.nunique() > 1):
-            rows.note(
-                Note(
-                    f'Trials that "{name}" marks as forced count as choices, unless {setting("drop")} names them.',
-                    "forced_trials",
-                    column=name,
-                )
-            )
         try:
             return self._decoded(trials, usable, coded)
         except UserError as error:  # practice often has stimuli or trial numbers of its own, and so explains it
@@ -95,13 +94,47 @@ class TrialReader:
         elif "best" in coded:
             trials["choice"] = self._options(trials[usable])
             trials["correct"] = (trials.choice == trials.best)[usable].astype(float)
+        outcomes = trials.reward[usable]
         trials["reward"] = self._yes_or_no(trials[usable], "reward", self._codes.rewarded, "rewarded")
+        if (amounts := _as_amounts(outcomes, trials.reward[usable], self._codes.rewarded)) is not None:
+            trials["amount"] = amounts
+        self._check_late_outcomes(trials)
         if "correct" in trials:
             self._check_pay(trials[usable])
         else:
             self._check_unpaid_option(trials[usable])
         trials = without_inaccurate(trials, self._by_accuracy, self.rows.dropped)
         return self._in_order(trials, [role for role in ("subject", "condition", "session", "trial") if role in trials])
+
+    def _from_next_row(self, trials: pd.DataFrame) -> pd.Series:
+        """Each row's outcome, taken from the person's next row. A row that was left out takes its outcome with it."""
+        places = np.concatenate([file.table.row_numbers for file in self.rows.files])
+        # The steps between rows that were read, against those in the file, tell whether any between them is missing.
+        skipped = pd.Series(places - np.arange(len(places)))[trials.index]
+        following = trials.assign(skipped=skipped).groupby(["file", "subject"])[["reward", "skipped"]].shift(-1)
+        self.rows.note(Note("Took each choice's outcome from the next row.", "outcomes_moved"))
+        return following.reward.where(following.skipped == skipped)
+
+    def _check_late_outcomes(self, trials: pd.DataFrame) -> None:
+        """An outcome depends on its own choice and steers the next. Saved a row late, it does so one row off."""
+        following = trials.groupby(["file", "subject"]).shift(-1)
+        if "correct" in trials:
+            effect, as_read, if_late = following.reward, following.correct, trials.correct
+        else:
+            is_free = following.choice.notna() & following.forced.eq(False)
+            effect = (following.choice == trials.choice).astype(float).where(is_free)
+            as_read, if_late = trials.reward, following.reward
+        for_late, for_read = effect[if_late > as_read].dropna(), effect[as_read > if_late].dropna()
+        is_plain = len(for_late) > _MIN_TO_DOUBT and for_late.min() > for_read.max()  # no spread, so no t
+        if is_plain or two_sample(for_late, for_read).t > _LATE_T:
+            remedy = setting("reward_row", "next" if self._reward_row == "same" else "same")
+            self.rows.warnings.append(
+                Note(
+                    "Outcomes go with the choice of the row before more than with their own, as if they were saved a "
+                    f"row late. If so, use {remedy}.",
+                    "late_outcomes",
+                )
+            )
 
     def _coded_roles(self) -> list[str]:
         """Two of choice, best and correct say all, so a third is set aside. The choice alone lacks the truth."""
@@ -143,7 +176,7 @@ class TrialReader:
 
     def _check_missed_as_wrong(self, trials: pd.DataFrame) -> None:
         """Experiments score a missed trial as wrong, and without the choice only its lack of a time shows it."""
-        for name, has_time in self.rows.filled(_RESPONSE_TIME).items():
+        for name, has_time in self.rows.filled(RESPONSE_TIME).items():
             untimed = trials[~has_time[trials.index]]
             if 0 < len(untimed) < len(trials) / 2 and untimed.correct.nunique() == 1:
                 self.rows.warnings.append(
@@ -163,7 +196,9 @@ class TrialReader:
         chosen, best = set(choice), set(trials.best)
         both = f"The choices are {listing(sorted(set(trials.choice)))}; the best options are {listing(sorted(best))}."
         # A session without a reversal has one best option and two choices, and that is no doubt about codes.
-        never_reverses = len(best) == 1 and len(chosen) == 2 and best < chosen
+        # Nor are more choices, if each sometimes pays and sometimes does not, as no missed trial does.
+        are_options = (trials.reward.groupby(choice).nunique().drop(best, errors="ignore") > 1).all()
+        never_reverses = len(best) == 1 and best < chosen and (len(chosen) == 2 or are_options)
         if (stray := chosen - best - set(same.values())) and not never_reverses:
             first = trials[choice.isin(stray)]
             own = first.choice.iloc[0]
@@ -321,6 +356,17 @@ def _stated_yes(codes: set[str], stated: Sequence[str]) -> set[str]:
     lowest = min((limit[0] for limit in limits if limit), default=np.inf)
     above = {own for own in codes if (number := parse_number(own, ".")) and number[0] > lowest}
     return above | set(map(code, stated)) & codes
+
+
+def _as_amounts(codes: pd.Series, rewarded: pd.Series, stated: Sequence[str]) -> pd.Series | None:
+    """The outcomes as numbers, if they are amounts and not codes: more than two, of which the highest are rewards."""
+    numbers = {own: number[0] for own in codes.unique() if (number := parse_number(own, "."))}
+    if not 2 < len(numbers) == codes.nunique():
+        return None
+    amounts = codes.map(numbers).astype(float)
+    is_graded = amounts[rewarded == 1].nunique() > 1 or len(numbers) > 3 or any(">" in text for text in stated)
+    is_ordered = not amounts[rewarded == 1].min() <= amounts[rewarded == 0].max()
+    return amounts if is_graded and is_ordered else None
 
 
 def _natural(column: pd.Series) -> pd.Series:

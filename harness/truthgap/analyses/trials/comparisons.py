@@ -1,88 +1,39 @@
 """Compare groups, conditions and covariates, in every study of people."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from difflib import SequenceMatcher
+from itertools import combinations, permutations
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from truthgap.analyses.trials.columns import fact
+from truthgap.analyses.trials.figures import Curve, curves_by_level, each_person
 from truthgap.analyses.trials.settings import PeopleSettings
-from truthgap.analyses.trials.vocabulary import is_control
+from truthgap.analyses.trials.vocabulary import code, is_control
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
-from truthgap.base.hashing import generator
 from truthgap.base.io import natural_order
-from truthgap.results.figures import FEEDBACK, INK, NULL, SERIES, TRUTH, Figure, literal, panels, scatter_with_fit
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import ResultTable, Section, keyed_under
-from truthgap.stats import SIGNIFICANCE, mean_interval
-from truthgap.stats.groups import DRAWS, MAX_ENUMERATED, Effect, along_covariate, between_groups, within_people
+from truthgap.stats import SIGNIFICANCE
+from truthgap.stats.groups import (
+    DRAWS,
+    MAX_ENUMERATED,
+    Effect,
+    along_covariate,
+    between_groups,
+    censored_last,
+    within_people,
+)
 from truthgap.stats.ranks import holm
 from truthgap.tables.cells import tidy
-
-# --- The figures that all studies of people share.
-
-MAX_TRIALS_SHOWN = 300
-
-
-def each_person(
-    rows: pd.DataFrame, measures: Mapping[str, str], *, levels: Sequence[str] = (), along: pd.Series | None = None
-) -> Figure:
-    """A panel a measure: a dot a row, either by its `level` or `along` a covariate."""
-    axes = panels(len(measures), columns=4, height=2.4)
-    for ax, (key, label) in zip(axes, measures.items(), strict=True):
-        if along is None:
-            _by_level(ax, rows.pivot(index="subject", columns="level", values=key).reindex(columns=list(levels)))
-        else:
-            scatter_with_fit(ax, along, rows[key], INK)
-            ax.set_xlabel(literal(along.name))
-        ax.set_ylabel(literal(label))
-    if along is not None:
-        return Figure.of(axes, "A dot a person, with the unadjusted least-squares line and its 95% interval.")
-    joined = "" if rows.subject.is_unique else ", joined across conditions"
-    return Figure.of(axes, f"A dot a person{joined}. Beside them, the mean with its 95% interval.")
-
-
-def _by_level(ax: Axes, wide: pd.DataFrame) -> None:
-    values = wide.to_numpy(dtype=float)
-    x = np.arange(values.shape[1]) + generator("jitter").uniform(-0.12, 0.12, (len(values), 1))
-    paired = np.isfinite(values).sum(axis=1) > 1
-    ax.plot(x[paired].T, values[paired].T, color=NULL, linewidth=0.5, zorder=0)
-    for place, color in zip(range(values.shape[1]), SERIES[2:], strict=False):
-        ax.scatter(x[:, place], values[:, place], s=12, color=color, alpha=0.7, linewidths=0)
-        mean = mean_interval(values[:, place])
-        ax.errorbar(
-            place + 0.26, mean.value, np.nan_to_num(mean.high - mean.value), color=INK, marker="o", markersize=3
-        )
-    turned = sum(map(len, wide.columns)) > 20
-    names = [literal(name[:24]) for name in wide.columns]
-    ax.set_xticks(range(len(names)), names, rotation=30 * turned, ha="right" if turned else "center")
-    ax.set_xlim(-0.5, len(names) - 0.4)
-
-
-def choices_of_session(
-    who: str, choice: np.ndarray, reward: np.ndarray, best: np.ndarray | None, options: Sequence[str]
-) -> Figure:
-    """`choice` and `best` index `options`."""
-    (ax,) = panels(1, height=2.1, width=9.6)
-    shown = slice(MAX_TRIALS_SHOWN)
-    trial, won = np.arange(1, len(choice) + 1)[shown], reward[shown] == 1
-    if best is not None:
-        ax.plot(trial, best[shown], color=TRUTH, drawstyle="steps-mid", label="best option")
-    ax.scatter(trial[won], choice[shown][won] + 0.1, s=14, color=FEEDBACK, label="rewarded choice")
-    ax.scatter(trial[~won], choice[shown][~won] - 0.1, s=14, color=INK, marker="x", linewidths=0.8, label="unrewarded")
-    ax.set_yticks(range(len(options)), [literal(name[:20]) for name in options])
-    ax.set(xlabel="Answered trial", ylabel="Option", ylim=(-0.4, len(options) - 0.2 + 0.1 * len(options)))
-    ax.legend(ncols=3, loc="upper right", borderaxespad=0)
-    part = f"The first {MAX_TRIALS_SHOWN} trials of a session" if len(choice) > MAX_TRIALS_SHOWN else "A session"
-    return Figure.of(ax, f"{part} of {who}, as it was read. Check that it looks like your task.")
-
 
 # --- Groups, conditions and covariates: the comparisons that every study of people offers.
 
 MAX_LEVELS = 6
+_MISSPELT = 0.8  # how alike two names must be, of which one is rare, to be asked about
 
 
 @dataclass(frozen=True)
@@ -102,18 +53,22 @@ def compare(
     by_condition: pd.DataFrame | None = None,
     *,
     reference: str | None = None,
+    curves: Sequence[Curve] = (),
+    excluded: Mapping[str, str] | None = None,
 ) -> Section:
     """The tests, tables, figures and sentences that the settings `group`, `condition` and `covariate` ask for.
 
     `people` has a row a subject, and `by_condition` one a subject and condition: the columns `subject`, `condition`,
     and the keys of `measures`, whose values are their names for readers. `facts` is indexed by subject. Without the
     setting `group`, a column of that name is compared. `reference` is the condition to subtract, if not a control
-    or the first by name.
+    or the first by name. `excluded` gives the reason for each subject whom the study left out.
+
+    A measure beside which a column `KEY_censored` stands is a time that may never end. It is tested by ranks.
     """
     table = people.set_index("subject")
-    measures = {key: label for key, label in measures.items() if key in table and table[key].notna().any()}
-    facts, section = facts.reindex(table.index), Section()
-    group = _groups(facts, settings, section.notes)
+    measures = {key: label for key, label in measures.items() if key in table and _ranked(table)[key].notna().any()}
+    all_facts, facts, section = facts, facts.reindex(table.index), Section()
+    group = get_groups(facts, settings, section.notes)
     if by_condition is not None and by_condition.subject.is_unique:
         if group is not None or by_condition.condition.nunique() < 2:
             raise UserError(f"Nobody has trials under two conditions. Check {setting('condition')}.", "no_crossover")
@@ -125,42 +80,64 @@ def compare(
         )
         group, by_condition = by_condition.set_index("subject").condition.reindex(table.index), None
     covariates = {name: _known(facts, name) for name in settings.covariate}
+    left_out = dict(excluded or {})
     for name, values in {"the group": group, **covariates}.items():
         if values is not None and values.isna().any():
-            unknown = listing(values.index[values.isna()], 5)
+            unknown = values.index[values.isna()]
+            left_out |= dict.fromkeys(unknown, f"{name} is not known")
             section.notes.append(
-                Note(f"Left out of the comparisons, since {name} is not known: {unknown}.", "unknown_group")
+                Note(f"Left out of the comparisons, since {name} is not known: {listing(unknown, 5)}.", "unknown_group")
             )
     coded = {name: _coded(name, values) for name, values in covariates.items()}
+    ranked = _ranked(table)
     tests = [
-        *_of_groups(table, measures, group, coded),
+        *_of_groups(ranked, measures, group, coded),
         *_of_conditions(by_condition, measures, group, coded, table.index, reference),
-        *_of_covariates(table, measures, group, coded),
+        *_of_covariates(ranked, measures, group, coded),
     ]
-    if unused := (
-        [name for name in facts if not covariates and facts[name].dtype.kind == "f"] if group is not None else []
-    ):
-        section.notes.append(
-            Note(
-                f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}.",
-                "unused_covariates",
-                names=unused,
-            )
-        )
+    if group is not None and not covariates:
+        section.notes += _unused_covariates(facts.drop(columns=group.name, errors="ignore"))
     if not tests:
         return section
-    section.add(_reported(tests, measures, list(covariates)))
     units = {
         "group": None if group is None else table.assign(level=group).reset_index(),
         "condition": None if by_condition is None else by_condition.assign(level=by_condition.condition),
     }
-    for kind, own in units.items():
-        if own is not None:
-            section.add(_described(kind, own, {key: label for key, label in measures.items() if key in own}))
+    rows = {kind: own for kind, own in units.items() if own is not None}
+    labels = {key: f"{label} (rank)" if f"{key}_censored" in table else label for key, label in measures.items()}
+    section.add(_reported(tests, labels, list(covariates), {kind: _sizes(own.level) for kind, own in rows.items()}))
+    for kind, own in rows.items():
+        shown = {key: label for key, label in measures.items() if key in own}
+        section.add(_described(kind, own, shown, curves))
+    if not rows:
+        section.answers += _lacking(table.reset_index().assign(level="all"), measures)
+    if left_out:
+        stated = None if group is None else fact(all_facts, str(group.name))
+        section.answers.append(_left_out(left_out, stated))
     for n, (name, columns) in enumerate(coded.items(), 1):
         if columns.shape[1] == 1:
-            section.figures[f"by_covariate_{n}"] = each_person(table, measures, along=columns.iloc[:, 0].rename(name))
+            section.figures[f"by_covariate_{n}"] = each_person(ranked, labels, along=columns.iloc[:, 0].rename(name))
+    section.comparison = [*section.tables, *section.figures]
     return section
+
+
+def _censored(rows: pd.DataFrame, key: str) -> pd.Series:
+    flags = rows.get(f"{key}_censored", pd.Series(False, index=rows.index))
+    return flags.fillna(False).astype(bool)
+
+
+def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
+    """With ranks in place of the times that may be censored."""
+    times = [key for key in rows if f"{key}_censored" in rows]
+    return rows.assign(**{key: censored_last(rows[key], _censored(rows, key)) for key in times})
+
+
+def _unused_covariates(facts: pd.DataFrame) -> list[Note]:
+    unused = [name for name in facts if facts[name].dtype.kind == "f" and facts[name].nunique() > 1]
+    if not unused:
+        return []
+    advice = f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}."
+    return [Note(advice, "unused_covariates", names=unused)]
 
 
 def with_facts(people: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
@@ -187,9 +164,15 @@ def _known(facts: pd.DataFrame, name: str) -> pd.Series:
     return values
 
 
-def _groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[Note]) -> pd.Series | None:
+def get_groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[Note]) -> pd.Series | None:
+    """Each subject's group, if there are groups to compare."""
     values = _known(facts, settings.group) if settings.group else fact(facts, "group")
-    if values is None or (not settings.group and not 2 <= values.nunique() <= MAX_LEVELS):
+    if values is None:
+        return None
+    values = _one_spelling(values.map(tidy, na_action="ignore"), notes)
+    if settings.group:
+        _known(values.to_frame(), str(values.name))
+    elif not 2 <= values.nunique() <= MAX_LEVELS:
         return None
     if values.nunique() > MAX_LEVELS:
         raise UserError(
@@ -204,10 +187,38 @@ def _groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[Note]) ->
                 "group_assumed",
             )
         )
-    return values.map(tidy, na_action="ignore")
+    _check_misspelt(values, settings, notes)
+    return values
 
 
-def _levels(values: pd.Series, reference: str | None = None) -> list[str]:
+def _one_spelling(names: pd.Series, notes: list[Note]) -> pd.Series:
+    """`Patient` and `patient` are one group. Short names, such as `Aa` and `AA`, differ."""
+    usual: dict[str, str] = {}
+    spelling = {
+        name: usual.setdefault(name.casefold() if len(name) > 3 else name, name) for name in names.value_counts().index
+    }
+    for name, same in spelling.items():
+        if name != same:
+            notes.append(Note(f'Took the group "{name}" for "{same}".', "groups_joined", name=name))
+    return names.map(spelling)
+
+
+def _check_misspelt(names: pd.Series, settings: PeopleSettings, notes: list[Note]) -> None:
+    """A rare name that is nearly another would become a group of its own, and take its people from theirs."""
+    sizes = names.value_counts()
+    for rare, usual in permutations(sizes.index, 2) if len(sizes) > 2 else ():
+        is_rare = sizes[rare] == 1 < sizes[usual] or 3 * sizes[rare] <= sizes[usual]
+        same_numbers = re.findall(r"\d+", rare) == re.findall(r"\d+", usual)
+        if is_rare and same_numbers and SequenceMatcher(None, code(rare), code(usual)).ratio() >= _MISSPELT:
+            who = listing(names.index[names == rare], 5)
+            doubt = f'In "{names.name}", the group "{rare}" ({who}) looks like a misspelling of "{usual}".'
+            if not settings.accept_design:
+                remedy = f"Correct it or, if it is a group of its own, go on with {setting('accept_design')}."
+                raise UserError(f"{doubt} {remedy}", "misspelt_group", name=rare)
+            notes.append(Note(f"Accepted as it is: {doubt}", "misspelt_group", name=rare))
+
+
+def get_levels(values: pd.Series, reference: str | None = None) -> list[str]:
     """The reference first: a control, or else the first by name."""
     names = sorted(values.dropna().unique(), key=natural_order)
     return sorted(names, key=lambda name: (name != reference, not is_control(name)))
@@ -215,7 +226,7 @@ def _levels(values: pd.Series, reference: str | None = None) -> list[str]:
 
 def _contrasts(values: pd.Series, reference: str | None = None) -> list[tuple[str, str, str]]:
     """Each pair: its part of a key, the level, and the level subtracted."""
-    pairs = list(combinations(_levels(values, reference), 2))
+    pairs = list(combinations(get_levels(values, reference), 2))
     return [(f"{level}-{base}." if len(pairs) > 1 else "", level, base) for base, level in pairs]
 
 
@@ -229,7 +240,7 @@ def _coded(name: str, values: pd.Series) -> pd.DataFrame:
             "over_limit",
             name=name,
         )
-    levels = _levels(values)[1:]
+    levels = get_levels(values)[1:]
     return pd.DataFrame(
         {f"{name} ({level})": (values == level).astype(float).where(values.notna()) for level in levels}
     )
@@ -266,6 +277,7 @@ def _of_conditions(
             f"with {setting('keep')}, or only keep them apart with {setting('session')}.",
             "over_limit",
         )
+    rows = _ranked(rows)
     wide = {key: rows.pivot(index="subject", columns="condition", values=key) for key in measures if key in rows}
     for name, level, base in _contrasts(rows.condition, reference):
         changes = pd.DataFrame({key: own[level] - own[base] for key, own in wide.items()}).reindex(subjects)
@@ -295,8 +307,10 @@ _KINDS = {
 }
 
 
-def _reported(tests: list[_Test], measures: Mapping[str, str], covariates: list[str]) -> Section:
-    """A table and a sentence for each kind of test, corrected within the kind."""
+def _reported(
+    tests: list[_Test], measures: Mapping[str, str], covariates: list[str], sizes: Mapping[str, str]
+) -> Section:
+    """A table and sentences for each kind of test, corrected within the kind."""
     section = Section()
     for kind, (symbol, title, size) in _KINDS.items():
         own = [test for test in tests if test.kind == kind]
@@ -328,52 +342,117 @@ def _reported(tests: list[_Test], measures: Mapping[str, str], covariates: list[
         adjusted = f", adjusted for {listing(covariates)}" if covariates and kind in ("group", "interaction") else ""
         caption = f"{title}{adjusted}. {symbol} is {size}; p is by permutation, and corrected over this table by Holm."
         section.add_table(f"{kind}_comparison", rows, caption)
-        section.findings.append(f"{title}{adjusted}: {_verdict(own, corrected, measures, symbol)}")
+        who = f" ({sizes[kind]})" if kind in sizes else ""
+        verdict, *details = _verdict(own, corrected, measures, symbol)
+        section.answers += [f"{title}{who}{adjusted}: {verdict}", *details]
+    if any(label.endswith("(rank)") for label in measures.values()):
+        section.methods.append("Times were compared as ranks, with those that never ended sharing the last.")
     section.methods.append(_methods({test.kind for test in tests}, covariates))
     return section
 
 
-def _verdict(tests: list[_Test], corrected: np.ndarray, measures: Mapping[str, str], symbol: str) -> str:
+def _verdict(tests: list[_Test], corrected: np.ndarray, measures: Mapping[str, str], symbol: str) -> list[str]:
+    """How many tests show an effect; then a sentence for each measure that does, and one for those that do not."""
+
     def said(index: int) -> str:
         test, effect = tests[index], tests[index].effect
         return (
-            f"{measures[test.measure]}, {test.contrast}, {show(effect.value)} (95% interval {show(effect.low)} to "
-            f"{show(effect.high)}; {symbol} = {show(effect.size)}; corrected {show_p(corrected[index])})"
+            f"{test.contrast}, {show(effect.value)} (95% interval {show(effect.low)} to {show(effect.high)}; "
+            f"{symbol} = {show(effect.size)}; corrected {show_p(corrected[index])})"
         )
 
     made = np.flatnonzero(~np.isnan(corrected)).tolist()
     if not made:
-        return "there are too few people for a test."
-    by_p = sorted(made, key=lambda index: (corrected[index], -np.nan_to_num(abs(tests[index].effect.size))))
-    if clear := [index for index in by_p if corrected[index] < SIGNIFICANCE]:
-        more = f"; and {len(clear) - 3} more" if len(clear) > 3 else ""
-        return f"{len(clear)} of {len(made)} tests show an effect. {'; '.join(map(said, clear[:3]))}{more}."
-    if min(tests[index].effect.smallest_p for index in made) * len(made) >= SIGNIFICANCE:
+        return ["there are too few people for a test."]
+    by_measure: dict[str, list[int]] = {}
+    for index in sorted(made, key=lambda index: (corrected[index], -np.nan_to_num(abs(tests[index].effect.size)))):
+        by_measure.setdefault(measures[tests[index].measure], []).append(index)
+    clear = {index for index in made if corrected[index] < SIGNIFICANCE}
+    too_few = min(tests[index].effect.smallest_p for index in made) * len(made) >= SIGNIFICANCE
+    if clear:
+        sentences = [f"{len(clear)} of {len(made)} tests show an effect."]
+    elif too_few:
         n = max(tests[index].effect.n for index in made)
-        return (
-            f"{n} people are too few for any of {len(made)} tests to pass after correction, whatever the data. "
-            f"The clearest is {said(by_p[0])}."
-        )
-    return f"none of {len(made)} tests shows a reliable effect. The clearest is {said(by_p[0])}."
+        sentences = [
+            f"{n} people are too few for any of {len(made)} tests to pass after correction, whatever the data."
+        ]
+    else:
+        sentences = [f"none of {len(made)} tests shows a reliable effect."]
+    unclear, verb = [], "goes with it" if tests[0].kind == "covariate" else "differs"
+    for label, indices in by_measure.items():
+        if indices[0] in clear:
+            sentences.append(f"{label} {verb}: {'; '.join(said(index) for index in indices if index in clear)}.")
+        else:
+            largest = "at best, " if len(indices) > 1 else ""
+            size, p = tests[indices[0]].effect.size, corrected[indices[0]]
+            unclear.append(f"{label} ({largest}{symbol} = {show(size)}, corrected {show_p(p)})")
+    if unclear:
+        opening = "Undecided" if too_few else "No reliable effect, which does not show that there is none"
+        sentences.append(f"{opening}: {'; '.join(unclear)}.")
+    if untested := dict.fromkeys(measures[test.measure] for test in tests if measures[test.measure] not in by_measure):
+        sentences.append(f"Not tested, as too few people have it or all have the same: {listing(untested)}.")
+    return sentences
 
 
-def _described(kind: str, rows: pd.DataFrame, measures: Mapping[str, str]) -> Section:
-    levels, section, lines = _levels(rows.level), Section(), []
+def _sizes(levels: pd.Series) -> str:
+    return "; ".join(f"{level}, n = {(levels == level).sum()}" for level in get_levels(levels))
+
+
+def _lacking(rows: pd.DataFrame, measures: Mapping[str, str]) -> list[str]:
+    """Sentences on whose time never ended, and on who lacks a measure."""
+    rows = rows.dropna(subset="level")
+
+    def shares(marked: pd.Series) -> str:
+        counts = marked.groupby(rows.level).agg(["sum", "size"]).loc[get_levels(rows.level)]
+        return ", ".join(f"{n} of {size} in {level}" for level, (n, size) in counts.iterrows())
+
+    sentences, lacking = [], dict[str, list[str]]()
+    for key, label in measures.items():
+        censored = _censored(rows, key)
+        if censored.any():
+            sentences.append(f"{label} never ends for {shares(censored)}. They stay in its test, ranked last.")
+        if (missing := rows[key].isna() & ~censored).any():
+            who = f"{shares(missing)} ({listing(rows.subject[missing].unique(), 5)})"
+            lacking.setdefault(who, []).append(label)
+    sentences += [
+        f"Left out of {listing(labels)} alone, for lack of a value: {who}." for who, labels in lacking.items()
+    ]
+    return sentences
+
+
+def _left_out(reasons: Mapping[str, str], group: pd.Series | None) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for subject, reason in reasons.items():
+        level = None if group is None else group.get(subject)
+        by_reason.setdefault(reason, []).append(subject if pd.isna(level) else f"{subject} ({tidy(level)})")
+    return " ".join(f"Left out, since {reason}: {listing(names)}." for reason, names in by_reason.items())
+
+
+def _described(kind: str, rows: pd.DataFrame, measures: Mapping[str, str], curves: Sequence[Curve]) -> Section:
+    levels, section, lines = get_levels(rows.level), Section(answers=_lacking(rows, measures)), []
     for key, label in measures.items():
         for level in levels:
-            own = rows.loc[rows.level == level, key].astype(float).dropna()
+            members = rows[rows.level == level]
+            own, censored = members[key].astype(float), _censored(members, key)
             keyed = keyed_under(f"{kind}.{level}.{key}_")
-            lines.append(
-                {
-                    "Measure": label,
-                    kind.capitalize(): level,
-                    "People": keyed("n", len(own)),
-                    "Mean": keyed("mean", own.mean()),
-                    "SD": keyed("sd", own.std()),
-                    "Median": keyed("median", own.median()),
-                }
-            )
+            median = own.mask(censored, np.inf).median()
+            line = {
+                "Measure": label,
+                kind.capitalize(): level,
+                "People": keyed("n", own.count() + censored.sum()),
+                "Mean": keyed("mean", own.mean()),
+                "SD": keyed("sd", own.std()),
+                "Median": keyed("median", median if np.isfinite(median) else np.nan),
+            }
+            if f"{key}_censored" in rows:
+                line["Never ended"] = keyed("n_censored", censored.sum())
+            lines.append(line)
     section.add_table(f"{kind}_means", lines, f"Each measure by {kind}.")
+    if "Never ended" in (frame := section.tables[f"{kind}_means"].frame):
+        caption = f"Each measure by {kind}. A time's mean and SD are of those that ended, and its median of all."
+        section.tables[f"{kind}_means"] = ResultTable(frame.astype({"Never ended": "Int64"}), caption)
+    if figure := curves_by_level(curves, rows, levels, kind):
+        section.figures[f"curves_by_{kind}"] = figure
     section.figures[f"by_{kind}"] = each_person(rows, measures, levels=levels)
     if kind == "condition":
         caption = "A row a person and condition."

@@ -138,7 +138,8 @@ def people_beyond(rule: Filter, marks: pd.Series, subjects: pd.Series, unit: str
         )
     reason = f"{unit} of {counted(len(names), 'participant')} whose mean {rule.heading} {rule.reason(means)}"
     text = f"{reason} ({listing(names, 8)})" if names else reason
-    return subjects.isin(names).to_numpy(), Note(text, "people_filtered", reason=reason, names=names)
+    cause = f"their mean {rule.heading} {rule.reason(means)}"
+    return subjects.isin(names).to_numpy(), Note(text, "people_filtered", reason=reason, names=names, cause=cause)
 
 
 def split_accuracy_filters(settings: S, tables: Sequence[Table]) -> tuple[S, list[Filter]]:
@@ -166,7 +167,8 @@ def without_inaccurate(trials: pd.DataFrame, rules: Sequence[Filter], dropped: d
                 "missing_column",
                 column=rule.heading,
             )
-        goes, why = people_beyond(rule, trials.correct, trials.subject, "answered trials")
+        of_free = trials.correct.mask(trials.forced) if "forced" in trials else trials.correct
+        goes, why = people_beyond(rule, of_free, trials.subject, "answered trials")
         dropped[why] = int(trials.correct[goes].count())
         trials = trials[~goes]
     return trials

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -100,6 +100,10 @@ class Columns(Config):
     best: Annotated[str | None, column("The option most likely to pay.")] = None
     correct: Annotated[str | None, column("Whether the choice was the best option; stands in for --best.")] = None
     reward: Annotated[str | None, column("The outcome.")] = None
+    forced: Annotated[str | None, column("Marks forced trials, which teach and are not scored. Or COLUMN=VALUE.")] = (
+        None
+    )
+    rt: Annotated[str | None, column("The response time.")] = None
     answered: str | None = None  # a column that is empty on missed trials, where `choice` is not
     age: Annotated[str | None, column("Age in years.")] = None
     condition: Annotated[str | None, column("Drug or placebo, or any two conditions.")] = None
@@ -131,6 +135,9 @@ class Reading(Layout, PeopleSettings):
     mapping: Annotated[str | None, Flag("A YAML file with the columns and codes, or a built-in one's name.")] = None
     table: TrialFileOptions = TrialFileOptions()
     file_order: Annotated[bool, Flag("Take rows as they stand, whatever a trial column says.")] = False
+    reward_row: Annotated[
+        Literal["same", "next"], Flag("Where a choice's outcome stands: in the same row, or in the next.")
+    ] = "same"
 
     def over(self, mapping: Layout) -> Layout:
         base, own = (part.model_dump(include={"columns", "codes"}, exclude_defaults=True) for part in (mapping, self))

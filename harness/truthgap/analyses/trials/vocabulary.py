@@ -17,6 +17,8 @@ NO = FALSE_WORDS | {
     *("punish", "punished", "punishment", "omission", "unexpected", "unsure"),
 }
 NO_ANSWER = {"missed", "timeout", "time out", "timed out", "too slow", "no response", "noresponse", "no answer", "nr"}
+FORCED = {"forced", "force", "forced choice", "forced trial", "instructed"}
+FREE = {"free", "free choice", "free trial"}
 CONTROLS = {
     *("control", "controls", "ctrl", "ctl", "hc", "healthy"),
     *("placebo", "pbo", "sham", "vehicle", "saline", "baseline", "off"),

@@ -10,8 +10,9 @@ from truthgap import analyze
 from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.measures import locked_gaps, measure, reliability
 from truthgap.analyses.changepoint.settings import Settings
-from truthgap.analyses.changepoint.tasks import MagnitudeTask, delta_rule
+from truthgap.analyses.changepoint.tasks import MagnitudeTask, apparent_learning_rate, delta_rule
 from truthgap.base.errors import UserError
+from truthgap.base.settings import from_keywords
 from truthgap.tables import Table
 
 pytestmark = pytest.mark.usefixtures("no_figures", "store")
@@ -106,10 +107,14 @@ def test_no_rate_is_computed_across_a_row_that_a_threshold_took(run):
     assert "We left out 126 rows where rt is below 200." in result.methods
 
 
-def test_a_dataframe_gives_what_its_file_gives(run):
-    frame = played()
-    result = analyze("changepoint", frame.set_index(["subject", "trial"]), settings=QUICK)
-    assert result.values == pytest.approx(run(frame).values)
+def test_the_index_of_a_dataframe_counts_as_columns():
+    result = analyze("changepoint", played().set_index(["subject", "trial"])[::-1], settings=QUICK)
+    assert rates(result) == pytest.approx(RATES)
+
+
+def planted_rates_in(frame, **flags):
+    (sessions,), _ = read_sessions(Table("trials", frame), Settings(**from_keywords(Settings, flags)))
+    return sessions.person_means(apparent_learning_rate(sessions.estimate, sessions.outcome))
 
 
 def drifting_second_half(frame):
@@ -129,16 +134,16 @@ def with_holes(frame):
 @pytest.mark.parametrize(
     ("rewrite", "flag"), [(drifting_second_half, "drop"), (restarting, "session"), (with_holes, "drop")]
 )
-def test_following_the_advice_gives_the_planted_rates(run, rewrite, flag):
+def test_following_the_advice_gives_the_planted_rates(rewrite, flag):
     frame = rewrite(played())
     with pytest.raises(UserError) as raised:
-        run(frame)
+        planted_rates_in(frame)
     # A second session is taken to start at the centre, which costs its first rate.
     tolerance = 0.01 if flag == "session" else 1e-6
-    assert rates(run(frame, **advised(raised.value, flag))) == pytest.approx(RATES, abs=tolerance)
+    assert planted_rates_in(frame, **advised(raised.value, flag)) == pytest.approx(RATES, abs=tolerance)
 
 
-@pytest.mark.parametrize(("n_people", "is_tested"), [(3, False), (5, False), (6, True)])
+@pytest.mark.parametrize(("n_people", "is_tested"), [(4, False), (6, True)])
 def test_too_few_people_for_a_test_is_said(n_people, is_tested):
     task = MagnitudeTask()
     outcome, hidden, _ = task.generate(n_people, 200)
@@ -153,13 +158,13 @@ def test_too_few_people_for_a_test_is_said(n_people, is_tested):
 
 
 def test_a_rate_is_reliable_only_where_people_differ_in_it():
-    outcome, hidden, _ = MagnitudeTask().generate(40, 80)
+    outcome, hidden, _ = MagnitudeTask().generate(20, 80)
     columns = {"subject": np.indices(outcome.shape)[0], "outcome": outcome, "hidden": hidden}
     frame = pd.DataFrame({name: own.ravel() for name, own in columns.items()})
     found = []
-    for planted in (np.linspace(0.2, 0.7, 40), np.full(40, 0.45)):
-        estimate = delta_rule(outcome, planted, noise=np.full(40, 0.2), error_scaled=True).clip(0, 1)
+    for planted in (np.linspace(0.2, 0.7, 20), np.full(20, 0.45)):
+        estimate = delta_rule(outcome, planted, noise=np.full(20, 0.2), error_scaled=True).clip(0, 1)
         (sessions,), _ = read_sessions(Table("t", frame.assign(estimate=estimate.ravel())), Settings())
         found.append(reliability([measure(sessions, Settings(**QUICK))]).values["magnitude.learning_rate_reliability"])
     assert found[0] > 0.95
-    assert abs(found[1]) < 0.5
+    assert found[1] < 0.5

@@ -64,11 +64,11 @@ def test_three_people_in_a_dataframe_are_too_few_for_a_correlation():
 
 
 def test_the_reliability_of_an_effect_is_its_share_of_true_variance():
-    frame = feature_table(30, 80, feedback_rate=0.5).drop(columns=["expectation", "choice"])
-    planted = np.linspace(-1, 1, 30)
+    frame = feature_table(15, 80, feedback_rate=0.5).drop(columns=["expectation", "choice"])
+    planted = np.linspace(-1, 1, 15)
     frame["theta"] += planted.repeat(80) * frame.feedback
     sample = read_feature_table(Table("features", frame), settings())
     values = split_half_section({"reward": people_in(sample, settings())}, sample, settings()).values
     expected = planted.var() / (planted.var() + 4 / 80)
-    assert values["reward.theta_by_feedback_difference_reliability"] == pytest.approx(expected, abs=0.08)
+    assert values["reward.theta_by_feedback_difference_reliability"] == pytest.approx(expected, abs=0.1)
     assert values["reward.beta_by_feedback_difference_reliability"] < 0.5

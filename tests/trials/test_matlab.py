@@ -81,10 +81,10 @@ def test_blocks_by_trials_in_a_struct_a_person(read_mat, clean):
 
 
 def test_more_people_than_trials_are_not_read_the_other_way(read_mat, clean):
-    wide = {name: np.tile(own[:, :40], (8, 1)) for name, own in matrices(clean).items()}
-    with refused("ambiguous_layout", shape=(48, 40)):
+    wide = {name: np.tile(own[:, :10], (2, 1)) for name, own in matrices(clean).items()}
+    with refused("ambiguous_layout", shape=(12, 10)):
         read_mat(wide, subject="entry")
-    for source in (read_mat(wide, dimension=2, subject="entry"), read_mat(wide | {"subject": np.arange(48)})):
+    for source in (read_mat(wide, dimension=2, subject="entry"), read_mat(wide | {"subject": np.arange(12)})):
         assert [person.reward.tolist() for person in source.people] == wide["reward"].tolist()
 
 

@@ -42,6 +42,12 @@ def test_a_threshold_of_accuracy_takes_people_and_never_their_wrong_trials(read,
     assert sum(source.dropped.values()) == 80 * (accuracy < limit).sum()
 
 
+def test_forced_trials_have_no_part_in_a_persons_accuracy(read, clean):
+    is_forced = (clean.subject == "p1") & (clean.choice != clean.best)
+    source = read(clean.assign(forced=is_forced), columns={"forced": "forced"}, drop="accuracy<0.99")
+    assert [person.name for person in source.people] == ["p1"]
+
+
 def test_a_cell_that_looks_like_a_threshold_is_still_a_value(read, clean):
     assert len(read(clean.assign(band=np.where(clean.index < 80, "<18", "18+")), drop="band=<18").people) == 5
 

@@ -19,7 +19,7 @@ from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.trials import Trials
 from truthgap.analyses.trials.codes import RESPONSE_TIME, ROLES, TrialReader
 from truthgap.analyses.trials.columns import Role, fact, match_columns
-from truthgap.analyses.trials.design import ask, check_joined, spread
+from truthgap.analyses.trials.design import as_sessions, ask, check_joined, spread
 from truthgap.analyses.trials.figures import choices_of_session
 from truthgap.analyses.trials.files import Folder, TrialFile, open_tables, source_name
 from truthgap.analyses.trials.measures import stays
@@ -153,7 +153,7 @@ def question_design(rows: TrialRows, trials: pd.DataFrame, people: Sequence[Pers
         rows.warnings.append(
             Note(
                 f'The values of "{pairs[0]}" are interleaved. If each is learnt apart, as pairs of stimuli are, use '
-                f"{setting('session', pairs[0])}, which gives {apart[pairs[0]]:,} reversals; to compare them, "
+                f"{as_sessions(rows, [pairs[0]])}, which gives {apart[pairs[0]]:,} reversals; to compare them, "
                 f"{setting('condition', pairs[0])}.",
                 "interleaved_pairs",
             )

@@ -159,7 +159,7 @@ def split_accuracy_filters(settings: S, tables: Sequence[Table]) -> tuple[S, lis
 
 
 def without_inaccurate(trials: pd.DataFrame, rules: Sequence[Filter], dropped: dict[Note, int]) -> pd.DataFrame:
-    """The trials of those whose accuracy on answered trials passes. The others' are counted in `dropped`."""
+    """The trials of those whose accuracy on free, answered trials passes. The others' are counted in `dropped`."""
     for rule in rules:
         if "correct" not in trials:
             raise UserError(

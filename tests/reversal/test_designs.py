@@ -12,7 +12,7 @@ from scipy import stats
 from truthgap import power
 from truthgap.analyses.learning_models import Choices, Task, get_model
 from truthgap.analyses.reversal import analysis
-from truthgap.analyses.reversal.data import Person, read_sources
+from truthgap.analyses.reversal.data import Person, follows_performance, read_sources
 from truthgap.analyses.reversal.power import p_values
 from truthgap.analyses.reversal.reliability import split_halves
 from truthgap.analyses.reversal.settings import Settings
@@ -74,7 +74,7 @@ def test_forced_trials_are_not_scored_even_where_their_truth_is_empty(analyze):
 
 @pytest.mark.parametrize(
     ("name", "codes", "answer"),
-    [("kind", ["free", "forced"], "kind"), ("free_choice", [1, 0], "free_choice"), ("forced", [1, 2], "forced=2")],
+    [("kind", ["free", "forced"], "kind"), ("free_choice", [1, 0], "free_choice"), ("forced", [1, 2], "forced=2,3")],
 )
 def test_other_marks_of_forced_trials_are_asked_about_and_the_answer_mends_it(tmp_path, name, codes, answer):
     frame = learners(forced=0.3)
@@ -130,6 +130,14 @@ def test_a_model_that_cannot_make_the_choices_is_said_to_mispredict(analyze):
     values = analyze(frame.assign(choice=foresees, reward=paid), fit_models=True).values
     assert values["predicted_accuracy_early_difference"] < -0.2
     assert values["predicted_accuracy_early_holm_p"] < 0.05
+
+
+def test_reversals_that_wait_for_a_correct_choice_are_told_from_fixed_ones():
+    def people(wait):
+        bests = [np.arange(100) // (10 + wait * n) % 2 for n in range(6)]
+        return [Person("", 0 * best, np.roll(best, 2), best, np.zeros(100)) for best in bests]
+
+    assert (follows_performance(people(wait=1)), follows_performance(people(wait=0))) == (True, False)
 
 
 def test_split_halves_agree_only_as_far_as_people_differ():

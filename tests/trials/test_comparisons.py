@@ -109,6 +109,9 @@ def test_a_drugs_effect_is_compared_between_groups(save):
     values = analyze("drug", save(frame), group="dx", settings={"permutations": 19, "curve_windows": [20]}).values
     assert values["group.accuracy_effect_low"] < 0.3 < values["group.accuracy_effect_high"]
     assert values["group.accuracy_effect_holm_p"] < 0.05
+    means = frame.groupby(["condition", frame.index % 2, "subject"]).correct.mean()
+    r = np.corrcoef((means["ldopa"] - means["placebo"]).unstack())[0, 1]
+    assert values["accuracy_effect_reliability"] == pytest.approx(2 * r / (1 + r))
 
 
 def compared(groups, settings=None, **columns):
@@ -132,7 +135,7 @@ def test_the_answer_names_every_measure_and_who_lacks_one():
     section = compared(np.repeat([0.0, 1.0], 8), **apart, alike=[np.nan, *np.tile([1, 2, 3], 5)])
     assert [answer.split()[0] for answer in sorted(section.answers) if "differs" in answer] == list(apart)
     assert any(answer.startswith("No reliable") and "alike" in answer for answer in section.answers)
-    assert any("1 of 8 in 0" in answer and "s0" in answer for answer in section.answers)
+    assert any('1 of 8 in "0"' in answer and "s0" in answer for answer in section.answers)
     assert not noted(section.notes, "unused_covariates")
 
 

@@ -36,7 +36,9 @@ from truthgap.analyses.trials.comparisons import compare, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
 from truthgap.analyses.trials.figures import Curve
 from truthgap.analyses.trials.measures import accuracy_null, chance_null
+from truthgap.analyses.trials.reliability import reliability_section
 from truthgap.base.errors import Note, UserError, setting
+from truthgap.metrics import gap
 from truthgap.results.formatting import show, show_p
 from truthgap.results.result import Keyed, ResultTable, Section, StudyResult, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
@@ -288,6 +290,22 @@ def comparisons(crossover: Crossover, source: DrugTrials, settings: Settings) ->
     return within.add(compare(effects, _EFFECTS, source.facts, settings, curves=curves, excluded=excluded))
 
 
+def reliability(crossover: Crossover, settings: Settings) -> Section:
+    """Of each measure and of the treatment's effect on it. A slope needs the whole session, so halves alternate."""
+    whole = Specification.of(settings)
+    halved = replace(whole, window=max(1, whole.window // 2))
+
+    def of_halves(session: DrugSession) -> Floats:
+        correct, reward = whole.trials(session, crossover)
+        return np.array([[*halved.measures(gap(reward, correct)[half::2]), correct[half::2].mean()] for half in (0, 1)])
+
+    measured = dict(zip(_MEASURES, by_condition(crossover, of_halves).swapaxes(0, 1), strict=True))
+    halves = {key: own.mean(axis=1) for key, own in measured.items()}
+    halves |= {f"{key}_effect": difference(own) for key, own in measured.items()}
+    by_person = {key: own.T[..., None] for key, own in halves.items()}
+    return reliability_section(by_person, _MEASURES | _EFFECTS, "between odd and even trials")
+
+
 # --- The specification curve: the paired tests under every reasonable choice, and one test of them all.
 
 _EDGES: tuple[tuple[Alignment, bool], ...] = (("trailing", True), ("centred", True), ("trailing", False))
@@ -410,6 +428,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         pairs(crossover, settings),
         order(crossover, settings),
         balance(crossover),
+        reliability(crossover, settings),
         comparisons(crossover, source, settings),
     ]
     return joined(source.name, source.basis, sections)

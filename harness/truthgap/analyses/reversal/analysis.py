@@ -17,6 +17,7 @@ from truthgap.analyses.reversal.data import (
     Person,
     ReversalTrials,
     design,
+    follows_performance,
     methods,
     read_sources,
     simulated_source,
@@ -194,16 +195,15 @@ def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
         notes.append(
             Note(
                 f"Recovery time is censored for {censored} of {table.t_recovery_censored.count()}, who never recover. "
-                "Its mean is of the others; in every test they rank last.",
+                "Its mean is of the others; in comparisons they rank last.",
                 "censored_recovery",
                 n=censored,
             )
         )
-    before = np.concatenate([person.reward[person.reversals - 1] for person in people])
-    if len(before) >= 30 and before.all():
+    if follows_performance(people):
         notes.append(
             Note(
-                "Every reversal follows a reward, so the schedule depends on performance. Neither the nulls nor the "
+                "Reversals follow a good choice, so the schedule depends on performance. Neither the nulls nor the "
                 "simulated learners copy that, and an excess over them may come from it.",
                 "performance_schedule",
             )
@@ -240,12 +240,14 @@ SMALLEST_GROUP = 3
 MIN_RANKS = 5  # with fewer, even a perfect order has an exact p above 0.05
 # key -> its label, the gap's measure, the other measure, and what is held constant
 _CORRELATIONS = {
-    "gap_recovery": ("AUG_pos and recovery time", "aug_pos", "t_recovery", ()),
+    "gap_recovery_all": ("AUG_pos and recovery time", "aug_pos", "recovery_rank", ()),
+    # The paper's tests leave out those who never recover, and its claims are held against the same.
+    "gap_recovery": ("The same, among those who recover", "aug_pos", "t_recovery", ()),
     "gap_recovery_partial": ("The same, given noise rate", "aug_pos", "t_recovery", ("noise_rate",)),
     "gap_slope_partial": ("AUG_pos and gap slope, given noise rate", "aug_pos", "gap_slope", ("noise_rate",)),
     "gap_noise": ("AUG_pos and noise rate", "aug_pos", "noise_rate", ()),
     "early_perseveration": ("Early gap and later perseveration", "early_gap", "later_perseveration", ()),
-    "early_recovery": ("Early gap and recovery time", "early_gap", "t_recovery", ()),
+    "early_recovery": ("Early gap and recovery time, among those who recover", "early_gap", "t_recovery", ()),
 }
 _BY_AGE = {"aug_pos": "AUG_pos", "win_stay": "Win-stay", "lose_shift": "Lose-shift", "t_recovery": "Recovery time"}
 
@@ -266,14 +268,14 @@ class MedianSplit:
         return min(members.sum() for members in self.groups.values()) >= SMALLEST_GROUP
 
 
-def _with_ranked_recovery(table: pd.DataFrame) -> pd.DataFrame:
-    """For tests of ranks, which keep those who never recover."""
-    return table.assign(t_recovery=censored_last(table.t_recovery, table.t_recovery_censored.astype(bool)))
+def _recovery_ranks(table: pd.DataFrame) -> NDArray[np.float64]:
+    """For tests that keep those who never recover."""
+    return censored_last(table.t_recovery, table.t_recovery_censored.astype(bool))
 
 
 def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
     """What the gap goes with across people, beside the same under the accuracy null."""
-    table = _with_ranked_recovery(sample.table)
+    table = sample.table.assign(recovery_rank=_recovery_ranks(sample.table))
     under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
     section, rows = Section(), []
     for key, (label, own, other, controls) in _CORRELATIONS.items():
@@ -299,18 +301,20 @@ def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
     section.add_table("correlations", rows, caption)
     section.record(gap_noise_r2=stats.pearson(table.aug_pos, table.noise_rate).r ** 2)
     values = section.values
-    rho, p = values["gap_recovery_rho"], values["gap_recovery_p"]
+    rho, p = values["gap_recovery_all_rho"], values["gap_recovery_all_p"]
     if np.isnan(rho):
         return Section(
             values, notes=[Note("Too few people have a recovery time to correlate it with the gap.", "too_few_people")]
         )
     too_few = (
-        " So few people cannot show a relation, whatever their data." if values["gap_recovery_n"] < MIN_RANKS else ""
+        " So few people cannot show a relation, whatever their data."
+        if values["gap_recovery_all_n"] < MIN_RANKS
+        else ""
     )
     relation = "is not reliably related to" if p >= SIGNIFICANCE else f"goes with {'slower' if rho > 0 else 'faster'}"
     finding = (
         f"A larger gap {relation} recovery (rho = {show(rho)}, {show_p(p)}; "
-        f"{show(values['gap_recovery_null_rho'])} with shuffled rewards).{too_few}"
+        f"{show(values['gap_recovery_all_null_rho'])} with shuffled rewards).{too_few}"
     )
     section.findings.append(finding)
     return section
@@ -339,7 +343,7 @@ def age_groups(sample: MeasuredPeople, settings: Settings) -> MedianSplit:
 def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | None = None) -> Section:
     """Beside groups of the user's own, a split at an age that the data chose would mislead, so it is not shown."""
     table, has_own_groups = sample.table, own_groups is not None
-    ranked = _with_ranked_recovery(table)
+    ranked = table.assign(t_recovery=_recovery_ranks(table))
     splits = [split for split in (phenotypes(sample), age_groups(sample, settings)) if split.is_usable]
     values: dict[str, float] = {}
     described, compared = [], []

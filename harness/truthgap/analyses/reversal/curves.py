@@ -8,7 +8,7 @@ import pandas as pd
 from truthgap import stats
 from truthgap.analyses.learning_models import Choices
 from truthgap.analyses.reversal import figures
-from truthgap.analyses.reversal.data import Person
+from truthgap.analyses.reversal.data import Person, follows_performance
 from truthgap.analyses.reversal.measures import (
     Floats,
     Locking,
@@ -138,6 +138,9 @@ def check_predictions(
         how = f"{settings.simulations} learners simulated on each person's schedule"
     differences = {key: predicted[key] - observed[key] for key in observed}
     p = np.array([stats.paired_p(own) for own in differences.values()])
+    # Simulated learners meet reversals that waited for the person's success and not for theirs.
+    is_fair = schedules is not None and not follows_performance(people)
+    p[[key.startswith("accuracy") and not is_fair for key, _ in differences]] = np.nan
     p[np.isfinite(p)] = holm(p[np.isfinite(p)])
     section, rows, missed = Section(), [], []
     for (key, label), corrected in zip(observed, p, strict=True):
@@ -158,11 +161,14 @@ def check_predictions(
         )
         if corrected < SIGNIFICANCE:
             missed.append(f"{label.lower()} ({show(means[1])} for people's {show(means[0])})")
-    section.add_table("predictions", rows, f"The {model.name} model against people: {how}.")
+    caption = f"The {model.name} model against people: {how}."
+    if schedules and not is_fair:
+        caption += " Accuracy is not tested, since reversals waited for the person's success and not for the learner's."
+    section.add_table("predictions", rows, caption)
     if missed:
         section.findings.append(f"The {model.name} model fits best, but mispredicts {listing(missed)}.")
     elif len(people) >= _MIN_TO_CHECK:
-        checked = "win-stay, lose-shift or accuracy" if schedules else "win-stay or lose-shift"
+        checked = "win-stay, lose-shift or accuracy" if is_fair else "win-stay or lose-shift"
         section.findings.append(f"The {model.name} model's predictions do not reliably differ from people's {checked}.")
     section.methods.append(f"The best model's predictions ({how}) were held against behaviour by paired t-tests.")
     return section, curve

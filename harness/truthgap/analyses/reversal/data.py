@@ -131,6 +131,7 @@ class ReversalTrials(Trials):
 
 SHORTEST_BLOCKS = 5  # on average; nobody can track a noisy option that changes faster
 _MAX_INTERLEAVED = 12
+_MIN_REVERSALS = 30  # to tell that they wait for a good choice
 _MIN_OUTCOMES = 100  # of each kind, to tell that choices ignore them
 _PAIRS = re.compile(r"pair|^(cue|context|stim(ulus)?.?set)$", re.IGNORECASE)
 
@@ -211,6 +212,13 @@ def block_lengths(people: Sequence[Person]) -> np.ndarray:
     """Trials from each reversal to the next, or to the session's end."""
     parts = [np.diff([*own, part.stop]) for person in people for part, own in person.reversals_by_session]
     return np.concatenate(parts)
+
+
+def follows_performance(people: Sequence[Person]) -> bool:
+    """Whether reversals wait for a criterion: their times vary, and each follows a reward or a correct choice."""
+    before = np.concatenate([(p.reward[p.reversals - 1], p.correct[p.reversals - 1]) for p in people], axis=1)
+    is_fixed = len({tuple(person.reversals) for person in people}) == 1 < len(people)
+    return before.shape[1] >= _MIN_REVERSALS and not is_fixed and bool(before.all(axis=1).any())
 
 
 def design(source: ReversalTrials, settings: Settings) -> Section:

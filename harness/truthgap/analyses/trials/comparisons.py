@@ -404,7 +404,9 @@ def _lacking(rows: pd.DataFrame, measures: Mapping[str, str]) -> list[str]:
 
     def shares(marked: pd.Series) -> str:
         counts = marked.groupby(rows.level).agg(["sum", "size"]).loc[get_levels(rows.level)]
-        return ", ".join(f"{n} of {size} in {level}" for level, (n, size) in counts.iterrows())
+        if len(counts) == 1:
+            return f"{marked.sum()} of {len(marked)}"
+        return ", ".join(f'{n} of {size} in "{level}"' for level, (n, size) in counts.iterrows())
 
     sentences, lacking = [], dict[str, list[str]]()
     for key, label in measures.items():

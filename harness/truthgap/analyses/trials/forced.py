@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from truthgap.analyses.trials.filters import matching
 from truthgap.analyses.trials.rows import TrialRows
 from truthgap.analyses.trials.vocabulary import FORCED, FREE, as_codes, code, evident_yes
 from truthgap.base.errors import Note, UserError, listing, setting
@@ -13,18 +14,21 @@ _FREE = re.compile(r"(is.?)?free(.?(choice|trial))?", re.IGNORECASE)
 
 
 def find_forced(rows: TrialRows, named: str | None) -> pd.Series:
-    """Which rows of the frame are forced. `named` is `COLUMN` or `COLUMN=VALUE`; without it, a plain name will do."""
+    """Which rows of the frame are forced. `named` is `COLUMN` or `COLUMN=A,B`; without it, a plain name will do."""
     name, _, value = (named or _unnamed(rows) or "").partition("=")
     _note_dropped(rows)
     if not name:
         return pd.Series(False, index=rows.frame.index)
-    cells = as_codes(rows.cells(name))[rows.frame.index]
+    words = rows.cells(name)[rows.frame.index]
+    cells = as_codes(words)
     codes = set(cells.dropna())
-    marks = {code(value)} & codes if value else _evident(name, codes)
+    marks = _evident(name, codes)
+    if value:
+        marks = {own for part in value.split(",") for own in cells[matching(words, part)].dropna()}
     if marks is None or (value and not marks):
         raise UserError(
             f'The column "{name}" holds {listing(sorted(codes))}. Which marks a forced trial? Say it with '
-            f"{setting('forced', f'{name}=VALUE')}.",
+            f"{setting('forced', f'{name}=VALUE')}; several values are separated by commas.",
             "ambiguous_codes",
         )
     forced = cells.isin(marks)
@@ -54,9 +58,13 @@ def fill_truth(trials: pd.DataFrame) -> None:
         trials["correct"] = trials.correct.fillna(implied.where(trials.forced))
 
 
+def _saying_forced(codes: set[str]) -> set[str]:
+    return {own for own in codes if own.partition(" ")[0] in FORCED}
+
+
 def _evident(name: str, codes: set[str]) -> set[str] | None:
-    if codes & FORCED:
-        return codes & FORCED
+    if forced := _saying_forced(codes):
+        return forced
     if codes & FREE:
         return codes - FREE
     yes = evident_yes(codes)
@@ -71,7 +79,7 @@ def _unnamed(rows: TrialRows) -> str | None:
             continue
         if _PLAINLY_FORCED.fullmatch(name):
             return name
-        if "forced" in name.casefold() or _FREE.fullmatch(name) or codes & FORCED:
+        if "forced" in name.casefold() or _FREE.fullmatch(name) or _saying_forced(codes):
             answer = name if _evident(name, codes) else f"{name}=VALUE"
             rows.warnings.append(
                 Note(

@@ -17,7 +17,7 @@ NO = FALSE_WORDS | {
     *("punish", "punished", "punishment", "omission", "unexpected", "unsure"),
 }
 NO_ANSWER = {"missed", "timeout", "time out", "timed out", "too slow", "no response", "noresponse", "no answer", "nr"}
-FORCED = {"forced", "force", "forced choice", "forced trial", "instructed"}
+FORCED = {"forced", "force", "instructed"}  # alone, or as a first word
 FREE = {"free", "free choice", "free trial"}
 CONTROLS = {
     *("control", "controls", "ctrl", "ctl", "hc", "healthy"),

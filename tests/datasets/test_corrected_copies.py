@@ -13,15 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import truthgap
-from truthgap.tables import read_table
+from truthgap.tables import TableOptions, read_table
 from truthgap.tables.editing import edited_copy
 
 ROWS = ["+44 20;1,5;{}", '"two\r\nlines; ""quoted""";2,5; {} ', '@ann;3,5;"{}"', "中文;4,5;{}"]
 
 
-def copy_of(path, content, column, values):
+def copy_of(path, content, column, values, **options):
     path.write_bytes(content)
-    return edited_copy(read_table(path), column, values)
+    return edited_copy(read_table(path, TableOptions(**options)), column, values)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk", "shift_jis"])
@@ -32,7 +32,8 @@ def test_no_byte_differs_but_the_labels(tmp_path_factory, encoding, labels, end)
         return end.join(lines).encode(encoding)
 
     path = tmp_path_factory.getbasetemp() / "t.csv"
-    assert copy_of(path, file(["old"] * 4), "result", dict(enumerate(labels))) == file(labels)
+    for named in (encoding, None) if encoding.startswith("utf") else (encoding,):
+        assert copy_of(path, file(["old"] * 4), "result", dict(enumerate(labels)), encoding=named) == file(labels)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A classification dataset, ready to be split."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.base.errors import Note, UserError, listing
+from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.splits import SMALLEST_CLASS, subsample
 from truthgap.tables import Table, text
@@ -16,6 +17,11 @@ from truthgap.tables.encoder import Features, TableEncoder, in_code_order
 from truthgap.tables.scaling import columns_with_gaps
 
 MAX_CLASSES = 1000
+_LIST_OF_SEVERAL = re.compile(
+    r"""(?:\{.*)?\[\s*(?:"[^"]*"|'[^']*'|\d+)\s*,\s*(?:["'].*["']|\d+(?:\s*,\s*\d+)*)\s*\].?"""
+)
+_INTERVAL = re.compile(r"\[\d+, ?\d+\]")
+_HALVES = re.compile(r"\d+,(?:0|5|25|75)")
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ def read_labels(table: Table, column: str) -> pd.Series:
     labels = table.categories(column)
     n_classes, n_labelled = labels.nunique(), labels.count()
     where = f'{table.name}, column "{column}"'
+    _check_one_label_a_row(table, column, labels)
     if n_classes < 2:
         found = f'only the class "{labels.dropna().iloc[0]}"' if n_classes else "no labels"
         raise UserError(f"{where} has {found}. At least two classes are needed.", "too_few_classes")
@@ -82,14 +89,41 @@ def read_labels(table: Table, column: str) -> pd.Series:
             "over_limit",
         )
     spelt = table.shown(column)[labels.isna()]
-    if len(spelt := spelt[spelt.str.isalpha()]):  # "NA" may be North America
+    if table.options.missing is None and len(spelt := spelt[spelt.str.isalpha()]):  # "NA" may be North America
         table.note(
             Note(
-                f'{where}: "{spelt.iloc[0]}" counts as no label ({len(spelt):,} rows). If it is a class, rename it.',
+                f'{where}: "{spelt.iloc[0]}" counts as no label ({len(spelt):,} rows). If it is a class, '
+                f"say what is missing instead, with {setting('missing', '')}.",
                 "missing_word",
             )
         )
     return labels
+
+
+def _check_one_label_a_row(table: Table, column: str, labels: pd.Series) -> None:
+    """Refuse lists, and cells such as `4,11` whose parts are labels of other rows."""
+    cells, names = table.cells[column], set(labels.dropna().unique())
+    is_list = cells.dtype == object and cells.map(lambda cell: isinstance(cell, list | tuple | set | np.ndarray))
+    lists = {name for name in names if _LIST_OF_SEVERAL.fullmatch(name)}
+    if all(map(_INTERVAL.fullmatch, names)):  # classes that were cut from a number
+        lists = set()
+    joined = {name: parts for name in names if len(parts := re.split(r"\s*[,;|]\s*", name)) > 1}
+    of_labels = {name for name, parts in joined.items() if names.intersection(parts)}
+    # Not the grades 1, 1,5 and 5, nor names such as `Paris, Texas`. Decimals would not all be in rising order.
+    is_proven = any(names.issuperset(parts) and not _HALVES.fullmatch(name) for name, parts in joined.items())
+    codes = [list(map(int, parts)) for parts in joined.values() if all(map(str.isdecimal, parts))]
+    is_proven |= len({parts[-1] for parts in codes}) > 4 and all(parts == sorted(set(parts)) for parts in codes)
+    if not is_proven or len(of_labels) < len(joined) / 2:
+        of_labels = set()
+    if (several := labels.isin(lists | of_labels) | is_list).any():
+        row = int(several.argmax())
+        raise UserError(
+            f'{table.where(row)}, column "{column}" holds a list of labels: {table.shown(column)[row][:60]}. Several '
+            "labels to a row (multi-label) are not supported. Make a column of yes and no for each label, or give "
+            "each combination one plain name.",
+            "multi_label",
+            column=column,
+        )
 
 
 def dataset_from_table(

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV, TSV, Excel, Parquet and ARFF."""
+"""The one reader of users' tables: separated text, workbooks, Parquet, ARFF, JSON and LibSVM."""
 
 from truthgap.tables.read import TABLE_SUFFIXES, read_table
 from truthgap.tables.table import Table, TableOptions

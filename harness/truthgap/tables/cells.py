@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from math import isnan
 from typing import Literal
 
@@ -51,13 +52,27 @@ def tidy(cell: object) -> str:
     return " ".join(text.split())
 
 
-def word(cell: object) -> str | None:
+def word(cell: object, missing: Collection[str] = MISSING) -> str | None:
     """A cell as a name or a code, `12.0` being `12`; None if it is missing."""
     text = tidy(cell)
-    if text.lower() in MISSING:
+    if text.lower() in missing:
         return None
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text
+
+
+def words(distinct: Collection[object], missing: Collection[str] = MISSING) -> list[str | None]:
+    """`word` for the different cells of a column. Beside a code such as 401.9, 250.0 and 250.00 stay two codes."""
+    names = [word(cell, missing) for cell in distinct]
+    if len(set(names)) == len(names) or all(name is None or name.lstrip("-").isdecimal() for name in names):
+        return names
+    texts = [tidy(cell) if isinstance(cell, str) else None for cell in distinct]
+    n_spellings = Counter(name for name, text in set(zip(names, texts, strict=True)) if name and text)
+    has_decimals = any(name and re.search(r"\d\.\d+$", name) for name in names)
+    return [
+        text if has_decimals and text and n_spellings[name or ""] > 1 else name
+        for name, text in zip(names, texts, strict=True)
+    ]
 
 
 def truth_value(text: str) -> int | None:

@@ -2,18 +2,19 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
 from truthgap.base.errors import UserError
-from truthgap.tables import arff, workbooks
+from truthgap.tables import arff, records, workbooks
 from truthgap.tables.cells import tidy
+from truthgap.tables.compressed import packed
+from truthgap.tables.records import Edit
 from truthgap.tables.table import SourceFile, Table
 
-Edit = tuple[int, int, str]  # a span of the text, and what takes its place
 # A quoted value, for each way in which programs write a quote within it. The last never matches.
 _QUOTED = (r'"(?:[^"]|"")*+"', r'"(?:[^"\\]|\\.|"")*+"', "(?!)")
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -21,33 +22,63 @@ _LINE_END = re.compile(r"\r\n?|\n")
 
 def copy_suffix(table: Table) -> str:
     """That of the table's file, if its format can be written."""
-    assert table.source is not None
-    return ".xlsx" if table.source.suffix in workbooks.READ_ONLY else table.source.suffix
+    source = table.source
+    assert source is not None
+    if source.suffix in workbooks.READ_ONLY:
+        return ".xlsx"
+    if source.packed_as is None:
+        return source.suffix
+    return ".zip" if source.packed_as[0] == ".zip" else source.suffix + source.packed_as[0]
 
 
 def edited_copy(table: Table, column: str, values: Mapping[int, object]) -> bytes:
     """The table's file with these `values`, by row, in `column`. A column that the table lacks is added last."""
     source = table.source
     assert source is not None
+    content = _edited_content(table, source, column, values)
+    if source.packed_as and source.suffix not in workbooks.READ_ONLY:
+        return packed(content, *source.packed_as)
+    return content
+
+
+def _edited_content(table: Table, source: SourceFile, column: str, values: Mapping[int, object]) -> bytes:
     place = source.places[table.columns.index(column)] if column in table.columns else None
     if source.format == "parquet":
         return _edited_parquet(source.content, place, column, values)
+    if source.format == "json":
+        text = source.content.decode(source.encoding, "surrogateescape")
+        key = column if place is None else source.keys[place]
+        return _spliced(source, text, records.json_edits(text, table.name, key, values), table.name)
     assert table.lines is not None
     if source.format == "workbook":
         cells = {table.lines[row]: value for row, value in values.items()}
-        if place is None and source.header_line:
+        if place is not None:
+            return workbooks.edited_workbook(source, place, _merged_with(cells, table, column, place) | cells)
+        if source.header_line:
             cells[source.header_line] = column
-        return workbooks.edited_workbook(source, source.places[-1] + 1 if place is None else place, cells)
+        return workbooks.edited_workbook(source, source.places[-1] + 1, cells)
     text = source.content.decode(source.encoding, "surrogateescape")
     starts = [int(text.startswith("\ufeff")), *(end.end() for end in _LINE_END.finditer(text))]
     if source.format == "arff":
         by_line = {line: tidy(values[row]) if row in values else None for row, line in enumerate(table.lines)}
         edits = arff.edits(text, starts, place, column, by_line)
+    elif source.format == "libsvm":  # whose one place for a label also takes a consensus
+        labels = {table.lines[row]: tidy(value) for row, value in values.items()}
+        edits = records.libsvm_edits(text, starts, table.name, labels)
     elif place is None:
         edits = _appended_fields(text, starts, table, column, values)
     else:
         edits = [_changed_field(text, starts, table, column, row, value) for row, value in values.items()]
     return _spliced(source, text, edits, table.name)
+
+
+def _merged_with(lines: Collection[int], table: Table, column: str, place: int) -> dict[int, object]:
+    """The values of the rows that share a merged cell with one of these `lines`. Each now needs a cell of its own."""
+    assert table.source is not None
+    assert table.lines is not None
+    spans = [range(merge.top, merge.bottom + 1) for merge in table.source.merges if merge.column == place]
+    shared = {line for span in spans if any(line in lines for line in span) for line in span}
+    return {line: cell for line, cell in zip(table.lines, table.cells[column], strict=True) if line in shared}
 
 
 def _spliced(source: SourceFile, text: str, edits: list[Edit], name: str) -> bytes:

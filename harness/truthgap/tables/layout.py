@@ -418,15 +418,28 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     if len(below) < 2 or not has_number(row):
         return False
     pattern, places = Pattern(below, len(row.cells)), [at for at in ends(len(row.cells)) if row.text(at)]
-    if not pattern.fits(row) or any(at not in pattern.numbers and at not in pattern.words for at in places):
+    if not pattern.fits(row):
         return False
-    if any(at in pattern.words and not is_number(row.text(at)) for at in places):
+    has_known_word = any(at in pattern.words and not is_number(row.text(at)) for at in places)
+    # A column of ids or texts has no words to know its rows by. An id is known by its form.
+    free = [at for at in places if at not in pattern.numbers and at not in pattern.words]
+    if free and any(row.cells == other.cells for other in below):  # a header again, as in files that were joined
+        return False
+    if has_known_word:
         return True
+    if not all(_has_form_of(row.text(at), get_column(below, at)) for at in free):
+        return False
     texts = [row.text(at) for at in places if is_number(row.text(at))]
     steps = np.diff([(parse_number(text, ".") or parse_number(text, ",") or (0,))[0] for text in texts])
     if not ((steps > 0).all() or (steps < 0).all()):
         return True
     return all(row.text(at) in get_column(below, at) for at in places) and not (steps == 1).all()
+
+
+def _has_form_of(text: str, others: list[str]) -> bool:
+    """Whether it has digits, and letters and marks between them as another has: P007_A and Q12_B."""
+    form, *forms = (re.sub(r"\d+", "0", re.sub(r"[^\W\d_]+", "a", each)) for each in (text, *others))
+    return "0" in form and form in forms
 
 
 def _names_last_columns(row: Row, below: Row) -> bool:

@@ -1,6 +1,8 @@
 """Open each file format and hand its cells on."""
 
+import codecs
 import io
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +12,22 @@ import pyarrow.parquet
 import python_calamine
 from bs4 import UnicodeDammit
 
-from truthgap.base.errors import Note, UserError, listing, suggestion
+from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.io import expanded
 from truthgap.tables.arff import arff_table
+from truthgap.tables.compressed import COMPRESSED, unpacked
 from truthgap.tables.csv import separated_rows
 from truthgap.tables.layout import Row, filled_places, table_in
-from truthgap.tables.table import MAX_CELLS, SAMPLE_ROWS, SourceFile, Table, TableOptions, check_size
+from truthgap.tables.records import is_libsvm, json_table, libsvm_table
+from truthgap.tables.table import MAX_CELLS, SAMPLE_ROWS, Merge, SourceFile, Table, TableOptions, check_size
+from truthgap.tables.workbooks import ods_merges
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".parquet", ".pq", ".arff", *_WORKBOOKS)
+_JSON, _LIBSVM = (".jsonl", ".ndjson", ".json"), (".libsvm", ".svm", ".svmlight")
+_UNPACKED = (*TABLE_SUFFIXES, *_JSON, *_LIBSVM)
+# The further ones are read if a file is named, but not looked for in a folder, where they are seldom tables.
+READABLE_SUFFIXES = (*_UNPACKED, *COMPRESSED)
 
 
 def read_table(path: str | Path, options: TableOptions | None = None, *, max_cells: int = MAX_CELLS) -> Table:
@@ -29,30 +38,43 @@ def read_table(path: str | Path, options: TableOptions | None = None, *, max_cel
         raise UserError(
             f"{path} {'is a folder, not a table' if path.is_dir() else 'does not exist'}.", "missing_file", path=path
         )
-    if suffix and suffix not in TABLE_SUFFIXES:
+    check_size(path.name, n_bytes=path.stat().st_size)
+    source = SourceFile(path.read_bytes(), suffix, "separated")
+    if suffix in COMPRESSED:
+        content, inner = unpacked(source.content, path.name, _UNPACKED)
+        source = SourceFile(content, Path(inner).suffix.lower(), "separated", packed_as=(suffix, inner))
+    # LibSVM's own files have suffixes such as .t and .scale.
+    if source.suffix and source.suffix not in _UNPACKED and not is_libsvm(source.content[: 1 << 20].decode("latin-1")):
         raise UserError(
-            f"{path.name} is not a table that can be read. Save it as {listing(TABLE_SUFFIXES, 20)}.",
+            f"{path.name} is not a table that can be read. Save it as {listing(READABLE_SUFFIXES, 30)}.",
             "unsupported_file",
         )
-    check_size(path.name, n_bytes=path.stat().st_size)
-    if not (content := path.read_bytes()):
+    if not source.content:
         raise UserError(f"{path.name} is empty.", "no_rows")
-    if suffix in _WORKBOOKS:
-        return _read_workbook(SourceFile(content, suffix, "workbook"), path, options, max_cells)
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(SourceFile(content, suffix, "parquet"), path, options, max_cells)
-    text, encoding = _decoded(content, path)
-    note = Note(
-        f"Read as {encoding}, since it is not valid UTF-8. If letters look wrong, save it as UTF-8.",
-        "other_encoding",
-        encoding=encoding,
-    )
-    notes = [] if encoding == "utf-8" else [note]
-    if suffix == ".arff":
-        return arff_table(text, path.name, options, notes, SourceFile(content, suffix, "arff", encoding=encoding))
+    if source.suffix in _WORKBOOKS:
+        return _read_workbook(replace(source, format="workbook"), path, options, max_cells)
+    if source.suffix in (".parquet", ".pq"):
+        return _read_parquet(replace(source, format="parquet"), path, options, max_cells)
+    return _read_text(source, path, options, max_cells)
+
+
+def _read_text(source: SourceFile, path: Path, options: TableOptions, max_cells: int) -> Table:
+    text, encoding = _decoded(source.content, path, options.encoding)
+    source, notes = replace(source, encoding=encoding), []
+    if encoding != "utf-8" and not options.encoding:
+        _check_guess(text, encoding, path)
+        remedy = f"If letters look wrong, name its encoding with {setting('encoding')}."
+        notes = [
+            Note(f"Read as {encoding}, since it is not valid UTF-8. {remedy}", "other_encoding", encoding=encoding)
+        ]
+    if source.suffix == ".arff":
+        return arff_table(text, path.name, options, notes, replace(source, format="arff"))
+    if source.suffix in _JSON or re.match(r'\s*\{\s*"[^"\n]*"\s*:', text):
+        return json_table(text, path.name, options, notes, replace(source, format="json"), max_cells)
+    if source.suffix in _LIBSVM or is_libsvm(text):
+        return libsvm_table(text, path.name, options, notes, replace(source, format="libsvm"), max_cells)
     rows, separator, on_quotes = separated_rows(text, path.name, guess=options.guess, max_cells=max_cells)
-    source = SourceFile(content, suffix, "separated", encoding=encoding, separator=separator)
-    return table_in(rows, path.name, options, source, [*notes, *on_quotes])
+    return table_in(rows, path.name, options, replace(source, separator=separator), [*notes, *on_quotes])
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -63,8 +85,10 @@ def read_rows(path: Path) -> list[Row]:
     return separated_rows(_decoded(path.read_bytes(), path)[0], path.name)[0]
 
 
-def _decoded(content: bytes, path: Path) -> tuple[str, str]:
+def _decoded(content: bytes, path: Path, named: str | None = None) -> tuple[str, str]:
     """The text, and its encoding."""
+    if named:
+        return _decoded_as(named, content, path)
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = decoded.unicode_markup or ""
     if text[:1000].count("\0") > 10:
@@ -74,6 +98,38 @@ def _decoded(content: bytes, path: Path) -> tuple[str, str]:
     return text, decoded.original_encoding or "utf-8"
 
 
+def _decoded_as(named: str, content: bytes, path: Path) -> tuple[str, str]:
+    """The encoding that is returned writes no byte-order mark of its own, so that a copy can be spliced in it."""
+    try:
+        encoding = codecs.lookup(named).name.removesuffix("-sig")
+        if encoding in ("utf-16", "utf-32"):
+            encoding += "-be" if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) else "-le"
+        return content.decode(encoding).removeprefix("\ufeff"), encoding
+    except LookupError:
+        raise UserError(
+            f'There is no encoding "{named}". Name one such as utf-8, cp1251, gbk or shift_jis.', "bad_setting"
+        ) from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path.name}, line {line} is not valid {named}. Name another with {setting('encoding')}.",
+            "wrong_encoding",
+            line=line,
+        ) from None
+
+
+def _check_guess(text: str, encoding: str, path: Path) -> None:
+    """Western words have an accent here and there. Runs of them are another script, read in the wrong encoding."""
+    runs = re.findall(r"[^\x00-\x7f]+", text[: 1 << 20])
+    long_runs = [run for run in runs if len(run) >= 4 and len(set(run)) > 1]
+    if not encoding.startswith("utf") and sum(map(len, long_runs)) > sum(map(len, runs)) / 2:
+        raise UserError(
+            f'{path.name} is not UTF-8, and as {encoding} it holds words such as "{long_runs[0][:20]}". Name its '
+            f"encoding with {setting('encoding')}, such as gbk, shift_jis or cp1251, or save it as UTF-8.",
+            "ambiguous_encoding",
+        )
+
+
 def _read_workbook(source: SourceFile, path: Path, options: TableOptions, max_cells: int) -> Table:
     try:
         if zipfile.is_zipfile(io.BytesIO(source.content)):
@@ -81,7 +137,11 @@ def _read_workbook(source: SourceFile, path: Path, options: TableOptions, max_ce
                 check_size(path.name, n_bytes=sum(part.file_size for part in archive.infolist()))
         with python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(source.content)) as book:
             names = _sheets_to_read(book, path, options.sheet)
-            sheets = {name: _read_rows_of_sheet(book.get_sheet_by_name(name), path, max_cells) for name in names}
+            sheets, merges = {}, {}
+            for name in names:
+                sheet = book.get_sheet_by_name(name)
+                merges[name] = ods_merges(source, name) if source.suffix == ".ods" else _merges(sheet)
+                sheets[name] = _read_rows_of_sheet(sheet, merges[name], path, max_cells)
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         remedy = "Delete any stray cell far from the table" if "Cell limit" in str(error) else "Save it again"
         raise UserError(f"{path.name} is not a readable workbook ({error}). {remedy}.", "unreadable_file") from None
@@ -94,7 +154,7 @@ def _read_workbook(source: SourceFile, path: Path, options: TableOptions, max_ce
         raise UserError(
             f'{path.name} has tables on several sheets: {listing(rivals)}. Choose one with "sheet".', "ambiguous_sheet"
         )
-    table = table_in(sheets[largest], path.name, options, replace(source, sheet=largest))
+    table = table_in(sheets[largest], path.name, options, replace(source, sheet=largest, merges=merges[largest]))
     if len(sheets) > 1:
         table.note(Note(f'Read the sheet "{largest}", the largest of {len(sheets)}.', "sheet_chosen"))
     return table
@@ -116,10 +176,24 @@ def _sheets_to_read(book: python_calamine.CalamineWorkbook, path: Path, asked: s
     return names
 
 
-def _read_rows_of_sheet(sheet: python_calamine.CalamineSheet, path: Path, max_cells: int) -> list[Row]:
+def _merges(sheet: python_calamine.CalamineSheet) -> list[Merge]:
+    ranges = sheet.merged_cell_ranges or []
+    return [Merge(top + 1, bottom + 1, column) for (top, column), (bottom, _) in ranges if bottom > top]
+
+
+def _read_rows_of_sheet(
+    sheet: python_calamine.CalamineSheet, merges: list[Merge], path: Path, max_cells: int
+) -> list[Row]:
+    """A cell that is merged down over several rows is the value of each that has any other."""
     last_row, last_column = sheet.end or (0, 0)
     check_size(path.name, n_rows=last_row + 1, n_columns=last_column + 1, max_cells=max_cells)
-    return [Row(line, cells) for line, cells in enumerate(sheet.to_python(skip_empty_area=False), 1)]
+    grid = sheet.to_python(skip_empty_area=False)
+    is_filled = [any(cell != "" for cell in cells) for cells in grid] if merges else []
+    for top, bottom, column in merges:
+        for index in range(top, min(bottom, len(grid))):
+            if is_filled[index] and column <= last_column:
+                grid[index][column] = grid[top - 1][column]
+    return [Row(line, cells) for line, cells in enumerate(grid, 1)]
 
 
 def _read_parquet(source: SourceFile, path: Path, options: TableOptions, max_cells: int) -> Table:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
-from pydantic import NonNegativeInt, StrictBool
+from pydantic import BeforeValidator, NonNegativeInt, StrictBool
 
 from truthgap.base.config import Config
 from truthgap.base.errors import Note, UserError, listing, suggestion
@@ -73,7 +73,11 @@ class Levels(NamedTuple):
 class ParsedColumn:
     """What is worked out about a column, each thing once and for each different cell once."""
 
-    def __init__(self, series: pd.Series) -> None:
+    def __init__(self, series: pd.Series, missing: Sequence[str] | None = None) -> None:
+        """`missing` replaces the usual words for a missing cell."""
+        self.missing = cells.MISSING if missing is None else frozenset({""})
+        if missing:
+            series = series.mask(_is_among(series, missing))
         if series.dtype.kind == "m" or (series.dtype == object and types.infer_dtype(series) == "timedelta"):
             series = pd.to_timedelta(series).dt.total_seconds().astype(float)
         elif isinstance(series.dtype, pd.PeriodDtype):
@@ -129,7 +133,8 @@ class ParsedColumn:
     @cached_property
     def words(self) -> Levels:
         codes, distinct = self.distinct
-        return Levels(codes, []).renamed([cells.tidy(cell) if self.declared else cells.word(cell) for cell in distinct])
+        names = [cells.tidy(cell) for cell in distinct] if self.declared else cells.words(distinct, self.missing)
+        return Levels(codes, []).renamed(names)
 
     @cached_property
     def levels(self) -> tuple[Levels, list[str]]:
@@ -168,6 +173,15 @@ class ParsedColumn:
         return np.append(np.where(stray, np.nan, values), np.nan)[codes], np.append(stray, False)[codes], unit
 
 
+def _is_among(series: pd.Series, values: Sequence[str]) -> NDArray[np.bool_]:
+    """Whatever their case, and `-999.0` for `-999`."""
+    if series.dtype.kind in "iuf":
+        return series.isin(pd.to_numeric(pd.Series(values), errors="coerce").dropna()).to_numpy()
+    keys = {(cells.word(value, ()) or "").casefold() for value in values}
+    codes, distinct = ParsedColumn(series).distinct
+    return np.array([*((cells.word(cell, ()) or "").casefold() in keys for cell in distinct), False])[codes]
+
+
 # --- A table's columns, read as words, numbers or dates on request, so an unused column never causes a refusal.
 
 
@@ -193,6 +207,27 @@ class TableOptions(Config):
             "Look for the header, and leave out rows that are no data.", opposite="no_guess", panel="Reading the table"
         ),
     ] = True
+    encoding: Annotated[
+        str | None, Flag("Of a text file that is not UTF-8, such as gbk.", metavar="NAME", panel="Reading the table")
+    ] = None
+    missing: Annotated[
+        tuple[str, ...] | None,
+        BeforeValidator(lambda given: given if given is None or isinstance(given, list | tuple) else [given]),
+        Flag(
+            "A value that means missing, in place of NA, null and the like.",
+            metavar="VALUE",
+            takes=list[str],
+            panel="Reading the table",
+        ),
+    ] = None
+
+
+class Merge(NamedTuple):
+    """A workbook's cell that spans several rows."""
+
+    top: int  # as the sheet numbers its rows
+    bottom: int
+    column: int  # counted from 0
 
 
 @dataclass(frozen=True)
@@ -201,12 +236,15 @@ class SourceFile:
 
     content: bytes = field(repr=False)
     suffix: str
-    format: Literal["separated", "workbook", "parquet", "arff"]
+    format: Literal["separated", "workbook", "parquet", "arff", "json", "libsvm"]
     places: Sequence[int] = ()  # of the table's columns among the file's, counted from 0
     header_line: int | None = None
     encoding: str = "utf-8"
     separator: str = ","
     sheet: str = ""
+    merges: Sequence[Merge] = ()
+    keys: Sequence[str] = ()  # of the table's columns in JSON, as they are written
+    packed_as: tuple[str, str] | None = None  # the suffix of a compressed file, and the name of this one in it
 
 
 class Table:
@@ -237,6 +275,7 @@ class Table:
         self.notes = list(notes)
         self.unread: dict[str, Note] = {}  # by column: the note on cells that had to count as missing
         self.has_header = has_header
+        self.aliases: dict[str, str] = {}  # further names of columns
         self._noted = set(notes)
         self._separator = source.separator if source and source.format == "separated" else None
         self._columns_parsed: dict[str, ParsedColumn] = {}
@@ -267,7 +306,7 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column that a user means by `name`, whatever its case and spacing."""
         by_heading, by_key = self._lookup
-        matches = by_heading.get(name) or by_key.get(cells.name_key(name), [])
+        matches = by_heading.get(self.aliases.get(name, name)) or by_key.get(cells.name_key(name), [])
         if len(matches) > 1:
             raise UserError(
                 f'{self.name} has {len(matches)} columns called "{name}". Rename all but one.',
@@ -388,7 +427,7 @@ class Table:
 
     def _parsed(self, column: str) -> ParsedColumn:
         if column not in self._columns_parsed:
-            self._columns_parsed[column] = ParsedColumn(self.cells[column])
+            self._columns_parsed[column] = ParsedColumn(self.cells[column], self.options.missing)
         return self._columns_parsed[column]
 
     @cached_property

@@ -16,13 +16,14 @@ from xlsxwriter import Workbook
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name
 
 from truthgap.tables.cells import tidy
-from truthgap.tables.table import SourceFile
+from truthgap.tables.table import Merge, SourceFile
 
 READ_ONLY = (".xls", ".xlsb")  # binary formats, of which a copy is an .xlsx workbook with the same values
 Cells = Mapping[int, object]  # of one column, by the row's number in the sheet
 Element = Any
 _ODF = "{{urn:oasis:names:tc:opendocument:xmlns:{}:1.0}}"
 _TABLE, _OFFICE, _TEXT = (_ODF.format(name) for name in ("table", "office", "text"))
+_ROWS_SPANNED = f"{_TABLE}number-rows-spanned"
 
 
 def edited_workbook(source: SourceFile, column: int, cells: Cells) -> bytes:
@@ -55,6 +56,27 @@ def broken_formulas(source: SourceFile, column: int) -> list[int]:
             or (cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t") != "str")
         )
     ]
+
+
+def ods_merges(source: SourceFile, sheet: str) -> list[Merge]:
+    """The cells that span several rows, which calamine reports only of Excel's formats."""
+    with zipfile.ZipFile(io.BytesIO(source.content)) as archive:
+        if b"number-rows-spanned" not in archive.read("content.xml"):
+            return []
+        table = _ods_table(_parsed(archive, "content.xml"), sheet)
+    merges, line = [], 1
+    for row in table.iter(f"{_TABLE}table-row"):
+        column = 0
+        for cell in row:
+            if (n_rows := int(cell.get(_ROWS_SPANNED, 1))) > 1:
+                merges.append(Merge(line, line + n_rows - 1, column))
+            column += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+        line += int(row.get(f"{_TABLE}number-rows-repeated", 1))
+    return merges
+
+
+def _ods_table(document: Element, sheet: str) -> Element:
+    return next(each for each in document.iter(f"{_TABLE}table") if each.get(f"{_TABLE}name") == sheet)
 
 
 def _parsed(archive: zipfile.ZipFile, name: str) -> Element:
@@ -98,6 +120,7 @@ def _cells_of(row: Element) -> dict[int, Element]:
 def _edit_xlsx(sheet: Element, column: int, cells: Cells) -> bool:
     """Returns whether a formula was replaced by a value."""
     rows, space = _numbered(sheet.iter("{*}row"), int, 1), f"{{{etree.QName(sheet).namespace}}}"
+    _unmerge(sheet, column, cells)
     lost_formulas = False
     for number, value in cells.items():
         row, existing = rows[number], _cells_of(rows[number])
@@ -120,6 +143,19 @@ def _edit_xlsx(sheet: Element, column: int, cells: Cells) -> bool:
     return lost_formulas
 
 
+def _unmerge(sheet: Element, column: int, cells: Cells) -> None:
+    """Split each merged cell over several rows in which one of the `cells` lies."""
+    for merges in sheet.findall("{*}mergeCells"):
+        for merge in list(merges):
+            first, _, last = merge.get("ref").partition(":")
+            (top, left), (bottom, _) = xl_cell_to_rowcol(first), xl_cell_to_rowcol(last or first)
+            if left == column and bottom > top and any(row + 1 in cells for row in range(top, bottom + 1)):
+                merges.remove(merge)
+                merges.set("count", str(len(merges)))
+        if not len(merges):  # Excel calls an empty list damaged
+            sheet.remove(merges)
+
+
 def _unshare(sheet: Element, formula: Element) -> None:
     """Cells that were filled down from a replaced formula keep their values, since it alone held their formula."""
     if formula.get("t") == "shared" and formula.get("ref"):
@@ -137,7 +173,7 @@ def _without_calculation_order(archive: zipfile.ZipFile) -> dict[str, Element | 
 
 
 def _edit_ods(document: Element, sheet: str, column: int, cells: Cells) -> None:
-    table = next(each for each in document.iter(f"{_TABLE}table") if each.get(f"{_TABLE}name") == sheet)
+    table = _ods_table(document, sheet)
     wanted = [number - 1 for number in cells]
     rows = _singled_out(list(table.iter(f"{_TABLE}table-row")), f"{_TABLE}number-rows-repeated", wanted)
     repeats = f"{_TABLE}number-columns-repeated"
@@ -148,6 +184,8 @@ def _edit_ods(document: Element, sheet: str, column: int, cells: Cells) -> None:
         cell = _singled_out(list(row), repeats, [column])[column]
         for name in [name for name in cell.attrib if "value" in name or name.endswith("}formula")]:
             del cell.attrib[name]
+        cell.tag = f"{_TABLE}table-cell"  # no longer covered by a merged one
+        cell.attrib.pop(_ROWS_SPANNED, None)
         cell[:] = cell.findall(f"{_OFFICE}annotation")
         if isinstance(value, bool | np.bool_):
             cell.attrib.update({f"{_OFFICE}value-type": "boolean", f"{_OFFICE}boolean-value": str(value).lower()})
@@ -188,12 +226,15 @@ def _rewritten(source: SourceFile, column: int, cells: Cells) -> bytes:
         formats = {kind: new.add_format({"num_format": code}) for kind, code in codes.items()}
         with_time = new.add_format({"num_format": "yyyy-mm-dd h:mm:ss"})
         for name in old.sheet_names:
-            sheet = new.add_worksheet(name)
-            for number, row in enumerate(old.get_sheet_by_name(name).to_python(skip_empty_area=False)):
+            sheet, grid = new.add_worksheet(name), old.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for number, row in enumerate(grid):
                 for place, value in enumerate(row):
                     sheet.write(
                         number, place, value, formats.get(type(value), with_time if isinstance(value, date) else None)
                     )
+            for top, bottom, place in source.merges if name == source.sheet else ():
+                merged = grid[top - 1][place] if top <= len(grid) and place < len(grid[0]) else ""
+                sheet.write_column(top, place, [merged] * (bottom - top))
             for number, new_value in cells.items() if name == source.sheet else ():
                 sheet.write(number - 1, column, new_value)
     return file.getvalue()

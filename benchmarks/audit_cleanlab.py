@@ -29,22 +29,20 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from threadpoolctl import threadpool_limits
 
 import truthgap
-from truthgap.tables.scaling import Scaling
 
 
 class Answer(NamedTuple):
     score: NDArray[np.float64]
     flagged: NDArray[np.bool_]
-    noise_rate: float
-    reliable: bool | None = None
+    rate: float  # the audit's disputed rate, or cleanlab's estimate of the noise rate
 
 
 def with_audit(condition: Condition, seed: int) -> Answer:
     """The public function with its defaults. A row that it does not judge ranks last."""
-    result = truthgap.audit(condition.table, condition.given, seed=seed)
+    result = truthgap.audit(condition.table, condition.given, seed=seed, review=0)
     rows = result.suspects.sort_values("row")
     score, flagged = rows["score"].fillna(0).to_numpy(), rows["flagged"].to_numpy()
-    return Answer(score, flagged, result.estimated_noise_rate, result.reliable)
+    return Answer(score, flagged, result.disputed_rate)
 
 
 def with_cleanlab(model: str, condition: Condition, seed: int) -> Answer:
@@ -55,8 +53,7 @@ def with_cleanlab(model: str, condition: Condition, seed: int) -> Answer:
         counts = [TfidfVectorizer(sublinear_tf=True, **view).fit_transform(table["text"]) for view in views]
         features = sparse.hstack(counts, format="csr")
     else:
-        features = table.to_numpy(dtype=float)
-        features = Scaling.fit(features, (table.dtypes != np.bool_).to_numpy()).apply(features)
+        features = truthgap.TableEncoder().fit_transform(table)
     classifier = RandomForestClassifier(random_state=seed) if model == "forest" else LogisticRegression(max_iter=1000)
     if model == "penalised logistic":
         classifier.set_params(C=0.01)
@@ -86,8 +83,7 @@ def measure(method: Callable[[Condition, int], Answer], condition: Condition, se
         "n_flagged": int(answer.flagged.sum()),
         "n_found": int((answer.flagged & wrong).sum()),
         "average_precision": average_precision_score(wrong, answer.score) if wrong.any() else None,
-        "estimated_rate": float(answer.noise_rate),
-        "reliable": answer.reliable,
+        "estimated_rate": float(answer.rate),
         "cpu_seconds": seconds,
     }
 

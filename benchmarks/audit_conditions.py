@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from audit_real import TABLES
 from numpy.typing import NDArray
 
 from truthgap.base.hashing import generator
@@ -17,7 +18,7 @@ from truthgap.tables.scaling import Scaling
 
 PARTS = ("real", "cifar10n", "development", "held-out")
 NOISES = [Noise("symmetric", 0), Noise("symmetric", 0.2), Noise("pair", 0.4), Noise("instance", 0.2)]
-SIMULATED_ROWS, IMAGES = 1000, 2000
+REAL_ROWS, SIMULATED_ROWS, IMAGES = 1200, 1000, 2000
 IMAGE_MODEL = {"embedding": "facebook/dinov2-small", "side": 112}
 
 
@@ -25,7 +26,7 @@ IMAGE_MODEL = {"embedding": "facebook/dinov2-small", "side": 112}
 class Condition:
     name: str
     noise: str
-    table: pd.DataFrame  # of numbers, or of one column `text`
+    table: pd.DataFrame  # a table of text has the one column `text`
     given: NDArray[np.int64]
     true: NDArray[np.int64]
 
@@ -33,13 +34,15 @@ class Condition:
     def wrong(self) -> NDArray[np.bool_]:
         return self.given != self.true
 
+    def take(self, rows: slice | NDArray[np.int64]) -> "Condition":
+        table = self.table.iloc[rows].reset_index(drop=True)
+        return Condition(self.name, self.noise, table, self.given[rows], self.true[rows])
+
 
 def conditions(part: str, seed: int = 0) -> Iterator[Condition]:
     if part == "real":
-        for name in ("music", "hausa", "movies"):
-            table = pd.read_csv(real_noise(name)).drop(columns="item", errors="ignore")
-            labels = np.unique([table.pop("label"), table.pop("true_label")], return_inverse=True)[1]
-            yield Condition(name, "real", table, *labels)
+        for name in TABLES:
+            yield real_condition(name, seed).take(slice(REAL_ROWS))
     elif part == "cifar10n":
         sets = [{"images": f"cifar10n:{name}", **IMAGE_MODEL} for name in ("aggregate", "random1", "worst")]
         for dataset in _load(sets, IMAGES):
@@ -53,11 +56,13 @@ def conditions(part: str, seed: int = 0) -> Iterator[Condition]:
                 yield from _with_simulated_noise(dataset, seed)
 
 
-def real_noise(name: str) -> Path:
-    mirror = data_access().mirror
-    if mirror is None:
-        raise SystemExit("Set TRUTHGAP_DATA to a folder that holds real-noise/. docs/leaderboard.md describes it.")
-    return mirror / "real-noise" / f"{name}.csv"
+def real_condition(name: str, seed: int = 0) -> Condition:
+    """All its rows, shuffled."""
+    table, given, true = TABLES[name]()
+    labels = np.unique(np.array([given, true], dtype=str), return_inverse=True)[1]
+    return Condition(name, "real", table, *labels).take(
+        generator("audit benchmark", name, seed).permutation(len(table))
+    )
 
 
 def _with_simulated_noise(dataset: Dataset, seed: int) -> Iterator[Condition]:

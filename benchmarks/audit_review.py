@@ -1,16 +1,19 @@
-"""How often the interval after 200 checks covers the true noise rate, and the consensus of the music votes.
+"""What 200 checks, in two rounds of 100, give on real errors: errors found, the noise rate's interval, and a model.
 
-python benchmarks/audit_review.py [--repeats N] [--parts PART ...]
+python benchmarks/audit_review.py [--repeats N] [--models N] [--tables NAME ...]
 
-The true labels stand in for the person who checks. The blind audit of a table runs once; each repeat draws its own
-review, in one round of 200 rows and in four of 50.
+The true labels stand in for the person who checks. Two thirds of a table, up to 1,200 rows, are audited, and up to
+1,500 others test the models. The audit before the checks runs once; each repeat draws its own reviews.
 """
 
 import argparse
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from audit_conditions import PARTS, Condition, conditions, real_noise
+from audit_conditions import REAL_ROWS, Condition, real_condition
+from audit_real import TABLES, real_noise
 from audit_tables import print_table
 from cleanlab.multiannotator import get_label_quality_multiannotator, get_majority_vote_label
 from sklearn.linear_model import LogisticRegression
@@ -19,56 +22,72 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import truthgap
-from truthgap.audit.data import read_audit_data
+from truthgap.audit.data import AuditData, read_audit_data
 from truthgap.audit.inputs import gather
+from truthgap.audit.model import DEFAULT_RECIPE, train_model
 from truthgap.audit.run import RECIPE
-from truthgap.audit.scores import assess_labels
+from truthgap.audit.scores import Assessment, after_checks, assess_labels, noise_rate, review_table, score_rows
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.base.hashing import generator
-from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
+from truthgap.base.progress import silent
+from truthgap.label_quality.review import Aim
 from truthgap.models.recipes import load_recipe
 
-CHECKS = 200
+ROUNDS, ROUND, TEST_ROWS = 2, 100, 1500
+SETTINGS = AuditSettings()
 
 
-def reviews(condition: Condition, repeats: int) -> list[dict[str, object]]:
-    settings = AuditSettings()
-    case = read_audit_data(gather(condition.table, condition.given, None, settings), settings, None)
-    model_inputs, given, classes = case.model_inputs, case.labels.given, pd.Index(case.labels.classes)
-    networks = train_folds(FoldedRows.of(model_inputs, given, len(classes)), load_recipe(RECIPE), settings.epochs)
-    blind = assess_labels(case, networks.probabilities, lambda _: None).label_scores
-    true = classes.get_indexer(condition.true.astype(str))
-    true, judged = np.where(true < 0, len(classes), true), given >= 0
-    rate, lines = condition.wrong[judged].mean(), []
-    simple = 2 * 1.96 * np.sqrt(rate * (1 - rate) * (1 / CHECKS - 1 / judged.sum()))
-    for rounds in (1, 4):
-        for repeat in range(repeats if rounds == 1 else repeats // 4):
-            rng, verified, score = generator("review", rounds, repeat), np.full(len(given), UNCHECKED), blind.score
-            for _ in range(rounds):
-                rows = pick_rows(score, judged & (verified == UNCHECKED), CHECKS // rounds, rng).rows
-                verified[rows] = true[rows]
-                update = learn(blind, model_inputs, given, verified)
-                score = update.label_scores.score
-            lines.append(
-                {
-                    "table": condition.name,
-                    "noise": condition.noise,
-                    "rounds": rounds,
-                    "true rate": rate,
-                    "estimate": update.rate.value,
-                    "covered": update.rate.low <= rate <= update.rate.high,
-                    "width": update.rate.high - update.rate.low,
-                    "a random sample's": simple,
-                    "errors among the checked": condition.wrong[verified != UNCHECKED].mean(),
-                }
-            )
-    return lines
+def first_audit(train: Condition) -> tuple[AuditData, Assessment]:
+    data = read_audit_data(gather(train.table, train.given, None, SETTINGS), SETTINGS, None)
+    rows = FoldedRows.of(data.model_inputs, data.labels.given, len(data.labels.classes))
+    return data, assess_labels(data, train_folds(rows, load_recipe(RECIPE), SETTINGS.epochs).probabilities, silent)
+
+
+def review(data: AuditData, blind: Assessment, true: np.ndarray, aim: Aim, seed: int) -> tuple[AuditData, Assessment]:
+    data, assessment = replace(data, labels=replace(data.labels, seed=seed)), blind
+    for _ in range(ROUNDS):
+        has_signal = blind.label_scores.has_signal or assessment is not blind
+        asked = review_table(data, score_rows(data, assessment), ROUND, aim, has_signal=has_signal)["row"]
+        words = data.answers.words.mask(data.answers.words.index.isin(asked), true.astype(str))
+        data = replace(data, answers=replace(data.answers, words=words))
+        assessment = after_checks(blind, data)
+    return data, assessment
+
+
+def of_review(data: AuditData, assessment: Assessment, train: Condition) -> dict[str, float]:
+    rate, true_rate = noise_rate(score_rows(data, assessment), data, assessment), train.wrong.mean()
+    line = {"errors over a random sample's": train.wrong[data.answers.words.notna()].mean() / true_rate}
+    line["gives a rate"] = float(rate is not None)
+    if rate:
+        variance = true_rate * (1 - true_rate) * (1 / (ROUNDS * ROUND) - 1 / len(train.true))
+        line["covered"] = float(rate.low <= true_rate <= rate.high)
+        line["width over a random sample's"] = (rate.high - rate.low) / (2 * 1.96 * np.sqrt(variance))
+    return line
+
+
+def of_model(data: AuditData, assessment: Assessment, train: Condition, test: Condition) -> dict[str, float]:
+    """Accuracies on the test rows' true labels."""
+
+    def accuracy(labels: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        model = truthgap.RobustClassifier(DEFAULT_RECIPE, random_state=data.labels.seed)
+        return model.fit(train.table.iloc[rows], labels[rows]).score(test.table, test.true)
+
+    final, _ = train_model(data, assessment, DEFAULT_RECIPE, SETTINGS.epochs, silent, is_named=True)
+    at_random = generator("audit benchmark", data.labels.seed).permutation(len(train.true))[: ROUNDS * ROUND]
+    return {
+        "given labels": accuracy(train.given),
+        "audit": final.classifier.score(test.table, test.true),
+        "its own estimate": final.accuracy.value if final.accuracy else np.nan,
+        "its checked rows alone": accuracy(train.true, np.flatnonzero(data.answers.words.notna())),
+        "200 random rows alone": accuracy(train.true, at_random),
+        "true labels": accuracy(train.true),
+    }
 
 
 def votes() -> pd.DataFrame:
-    table = pd.read_csv(real_noise("music")).copy().drop(columns="label").set_index("item")
-    true, cast = table.pop("true_label").to_numpy(), pd.read_csv(real_noise("music_votes"))
+    table = pd.read_csv(real_noise("music.csv")).copy().drop(columns="label").set_index("item")
+    true, cast = table.pop("true_label").to_numpy(), pd.read_csv(real_noise("music_votes.csv"))
     ours = truthgap.audit(table.reset_index(), votes=cast, item="item").suspects.sort_values("row")
     classes, numbers = np.unique(cast["label"], return_inverse=True)
     wide = cast.assign(label=numbers).pivot_table("label", "item", "annotator").loc[table.index]
@@ -81,16 +100,33 @@ def votes() -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=[*PARTS, "votes"], default=["votes", "real", "cifar10n"])
-    parser.add_argument("--repeats", type=int, default=60, help="of one round; a quarter as many of four")
-    options = parser.parse_args()
-    for part in options.parts:
-        if part == "votes":
+    parser.add_argument("--tables", nargs="+", choices=[*TABLES, "votes"], default=[*TABLES, "votes"])
+    parser.add_argument("--repeats", type=int, default=10, help="of a review that draws rows at random")
+    parser.add_argument("--models", type=int, default=1, help="the repeats after which a model is trained")
+    options, reviews, models = parser.parse_args(), [], []
+    for name in options.tables:
+        if name == "votes":
             print_table("Consensus of the music votes", votes())
             continue
-        lines = pd.DataFrame([line for condition in conditions(part) for line in reviews(condition, options.repeats)])
-        by = ["table" if part in ("real", "cifar10n") else "noise", "rounds"]
-        print_table(f"{part}: {CHECKS} checks", lines.groupby(by).mean(numeric_only=True))
+        whole = real_condition(name)
+        n_train = min(REAL_ROWS, len(whole.true) * 2 // 3)
+        train, test = whole.take(slice(n_train)), whole.take(slice(n_train, n_train + TEST_ROWS))
+        data, blind = first_audit(train)
+        for aim, repeats in (("errors", 1), ("both", options.repeats), ("rate", options.repeats)):
+            for seed in range(repeats):
+                checked = review(data, blind, train.true, aim, seed)
+                reviews.append({"table": name, "for": aim, **of_review(*checked, train)})
+                if aim == "both" and seed < options.models:
+                    models.append({"table": name, **of_model(*checked, train, test)})
+        print(*(line for line in reviews + models if line["table"] == name), sep="\n", file=sys.stderr)
+    if reviews:
+        print_table("Reviews", pd.DataFrame(reviews).groupby(["for", "table"]).mean())
+        print_table("Means over the tables", pd.DataFrame(reviews).drop(columns="table").groupby("for").mean())
+    if models:
+        accuracies = pd.DataFrame(models).groupby("table", sort=False).mean()
+        print_table("Accuracy on true labels", accuracies)
+        gains = accuracies.mean() - accuracies["given labels"].mean()
+        print_table("Share of what true labels gain", (gains / gains["true labels"]).to_frame("share"))
 
 
 if __name__ == "__main__":

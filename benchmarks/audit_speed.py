@@ -23,6 +23,7 @@ from truthgap.datasets.noise import draw_labels, transition_matrix
 def cpu_seconds(checkout: Path, table: Path, wrong: pd.Series) -> float:
     with TemporaryDirectory() as out:
         command = [sys.executable, "-m", "truthgap", "audit", table, "--label", "label", "--out", out]
+        command += ["--review", "0"]
         environment = os.environ | {"PYTHONPATH": str(checkout.absolute() / "harness")}
         audit = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         _, status, used = os.wait4(audit.pid, 0)

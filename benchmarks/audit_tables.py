@@ -18,7 +18,6 @@ def read(path: Path) -> pd.DataFrame:
     results = pd.DataFrame([line.pop("key") | line for line in lines])
     return results.assign(
         rate=results["n_wrong"] / results["n_rows"],
-        reliable=results["reliable"].astype(float),
         precision=results["n_found"] / results["n_flagged"],  # undefined, and left out, where nothing is flagged
         recall=results["n_found"] / results["n_wrong"],
         f1=2 * results["n_found"] / (results["n_flagged"] + results["n_wrong"]),
@@ -38,7 +37,7 @@ def summarise(part: str, results: pd.DataFrame) -> None:
     measures = ["average_precision", "precision", "recall", "f1", "rate_error", "cpu_seconds"]
     print(f"\n## {part}: {results['dataset'].nunique()} datasets")
     if clean.empty:
-        shown = ["rate", "estimated_rate", "reliable", *measures]
+        shown = ["rate", "estimated_rate", *measures]
         print_table("Each dataset", noisy.groupby(["dataset", "method"])[shown].mean())
         return
     print_table("Means", noisy.groupby("method")[measures].mean())
@@ -46,7 +45,6 @@ def summarise(part: str, results: pd.DataFrame) -> None:
     print_table("Uncorrupted labels", clean.groupby("method").agg(on_clean))
     for measure in ("average_precision", "rate_error"):
         print_table(measure, noisy.pivot_table(measure, "noise", "method"))
-    print_table("By `reliable`", noisy.groupby("reliable")["rate_error"].agg(["size", "mean", "max"]))
 
     by_dataset = noisy.pivot_table("average_precision", "dataset", "method")
     print_table("Average precision by dataset", by_dataset)

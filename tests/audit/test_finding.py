@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 
 import truthgap.audit
 from truthgap.audit.result import Curves
-from truthgap.audit.training import USUAL_RECIPES, Fold, FoldedRows, FoldRun, hits_at_stop
+from truthgap.audit.training import USUAL_RECIPES, Fold, FoldedRows, FoldRun, predicted_at_stop
 from truthgap.datasets.access import data_access
 from truthgap.datasets.noise import draw_labels, transition_matrix
 from truthgap.datasets.openml import load_openml
@@ -33,7 +33,7 @@ def test_planted_mistakes_are_flagged_and_corrected(planted):
     suspects = result.suspects.sort_values("row")
     assert (suspects["flagged"] != wrong).sum() <= 8
     assert (suspects["suggested_label"] == true).mean() > 0.97
-    assert result.estimated_noise_rate == pytest.approx(0.2, abs=0.02)
+    assert result.disputed_rate == pytest.approx(0.2, abs=0.02)
     assert result.suspects["score"].is_monotonic_decreasing
     assert result.warnings == []
 
@@ -58,7 +58,7 @@ def test_a_network_memorises_the_mistakes_and_is_stopped_before_the_end(planted)
 def test_right_labels_raise_no_flag(simulate):
     result = truthgap.audit(simulate()[0], "kind", epochs=20, folds=3)
     assert result.n_flagged == 0
-    assert result.estimated_noise_rate < 0.01
+    assert result.disputed_rate < 0.01
     assert "No row is doubtful" in repr(result)
 
 
@@ -101,8 +101,7 @@ def test_a_group_column_keeps_related_rows_from_vouching_for_each_other():
     )
     assert together.values["noisy_val_acc"] < 0.7 < apart.values["noisy_val_acc"]
     assert any("little or nothing" in warning for warning in together.warnings)
-    assert "only a guess" in repr(together)
-    assert (together.reliable, apart.reliable) == (False, True)
+    assert (together.has_signal, apart.has_signal) == (False, True)
 
 
 def test_the_seed_decides_the_result(simulate):
@@ -134,16 +133,18 @@ def test_compare_ranks_the_usual_recipes_with_intervals(simulate, tmp_path):
     result = truthgap.audit(simulate(90, noise=0.2)[0], "kind", compare=True, epochs=3, folds=2, out=tmp_path)
     table = result.comparison
     assert sorted(table["recipe"]) == sorted(["dense", *USUAL_RECIPES])
-    assert table["noisy_val_acc"].is_monotonic_decreasing
+    both = (table["noisy_val_acc"] + table["balanced_acc"]) / 2
+    assert both.round(9).is_monotonic_decreasing
     assert ((table["low"] < table["noisy_val_acc"]) & (table["noisy_val_acc"] < table["high"])).all()
-    assert table["behind_best"].to_numpy() == pytest.approx(table["noisy_val_acc"][0] - table["noisy_val_acc"])
+    assert table["behind_best"].to_numpy() == pytest.approx(both[0] - both)
     assert f'RobustClassifier("{table["recipe"][0]}")' in (tmp_path / "audit.html").read_text()
 
 
 def test_a_fold_is_not_scored_at_the_epoch_that_suits_it():
     rows = FoldedRows(np.eye(4), np.array([0, 1, 0, 1]), 2, [Fold([2, 3], [0, 1]), Fold([0, 1], [2, 3])], 0)
-    hits = np.array([[True, True, False, False], [False, False, True, True]])
-    assert hits_at_stop(FoldRun(Curves(np.eye(2), np.eye(2)), hits, np.empty(0)), rows).tolist() == [0, 0, 0, 0]
+    predicted = np.array([[0, 1, 1, 0], [1, 0, 0, 1]])  # each epoch is right on one fold
+    run = FoldRun(Curves(np.eye(2), np.eye(2)), predicted, np.empty(0))
+    assert predicted_at_stop(run, rows).tolist() == [1, 0, 1, 0]
 
 
 def test_copies_of_a_row_in_one_group_do_not_narrow_an_interval():

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import noted
 from tickets import tickets
 
 import truthgap
@@ -24,6 +25,8 @@ def test_without_signal_nothing_is_flagged_even_if_every_row_is_listed_twice(tmp
     assert once.duplicates.empty  # chance explains the equal rows
     page = (tmp_path / "audit.html").read_text()
     assert "Start at the top" not in page
+    assert "most doubtful" not in page
+    assert set(once.review["picked"]) == {"at random"}
     assert 'href="suspects.csv"' in page
 
 
@@ -33,16 +36,48 @@ def test_a_count_that_is_hard_to_predict_is_not_called_wrong():
     rings = (2 * size[:, 0] + rng.normal(0, 1.6, 600)).round().clip(-4, 4).astype(int)
     result = audit(size, rings)
     assert result.agreement < 0.35
-    assert not result.reliable
     assert result.n_flagged < 30
 
 
-def test_errors_that_follow_the_columns_are_said_to_stay_hidden(simulate):
+def test_there_is_no_noise_rate_until_rows_are_checked_and_a_first_audit_picks_some(simulate, tmp_path, no_figures):
     frame, true = simulate()
-    result = audit(frame.assign(kind=np.where(true == "cedar", "ash", true)))
-    assert result.estimated_noise_rate < 0.02
-    assert result.values["noise_rate_basis"] == "features"
-    assert "the true rate may be higher" in repr(result)
+    result = audit(frame.assign(kind=np.where(true == "cedar", "ash", true)), out=tmp_path)  # a third is wrong
+    values = result.values
+    assert (values["estimated_noise_rate"], values["reliable"], values["n_review"]) == (None, False, 75)
+    assert values["disputed_rate"] < 0.02
+    assert result.classes["estimated_noise_rate"].isna().all()
+    assert len(pd.read_csv(tmp_path / "review.csv")) == 75
+
+
+def test_an_annotator_is_not_learnt_from_and_is_named_with_the_classes_swapped(simulate):
+    frame, true = simulate(240)
+    who = np.arange(240) // 3 % 4
+    swapped = pd.Series(true).replace({"ash": "birch", "birch": "ash"})
+    frame = frame.assign(labelled_by=who, lead_time=who + 0.5, kind=np.where(who == 3, swapped, true))
+    result = audit(frame)
+    assert result.columns.query("use == 'number'")["column"].tolist() == ["length", "width"]
+    assert (result.suspects.sort_index()["flagged"] != (frame["kind"] != true)).sum() <= 1
+    assert noted(result.warnings, "annotator_differs") == [{"column": "labelled_by", "annotator": "3"}]
+    assert "swaps" in result.warnings[0]
+    assert result.by_annotator["n_disagreeing"].tolist() == pytest.approx([40, 0, 0, 0], abs=1)
+
+
+def test_a_change_in_time_is_dated_and_the_time_can_be_put_back(simulate):
+    frame, true = simulate(180)
+    days = pd.Series(pd.date_range("2025-01-02", periods=180))
+    frame = frame.assign(day=days, kind=np.where((days >= "2025-05-01") & (true == "cedar"), "ash", true))
+    result = audit(frame)
+    assert noted(result.warnings, "labels_drift") == [{"column": "day", "when": "2025-05-01"}]
+    assert result.by_period.query("n_disagreeing > 1")["period"].tolist() == ["2025-05", "2025-06"]
+    assert audit(frame, types={"day": "date"}).columns.set_index("column")["use"]["day"] == "date"
+
+
+def test_annotators_and_periods_that_err_alike_are_not_named(simulate):
+    frame, rng = simulate(240, noise=0.2)[0], np.random.default_rng(1)
+    result = audit(
+        frame.assign(who=rng.integers(8, size=240), batch=np.arange(240) // 9), annotator="who", time="batch"
+    )
+    assert (result.warnings, len(result.by_annotator), result.by_period["n_rows"].sum()) == ([], 8, 240)
 
 
 def test_a_whole_class_is_flagged_only_once_a_person_was_asked():
@@ -58,7 +93,7 @@ def test_copies_of_a_row_do_not_vouch_for_each_other(columns):
     frame, topic = tickets(150)
     frame = frame[columns].assign(kind=np.where(np.arange(150) % 5 == 4, 1 - topic, topic))
     result = audit(pd.concat([frame, frame]))
-    assert result.estimated_noise_rate == pytest.approx(0.2, abs=0.04)
+    assert result.disputed_rate == pytest.approx(0.2, abs=0.04)
     assert len(result.duplicates) >= 296  # one text is missing
 
 
@@ -74,8 +109,7 @@ def test_columns_that_give_the_label_away_together_are_named(simulate):
     votes = np.where(rng.random((3, 300)) < 0.3, rng.permutation(true), true)
     frame = frame.assign(a=votes[0], b=votes[1], c=votes[2], kind=votes[rng.integers(3, size=300), np.arange(300)])
     result = audit(frame)
-    assert not result.reliable
-    assert 'together: "a", "b", "c"' in result.warnings[0]
+    assert noted(result.warnings, "leakage") == [{"columns": ["a", "b", "c"], "left_out": True}]
 
     first, second = rng.integers(3, size=(2, 300))
     coded = frame[["length"]].assign(first=first, second=second, kind=(first + second) % 3)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from refusals import noted, refused
 from scipy import sparse
 
 import truthgap.audit
@@ -49,7 +50,7 @@ def test_it_says_what_it_did_with_each_column(messy):
     assert columns["use"].to_dict() == {
         **dict.fromkeys(["length", "width"], "number"),
         **dict.fromkeys(["id", "blank", "score"], "left out"),
-        **{"kind": "label", "seen": "date", "soil": "nominal", "remark": "text", "plot": "group"},
+        **{"kind": "label", "seen": "time", "soil": "nominal", "remark": "text", "plot": "group"},
     }
     assert columns["remark"]["length"].startswith("4 missing")
 
@@ -85,11 +86,38 @@ def test_spellings_that_stay_separate_classes_are_warned_of(simulate):
     assert '"oak tree" and "oaktree"' in only(result.warnings, "kept as separate")
 
 
-def test_a_column_that_gives_the_label_away_is_named(simulate):
+def test_a_column_that_gives_the_label_away_is_left_out_unless_asked_for(simulate):
     frame, _ = simulate(noise=0.1)
     frame = frame.assign(code=frame["kind"].str.upper(), price=frame["kind"].map({"ash": 7, "birch": 2.5, "cedar": 4}))
-    assert 'away: "code", "price".' in only(audit(frame).warnings, "gives the label away")
-    assert audit(frame, ignore=["code", "price"]).warnings == []
+    result = audit(frame)
+    assert noted(result.warnings, "leakage") == [{"columns": ["code", "price"], "left_out": True}]
+    assert result.n_flagged == 15
+    assert noted(audit(frame, types={"price": "number"}).warnings, "leakage")[1] == {
+        "columns": ["price"],
+        "left_out": False,
+    }
+
+
+@pytest.mark.parametrize("classes", [["NA", "EU", "APAC"], ["250.0", "250.00", "401.9"]])
+def test_classes_that_look_missing_or_equal_stay_apart_through_a_review(simulate, classes, tmp_path, no_figures):
+    frame, true = simulate(60, noise=0.1)
+    names = dict(zip(["ash", "birch", "cedar"], classes, strict=True))
+    frame.replace(names).to_csv(path := tmp_path / "codes.csv", index=False)
+    options = {"missing": "", "out": tmp_path / "out"}
+    review = audit(path, review=60, **options).review
+    right = pd.Series(true).map(names)
+    answers = review.assign(verified=right[review.index].mask(lambda each: each == review["given_label"], "ok"))
+    answers.to_csv(tmp_path / "answers.csv", index=False)
+    audit(path, verified=tmp_path / "answers.csv", **options)
+    corrected = pd.read_csv(tmp_path / "out" / "corrected.csv", dtype=str, keep_default_na=False)
+    assert corrected["kind"].tolist() == right.tolist()
+
+
+@pytest.mark.parametrize("several", [["ash", "birch"], "ash,birch", "ash; birch", '{"choices": ["ash", "birch"]}'])
+def test_several_labels_to_a_row_are_refused(simulate, several):
+    frame = simulate(60)[0]
+    with refused("multi_label", column="kind"):
+        audit(frame.assign(kind=[several] * 6 + frame["kind"].tolist()[6:]))
 
 
 def test_free_text_alone_finds_a_wrong_label():

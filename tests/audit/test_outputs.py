@@ -38,7 +38,7 @@ def test_the_command_prints_flat_json_and_leaves_its_input_alone(truthgap_cli, t
     assert status == 0
     assert values == json.loads((tmp_path / "new" / "summary.json").read_text())
     assert (values["n_rows"], values["n_flagged"]) == (90, suspects["flagged"].sum())
-    assert values["estimated_noise_rate"] == pytest.approx(suspects["score"].mean(), abs=1e-5)
+    assert values["disputed_rate"] == pytest.approx(suspects["score"].mean(), abs=1e-5)
     curves = pd.read_excel(tmp_path / "new" / "suspects.xlsx", "curves", engine="openpyxl", index_col="epoch")
     curves = curves["noisy_val_acc"]
     assert curves.nunique() > 1
@@ -99,7 +99,7 @@ def test_the_page_stands_alone_and_shows_users_text_as_text(saved, browser):
     text = page.inner_text("main")
     assert MARKUP in text
     assert "Hard rows and wrong rows can look alike" in text
-    assert f"{result.estimated_noise_rate:.1%}" in page.inner_text(".tiles")
+    assert "%" not in page.inner_text(".tiles")
     assert page.inner_text("#rows tbody td") == str(result.suspects["row"].iloc[0] + 2)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,15 +1,17 @@
 """The user's probabilities and embeddings, and the model that an audit ends with. All tables are simulated."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
-from refusals import refused
+from refusals import noted, refused
 from tickets import FILLERS, TOPICS, tickets
 
 import truthgap
 from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
-from truthgap.datasets.embeddings import embed_texts
+from truthgap.datasets.embeddings import embed_image_files, embed_texts
 
 QUICK = {"epochs": 2, "folds": 2}
 
@@ -43,7 +45,6 @@ def test_wrong_probabilities_are_refused(blind, change, message):
 
 def test_probabilities_from_training_rows_are_left_out(blind):
     result = truthgap.audit(blind[0], "kind", probabilities=1.0 * pd.get_dummies(blind[0]["kind"]), **QUICK)
-    assert not result.reliable
     assert any("so they were left out" in warning for warning in result.warnings)
 
 
@@ -68,6 +69,74 @@ def test_texts_are_embedded_by_a_model_in_a_folder(tmp_path):
     assert "Fitting embeddings." in steps
     with refused("missing_column"):
         truthgap.audit(frame[["amount"]], topic, embedding=tmp_path)
+
+
+def test_a_sentence_model_is_pooled_and_prompted_as_its_files_say(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "query", "refund"]
+    tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(words)})
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **shape)).eval()
+    for part in (tokenizer, model):
+        part.save_pretrained(tmp_path)
+    (tmp_path / "pool").mkdir()
+    for name, content in {
+        "modules.json": [{"type": "models.Pooling", "path": "pool"}, {"type": "models.Normalize", "path": ""}],
+        "pool/config.json": {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
+        "config_sentence_transformers.json": {"prompts": {"q": "query "}, "default_prompt_name": "q"},
+    }.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    first = model(**tokenizer(["query refund"], return_tensors="pt")).last_hidden_state[:, 0].detach().numpy()
+    found = embed_texts(["refund"], str(tmp_path), data_access())
+    np.testing.assert_allclose(found, first / np.linalg.norm(first), atol=1e-5)
+
+
+def test_deep_and_transparent_images_are_embedded_as_they_look_and_swin_by_all_its_patches(tmp_path):
+    transformers, pillow = pytest.importorskip("transformers"), pytest.importorskip("PIL.Image")
+    shape = {"image_size": 8, "patch_size": 2, "embed_dim": 8, "depths": [1], "num_heads": [1], "window_size": 2}
+    transformers.SwinModel(transformers.SwinConfig(**shape)).save_pretrained(tmp_path / "swin")
+    settings = {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    (tmp_path / "swin" / "preprocessor_config.json").write_text(json.dumps(settings))
+    grey = np.full((8, 8), 255, dtype=np.uint8)
+    grey[6:, 6:] = 0  # far from the first patch
+    ink = np.dstack([np.zeros((8, 8, 3), dtype=np.uint8), 255 - grey])
+    images = {"grey": grey, "deep": grey.astype(np.uint16) * 257, "ink": ink, "blank": np.full_like(grey, 255)}
+    images |= {"half": grey // 2, "deep half": (grey // 2).astype(np.uint16) * 257}
+    for name, pixels in images.items():
+        pillow.fromarray(pixels).save(tmp_path / f"{name}.png")
+    found = embed_image_files([tmp_path / f"{name}.png" for name in images], str(tmp_path / "swin"), data_access())
+    np.testing.assert_allclose(found[[1, 2, 5]], found[[0, 0, 4]], atol=1e-5)
+    assert np.abs(found[3] - found[0]).max() > 0.01
+
+
+def test_a_model_of_one_class_is_ranked_last_and_trained_again_for_the_rare_one(tmp_path):
+    rng, is_rare = np.random.default_rng(0), np.arange(400) % 25 == 0
+    frame = pd.DataFrame(rng.normal(size=(400, 2)) + 2.5 * is_rare[:, None], columns=["a", "b"])
+    (tmp_path / "timid.yaml").write_text("estimator: sklearn.linear_model:LogisticRegression\narguments: {C: 0.003}\n")
+    timid = tmp_path / "timid.yaml"
+    result = truthgap.audit(frame, np.where(is_rare, "fraud", "ok"), models=[timid, "logistic"], recipe=timid, **QUICK)
+    ranked = result.comparison.set_index("recipe")
+    assert ranked.loc["timid", ["balanced_acc", "recall_fraud", "one_class", "clearly_worse"]].tolist() == [
+        0.5,
+        0,
+        1,
+        1,
+    ]
+    assert result.values["best_recipe"] == "logistic"
+    assert noted(result.warnings, "rebalanced_model")
+    assert np.mean(result.model.predict(frame[is_rare]) == "fraud") > 0.3
+
+
+def test_checks_teach_the_model_what_the_labels_hide_and_tell_its_accuracy():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(1300, 2)), columns=["a", "b"])
+    true = pd.Series(np.where(frame["a"] + rng.normal(0, 0.3, 1300) > 0, "ill", "well"))
+    given = np.where(frame["a"] + 2 * frame["b"] > 0, "ill", "well")[:300]  # a rule that is wrong for a third
+    checks = true[:300].where(np.arange(300) < 80)
+    result = truthgap.audit(frame[:300], given, verified=checks, recipe="logistic", **QUICK)
+    accuracy = np.mean(result.model.predict(frame[300:]) == true[300:])
+    assert accuracy > 0.87  # no model can exceed 0.91
+    assert result.values["model_accuracy_low"] < accuracy < result.values["model_accuracy_high"]
 
 
 def test_the_saved_model_labels_new_rows_as_the_truth_does(truthgap_cli, tmp_path, no_figures):

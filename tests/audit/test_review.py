@@ -45,13 +45,22 @@ def test_the_interval_covers_hidden_errors_and_is_narrower_than_a_random_samples
     predicted = (0.2 + 0.6 * seen + rng.normal(0, 0.01, 2000))[:, None] * [-1, 1] + [1, 0]
     blind, truth, rates = score_labels([predicted], given, np.arange(2000)), np.mean(given != true), []
     for _ in range(10):
-        picks, verified = pick_rows(blind.score, np.ones(2000, dtype=bool), 200, rng), np.full(2000, UNCHECKED)
+        picks, verified = pick_rows(blind.score, np.ones(2000, dtype=bool), 200, 40, rng), np.full(2000, UNCHECKED)
         verified[picks.rows] = true[picks.rows]
         assert set(picks.rows[~picks.at_random]) == set(np.argsort(-blind.score)[: np.sum(~picks.at_random)])
         rates.append(learn(blind, None, given, verified).rate)
-    assert blind.noise_rate < truth - 0.03
+    assert blind.disputed_rate < truth - 0.03
     assert sum(rate.low <= truth <= rate.high for rate in rates) >= 9
     assert np.mean([rate.high - rate.low for rate in rates]) < 2 * 1.96 * np.sqrt(truth * (1 - truth) / 200 * 0.9)
+
+
+def test_a_review_for_errors_takes_the_flagged_rows_and_gives_no_rate(simulate):
+    frame, true = simulate(300, noise=0.1)
+    mixed, first = audit(frame, review=35), audit(frame, review=35, review_for="errors")
+    assert "leaves 9 flagged rows" in repr(mixed)
+    assert set(np.flatnonzero(frame["kind"] != true)) < set(first.review["row"])
+    result = audit(frame, verified=pd.Series(true).where(frame.index.isin(first.review.index)))
+    assert (result.values["n_verified_wrong"], result.estimated_noise_rate, result.reliable) == (30, None, False)
 
 
 def test_checks_teach_it_the_errors_that_follow_the_columns(simulate):

@@ -1,7 +1,9 @@
 """Several annotators."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from refusals import refused
 
 import truthgap
 from truthgap.base.errors import UserError
@@ -42,6 +44,25 @@ def test_a_file_of_votes_gives_what_columns_of_votes_do(crowd, tmp_path):
     typed.to_csv(tmp_path / "votes.csv", sep=";", index=False)
     from_file = truthgap.audit(frame.drop(columns=names), votes=tmp_path / "votes.csv", item="tree", **QUICK)
     assert from_file.suspects["score"].tolist() == pytest.approx(result.suspects["score"].tolist())
+
+
+def test_an_export_with_a_row_an_annotation_gives_what_columns_of_votes_do(crowd, tmp_path, no_figures):
+    frame, votes, names, _, result = crowd
+    export = votes.merge(frame.drop(columns=names), on="tree").rename(columns={"label": "kind"})
+    export.assign(seconds=np.arange(600) / 7).to_csv(path := tmp_path / "export.csv", index=False)
+    found = truthgap.audit(path, votes=path, item="tree", out=tmp_path / "out", **QUICK)
+    assert found.suspects["score"].tolist() == pytest.approx(result.suspects["score"].tolist())
+    corrected = pd.read_csv(tmp_path / "out" / "corrected.csv")
+    assert corrected["kind"].tolist() == export["kind"].tolist()
+    assert corrected["consensus"].tolist() == result.corrected["consensus"].tolist() * 4
+
+
+def test_minus_one_among_votes_is_an_abstention_only_if_the_user_says_so():
+    table = pd.DataFrame({"a": [0, 1, -1, 1] * 10, "b": [0, -1, 0, 1] * 10})
+    with refused("ambiguous_vote", vote="-1"):
+        truthgap.audit(table, annotators="a,b")
+    assert truthgap.audit(table, annotators="a,b", missing=-1).corrected["consensus"].tolist() == ["0", "1"] * 20
+    assert len(truthgap.audit(table, annotators="a,b", missing="").class_names) == 3
 
 
 def test_without_features_an_item_with_one_poor_vote_is_worth_another(crowd):

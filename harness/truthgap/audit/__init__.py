@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def audit(
     X: Any, y: Any = None, *, out: str | Path | None = None, progress: Progress = silent, **settings: Any
 ) -> "AuditResult":
-    """How noisy the labels are, which rows to check, when a network starts to memorise them, and what to train.
+    """Which rows to check, how noisy the checks show the labels to be, when a network memorises, and what to train.
 
     Parameters
     ----------

@@ -1,6 +1,7 @@
 """Several annotators' votes, and what their consensus says of each annotator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,21 @@ from numpy.typing import NDArray
 
 from truthgap.audit.inputs import Inputs, RowNames, side_table
 from truthgap.audit.labels import MAX_PROBABILITIES, Labels
+from truthgap.audit.provenance import ANNOTATOR_NAME
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.errors import Note, UserError, counted, listing, setting
+from truthgap.base.io import expanded
 from truthgap.datasets.dataset import read_labels
 from truthgap.label_quality.annotators import Consensus, Votes
 from truthgap.stats import share_interval
 from truthgap.tables import Table, cells
+from truthgap.tables.encoder import ID_NAME
 
 # --- Several annotators' votes: from a file of their own, or from columns of the table.
 
 LABEL_COLUMN = "(the label column)"
 _HEADINGS = {"annotator": ("worker", "worker_id", "annotator_id", "rater", "coder"), "label": ("vote", "answer")}
+_ABSTENTIONS = ("abstain", "abstained", "abstention", "skip", "skipped")
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,68 @@ class Annotations:
         return Votes(rows, annotators, places[places >= 0], len(labels.words), len(labels.classes)), names
 
 
+def with_a_row_an_item(inputs: Inputs, settings: AuditSettings) -> tuple[Inputs, Any]:
+    """The inputs and their votes. An export with a row for each annotation becomes a table of items, and votes."""
+    table, votes = inputs.table, settings.votes
+    if not settings.item or settings.annotators or not (votes is None or _is_the_table(votes, inputs)):
+        return inputs, votes
+    item = table.column(settings.item)
+    items = pd.factorize(table.words(item))[0]
+    named = [column for column in table.columns if ANNOTATOR_NAME.fullmatch(cells.name_key(column))]
+    annotator = table.column(settings.annotator) if settings.annotator else next(iter(named), None)
+    if items.max() + 1 == np.sum(items >= 0) or (annotator is None and votes is None):
+        return inputs, votes
+    if annotator is None:
+        raise UserError(
+            f"{table.name} has several rows for an item. Name its annotators' column with {setting('annotator')}.",
+            "missing_setting",
+        )
+    if (items < 0).any():
+        raise UserError(f'{table.where(int(items.argmin()))} has no "{item}". Fill that in.', "empty_cell")
+    varying = [column for column in table.columns if table.words(column).groupby(items).nunique().max() > 1]
+    label = inputs.own_column(inputs.label) or _column_of_votes(table, [name for name in varying if name != annotator])
+    cast = pd.DataFrame({"item": table.cells[item], "annotator": table.cells[annotator], "label": table.cells[label]})
+
+    of_items = [column for column in table.columns if column not in (*varying, label, annotator)]
+    firsts = np.unique(items, return_index=True)[1]
+    filled = table.cells[of_items].where(pd.DataFrame({name: table.words(name).notna() for name in of_items}))
+    note = Note(
+        f'Each row is one annotator\'s vote in "{label}", on one of {len(firsts):,} items. Not learnt from, since they '
+        f"differ within an item: {listing(varying)}.",
+        "row_an_annotation",
+        label=label,
+    )
+    lines = [table.lines[row] for row in firsts] if table.lines else None
+    by_item = Table(table.name, filled.groupby(items).first(), table.options, lines=lines, notes=[*table.notes, note])
+    by_item.row_numbers = table.row_numbers[firsts]
+    group = inputs.group
+    if group:
+        is_kept = group.table is table and group.column in of_items
+        group = replace(group, table=by_item if is_kept else group.table.take(firsts))
+    return Inputs(by_item, None, group, inputs.index[firsts], inputs.path, (table, items.astype(np.int64))), cast
+
+
+def _is_the_table(votes: Any, inputs: Inputs) -> bool:
+    if isinstance(votes, str | PathLike):
+        return inputs.path is not None and expanded(votes).resolve() == inputs.path.resolve()
+    return isinstance(votes, pd.DataFrame) and votes.reset_index(drop=True).equals(inputs.table.cells)
+
+
+def _column_of_votes(table: Table, varying: list[str]) -> str:
+    """The one that is called so, or else the only one with few values among those that differ within an item."""
+    if named := next(filter(None, map(table.find, ("label", *_HEADINGS["label"]))), None):
+        return named
+    few = [name for name in varying if table.words(name).nunique() <= min(50, len(table) / 10)]
+    few = [name for name in few if not ID_NAME.fullmatch(name) and table.kind(name) != "date"]
+    if len(few) != 1:
+        raise UserError(
+            f"Name the column of {table.name} that holds the votes, with {setting('label')}. These differ within an "
+            f"item: {listing(varying) or 'none'}.",
+            "missing_setting",
+        )
+    return few[0]
+
+
 def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Annotations | None:
     """The annotators' votes, from columns of the table or from a table of their own."""
     table, notes = inputs.table, list[Note]()
@@ -61,7 +128,7 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
             f"Name at least two columns of votes. One column is a label: {setting('label', columns[0])}.", "bad_setting"
         )
     if columns:
-        parts = [table.words(name).dropna().rename("label").to_frame().assign(annotator=name) for name in columns]
+        parts = [_as_written(table, name).dropna().to_frame("label").assign(annotator=name) for name in columns]
         cast = pd.concat(parts).rename_axis("row").reset_index()
     elif item is None:
         raise UserError(
@@ -74,7 +141,9 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
 
     own = read_labels(inputs.label.table, inputs.label.column) if inputs.label else pd.Series([], dtype="str")
     spelling = {cells.level_key(label): label for label in own.dropna().unique()}
-    voted = read_labels(Table("The votes", cast[["label"]]), "label")
+    voted = read_labels(Table("The votes", cast[["label"]], table.options), "label")
+    if table.options.missing is None:
+        _check_abstentions(set(voted.dropna()), set(own.dropna()))
     cast["label"] = voted.map({label: spelling.get(cells.level_key(label), label) for label in voted.unique()}).array
     if not inputs.label:
         tallies = cast.groupby(["row", "label"], sort=False).size().sort_values(ascending=False, kind="stable")
@@ -95,11 +164,29 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
     return Annotations(pd.concat([cast, lone_votes], ignore_index=True), own, columns, item, notes)
 
 
+def _as_written(table: Table, column: str) -> pd.Series:
+    """Votes are tidied together, so that a code means the same in every annotator's column."""
+    return table.shown(column).where(table.words(column).notna())
+
+
+def _check_abstentions(voted: set[str], known: set[str]) -> None:
+    """Weak supervision writes -1 for no vote. Beside a single other class, it is the negative one."""
+    for vote in sorted(voted - known):
+        if len(voted) > 2 and (vote == "-1" or vote.casefold() in _ABSTENTIONS):
+            raise UserError(
+                f'Is the vote "{vote}" an abstention? If so, add {setting("missing", vote)}. If it is a class, '
+                f"say that only empty cells are missing, with {setting('missing', '')}.",
+                "ambiguous_vote",
+                vote=vote,
+            )
+
+
 def _from_file(votes: Table, table: Table, item: str, notes: list[Note]) -> pd.DataFrame:
     """A row a vote, from a table of items, annotators and labels."""
 
     def column(name: str, others: tuple[str, ...]) -> pd.Series:
-        return votes.words(next(filter(None, map(votes.find, (name, *others))), None) or votes.column(name))
+        found = next(filter(None, map(votes.find, (name, *others))), None) or votes.column(name)
+        return _as_written(votes, found) if name == "label" else votes.words(found)
 
     items = table.words(item).dropna()
     if (again := items[items.duplicated()]).size:

@@ -70,6 +70,7 @@ def read_column(table: Table, column: str, given: pd.Series, known: list[str], *
     """
     shown = table.shown(column)
     typed = table.words(column).fillna(shown.where(shown.str.casefold().isin(OTHER_WORDS_FOR_UNSURE))).dropna()
+    typed = typed.mask(shown.isin(known), shown)  # the code 250.0 may be a class beside 250
     loose = pd.Series(known, index=[loosely(label) for label in known])
     spellings = dict(loose[~loose.index.duplicated(keep=False)]) | {cells.level_key(label): label for label in known}
 
@@ -404,8 +405,7 @@ def _from_file(
     seen = _seen_rows(table, suspects, rows, log)
     found = [rows.find(each, text) for each, text in zip(seen, table.shown(column), strict=True)]
     labels_then = [
-        next((label for label in known if is_same(label, each.given)), each.given)
-        or (None if row is None else given[row])
+        _known_spelling(each.given, known) or (None if row is None else given[row])
         for each, row in zip(seen, found, strict=True)
     ]
     labels = read_column(table, column, pd.Series(labels_then, dtype="str"), known, is_review=True)
@@ -422,6 +422,12 @@ def _from_file(
         placed.append((Answer(then, labels.get(index), when, table.where(index) + name, file=file.checksum), row))
     _validate_consistent(placed)
     return placed
+
+
+def _known_spelling(text: str | None, known: list[str]) -> str | None:
+    if text is None or text in known:
+        return text
+    return next((label for label in known if is_same(label, text)), text)
 
 
 def _seen_rows(review: Table, suspects: Path | None, rows: RowFinder, log: AnswerLog) -> list[SeenRow]:

@@ -11,11 +11,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap.audit import answers
-from truthgap.audit.annotations import Annotations, read_annotations
+from truthgap.audit.annotations import Annotations, read_annotations, with_a_row_an_item
 from truthgap.audit.answer_log import AnswerLog
-from truthgap.audit.features import IGNORED, AuditFeatures, Uses, earlier_outputs, make_features
+from truthgap.audit.features import (
+    IGNORED,
+    AuditFeatures,
+    Uses,
+    can_do_without,
+    earlier_outputs,
+    find_leakage,
+    make_features,
+)
 from truthgap.audit.inputs import Inputs, RowNames, TableColumn, check_size, side_table
 from truthgap.audit.labels import Labels, make_labels
+from truthgap.audit.provenance import TIME, Source, find_sources, notes_on_sources, uses_of_sources
 from truthgap.audit.row_identity import RowFinder
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.errors import Note, UserError, listing, setting
@@ -26,7 +35,7 @@ from truthgap.datasets.access import data_access
 from truthgap.datasets.dataset import read_labels
 from truthgap.label_quality.base_models import ModelInputs, as_probs
 from truthgap.tables import Table, cells
-from truthgap.tables.encoder import ID_NAME, in_code_order, own_name
+from truthgap.tables.encoder import ID_NAME, NothingToLearn, in_code_order, own_name
 
 # --- What the user's own models add: held-out probabilities, and a pretrained model's embeddings.
 
@@ -90,7 +99,8 @@ def _class_columns(table: Table, every_class: list[str], needed: list[str]) -> d
     """A heading is a class, alone or after a word such as `p_`."""
     bare = {column: found["label"] for column in table.columns if (found := _PREFIX.fullmatch(column))}
     headings = [*bare.items(), *((column, column) for column in table.columns)]
-    by_key = {cells.level_key(cells.word(label) or ""): column for column, label in headings}
+    by_key = {cells.level_key(cells.word(label, ()) or ""): column for column, label in headings}
+    by_key |= {cells.level_key(label): column for column, label in headings}
     columns = {label: by_key[key] for label in every_class if (key := cells.level_key(label)) in by_key}
     if absent := [f'"{label}"' for label in needed if label not in columns]:
         raise UserError(
@@ -183,6 +193,8 @@ class AuditData:
     probabilities: NDArray[np.float64] | None
     other_files: list[Path]  # of votes and probabilities
     notes: list[Note]
+    provenance: list[Source]
+    warnings: list[Note]  # of columns that give the label away
     embeddings: NDArray[np.float32] | None = None
 
     @property
@@ -200,7 +212,13 @@ class AuditData:
 
 def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -> AuditData:
     """Read the labels, features, votes, answers and probabilities that go with the table."""
-    verified, votes, probabilities = settings.verified, settings.votes, settings.probabilities
+    inputs, votes = with_a_row_an_item(inputs, settings)
+    verified, probabilities = settings.verified, settings.probabilities
+    if inputs.annotation_rows:  # its annotators are those of the votes
+        own = inputs.table
+        ignore = [name for name in settings.ignore if own.find(name) or not inputs.annotation_rows[0].find(name)]
+        time = settings.time if settings.time and own.find(settings.time) else None
+        settings = settings.model_copy(update={"annotator": None, "time": time, "ignore": ignore})
     table, annotations = inputs.table, read_annotations(votes, inputs, settings)
     if annotations:
         words = annotations.words
@@ -215,15 +233,18 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     log = AnswerLog.read(out)
     sources = answers.get_sources(verified, inputs, log)
     set_aside = _set_aside(inputs, annotations, sources, settings)
-    outputs = earlier_outputs(table, words, [*set_aside, *(own_name(table, name) for name in settings.types)])
-    needed = not (annotations or probabilities is not None or settings.embedding)
-    features = make_features(table, set_aside | outputs, settings.types, needed=needed)
+    asked = [own_name(table, name) for name in settings.types]
+    outputs = earlier_outputs(table, words, [*set_aside, *asked])
+    provenance = find_sources(table, settings, set_aside | outputs)
+    of_provenance = uses_of_sources(table, provenance, asked)
+    features, labels, warnings = _features_and_labels(
+        inputs, words, annotations, set_aside | outputs, of_provenance, settings
+    )
     if not features.spans and (settings.save_model or settings.recipe or settings.compare or settings.models):
         raise UserError(
             f"{table.name} has no column that a recipe could learn from. Ask for no model or comparison.",
             "nothing_to_learn",
         )
-    labels = make_labels(inputs, words, features.copies, settings, annotations.cast["label"] if annotations else None)
 
     unused = [name for name, (use, _) in features.uses.items() if use == "left out" and name not in outputs]
     identifiers = {column.name for column in features.planned if column.is_identifier}
@@ -238,6 +259,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     if probabilities is not None:
         probs, notes = read_probabilities(probabilities, inputs, labels, names.id_column)
     files = [expanded(each).absolute() for each in (votes, probabilities) if isinstance(each, str | PathLike)]
+    notes += notes_on_sources(table, features.uses)
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]
     if outputs:
         notes.append(
@@ -246,7 +268,38 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
                 "earlier_audit_columns",
             )
         )
-    return AuditData(inputs, labels, features, names, rows, checked, annotations, probs, files, notes)
+    return AuditData(
+        inputs, labels, features, names, rows, checked, annotations, probs, files, notes, provenance, warnings
+    )
+
+
+def _features_and_labels(
+    inputs: Inputs,
+    words: pd.Series,
+    annotations: Annotations | None,
+    set_aside: Uses,
+    of_provenance: Uses,
+    settings: AuditSettings,
+) -> tuple[AuditFeatures, Labels, list[Note]]:
+    """Without the columns that give the label away, and with warnings of those."""
+    table, votes = inputs.table, annotations.cast["label"] if annotations else None
+    needed = not (annotations or settings.probabilities is not None or settings.embedding)
+    try:
+        features = make_features(table, of_provenance | set_aside, settings.types, needed=needed)
+    except NothingToLearn:  # then a date that nobody named is meant to be learnt from
+        of_provenance = {name: use for name, use in of_provenance.items() if use[0] != TIME or settings.time}
+        features = make_features(table, of_provenance | set_aside, settings.types, needed=needed)
+    asked, warnings = {own_name(table, name) for name in settings.types}, list[Note]()
+    while True:
+        labels = make_labels(inputs, words, features.copies, settings, votes)
+        leakage = find_leakage(table, features, labels)
+        copied = [column for column in leakage.copied if column not in asked]
+        # Once only for columns that decide it together: in a table made by a rule, the next few would too.
+        if not copied or (leakage.together and warnings) or not can_do_without(copied, features, labels):
+            return features, labels, [*warnings, *leakage.warnings()]
+        warnings += leakage.warnings(copied)
+        set_aside = set_aside | dict.fromkeys(copied, ("left out", "gives the label away"))
+        features = make_features(table, of_provenance | set_aside, settings.types, needed=needed)
 
 
 def with_embeddings(data: AuditData, model: str, progress: Progress) -> AuditData:

@@ -1,6 +1,6 @@
 """The features of an audit, and the columns that leak the label."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from truthgap.audit.inputs import check_size
 from truthgap.audit.labels import Labels
 from truthgap.base.errors import Note, counted, listing, setting
 from truthgap.base.hashing import generator
-from truthgap.label_quality.scores import find_copies
+from truthgap.label_quality.base_models import ModelInputs, forest
+from truthgap.label_quality.scores import find_copies, shows_signal
 from truthgap.tables import Table, cells
 from truthgap.tables.encoder import Column, NothingToLearn, TableEncoder
 from truthgap.tables.scaling import Scaling
@@ -80,6 +81,8 @@ def _remark(column: Column, block: NDArray[np.float64]) -> str:
 # Columns give the label away if they leave no more than this share of the errors of a constant guess.
 GIVEAWAY_ERRORS = 0.02
 GIVEAWAY_SAMPLE = 4000
+# A number is a code of the label, not a measure that tells the classes apart, if less of its variance lies within them.
+MAX_WITHIN_CLASSES = 0.05
 MAX_TOGETHER, MAX_LEVELS, MAX_CANDIDATES = 5, 30, 40
 # Many a column holds these, so it says nothing that one has the same values as the label.
 _COMMON_VALUES = {"yes", "no", "true", "false", "y", "n", "t", "f", "low", "medium", "high"}
@@ -105,51 +108,83 @@ def earlier_outputs(table: Table, words: pd.Series, taken: Iterable[str]) -> Use
     )
 
 
-def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> tuple[list[Note], bool]:
-    """Warnings, and whether the label is given away so fully that nothing can be concluded."""
-    firsts = np.unique(features.copies, return_index=True)[1]
-    rows = generator("audit", "giveaways").permutation(firsts[labels.given[firsts] >= 0])[:GIVEAWAY_SAMPLE]
-    given, spans = labels.given[rows], features.spans
-    allowed = GIVEAWAY_ERRORS * (len(rows) - np.bincount(given).max())
-    plain = [column for column in spans if features.uses[column][0] != "text"]
-    remedy = f"run again with {setting('ignore')} for each"
-    if alone := [column for column in plain if _errors_alone(features.values[rows, spans[column]], given) < allowed]:
-        return [
-            Note(
-                f"A column gives the label away: {_quoted(alone)}. If it was filled in from the label, it repeats the "
-                f"label's mistakes and hides them from this audit; {remedy}.",
-                "leakage",
-                columns=alone,
-            )
-        ], True
+@dataclass(frozen=True)
+class Leakage:
+    columns: list[str] = field(default_factory=list)  # that give the label away
+    copied: list[str] = field(default_factory=list)  # those of them that seem made from it, or it from them
+    echoes: list[str] = field(default_factory=list)  # that look like other labels of the same rows
+    together: bool = False
 
-    blocks = {column: features.values[rows, spans[column]] for column in plain}
+    def warnings(self, left_out: Collection[str] = ()) -> list[Note]:
+        """Of the columns that were `left_out` or, without any, of those that are in use."""
+        votes = f", or name them with {setting('annotators')} if they are people's votes" if self.echoes else ""
+        remedy, columns = f"run again with {setting('ignore')} for each{votes}", list(left_out or self.columns)
+        if columns:
+            what = "Columns give the label away together" if self.together else "A column gives the label away"
+            if left_out:
+                advice = (
+                    "That would hide the label's mistakes, so no model learnt from them. If new rows have them before "
+                    f"they have a label, put them back with {setting('types', 'COLUMN=KIND')}{votes}."
+                )
+            else:
+                advice = f"If one was made from the other, the label's mistakes are hidden from this audit; {remedy}."
+            return [Note(f"{what}: {_quoted(columns)}. {advice}", "leakage", columns=columns, left_out=bool(left_out))]
+        if self.echoes:
+            text = f"Columns look like other labels of the same rows, and were learnt from: {_quoted(self.echoes)}."
+            return [Note(f"{text} Unless new rows would have them too, {remedy}.", "other_labels", columns=self.echoes)]
+        return []
+
+
+def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> Leakage:
+    """The columns that give the label away alone or, failing those, a few that do so together."""
+    rows, spans = _sample(features, labels), features.spans
+    given = labels.given[rows]
+    allowed = GIVEAWAY_ERRORS * (len(rows) - np.bincount(given).max())
+    blocks = {
+        column: features.values[rows, span] for column, span in spans.items() if features.uses[column][0] != "text"
+    }
+    if alone := [column for column, block in blocks.items() if _errors_alone(block, given) < allowed]:
+        filled = {column: table.words(column).notna().to_numpy()[rows] for column in alone}
+        is_nominal = {column: features.uses[column][0] == "nominal" for column in alone}
+        codes = [name for name, own in filled.items() if _is_code(blocks[name][own], given[own], is_nominal[name])]
+        return Leakage(alone, codes)
+
     levels = {column: _levels(block) for column, block in blocks.items()}
     levels = {column: codes for column, codes in levels.items() if codes.max() < max(MAX_LEVELS, given.max() + 2)}
     echoes = [column for column in levels if _echoes(table, column, labels)]
     # Annotators' columns give it away if it is always taken from one of them, whichever.
     among = np.any([_same(table, column, labels.words)[rows] for column in echoes], axis=0)
     votes_decide = len(echoes) > 1 and np.sum(~among) < allowed
-    votes = f", or name them with {setting('annotators')} if they are people's votes"
-    if together := echoes if votes_decide else _deciding(levels, given, allowed):
-        return [
-            Note(
-                f"Columns give the label away together: {_quoted(together)}. If the label was made from them, its "
-                f"mistakes are hidden from this audit; {remedy}{votes if echoes else ''}.",
-                "leakage",
-                columns=together,
-            )
-        ], True
-    if echoes:
-        return [
-            Note(
-                f"Columns look like other labels of the same rows, and were learnt from: {_quoted(echoes)}. "
-                f"Unless new rows would have them too, {remedy}{votes}.",
-                "other_labels",
-                columns=echoes,
-            )
-        ], False
-    return [], False
+    together = echoes if votes_decide else _deciding(levels, given, allowed)
+    return Leakage(together, together, echoes, together=True)
+
+
+def can_do_without(columns: Collection[str], features: AuditFeatures, labels: Labels) -> bool:
+    """Whether the other columns say anything of the label. If not, these are all that there is to learn from."""
+    others = [np.arange(span.start, span.stop) for column, span in features.spans.items() if column not in columns]
+    if not others:
+        return False
+    rows = _sample(features, labels)
+    given, alone = labels.given[rows], np.arange(len(rows))
+    inputs = ModelInputs(features.values[np.ix_(rows, np.concatenate(others))], alone, labels.fold_of[rows])
+    return shows_signal(forest(inputs, given, len(labels.classes)), given, alone)
+
+
+def _sample(features: AuditFeatures, labels: Labels) -> NDArray[np.int64]:
+    """Judged rows, none a copy of another."""
+    firsts = np.unique(features.copies, return_index=True)[1]
+    return generator("audit", "giveaways").permutation(firsts[labels.given[firsts] >= 0])[:GIVEAWAY_SAMPLE]
+
+
+def _is_code(block: NDArray[np.float32], given: NDArray[np.int64], is_nominal: bool) -> bool:
+    """Whether the filled cells of a column that gives the label away stand for the classes. Its gaps alone do not."""
+    n_classes = len(np.unique(given))
+    if n_classes < 2:
+        return False
+    if is_nominal or _levels(block).max() < 2 * n_classes:
+        return True
+    values = pd.Series(block[:, 0])
+    return bool((values - values.groupby(given).transform("mean")).var() < MAX_WITHIN_CLASSES * values.var())
 
 
 def _quoted(columns: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """An audit's input as one table, and the names of its rows."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -41,6 +42,8 @@ class Inputs:
     group: TableColumn | None
     index: pd.Index
     path: Path | None
+    # If the file has a row for each annotation, and `table` one for each item: the file, and its rows' items, or -1.
+    annotation_rows: tuple[Table, NDArray[np.int64]] | None = None
 
     def own_column(self, place: TableColumn | None) -> str | None:
         """Its name, if it is a column of the table itself."""
@@ -63,12 +66,16 @@ def gather(X: Any, y: Any, groups: Any, options: TableOptions) -> Inputs:
 
 
 def side_table(given: Any, name: str, options: TableOptions) -> Table:
-    """A second file, or a DataFrame. Of the main table's options, only the mark of decimals holds for it."""
+    """A second file or a DataFrame, with the main table's decimals, missing values and, unless UTF-8, encoding."""
+    shared = TableOptions(decimal=options.decimal, missing=options.missing)
     if isinstance(given, pd.DataFrame):
-        return Table(name, given)
+        return Table(name, given, shared)
     if not isinstance(given, str | PathLike):
         raise UserError(f"{name} must be a table's path or a DataFrame, not {type(given).__name__}.", "bad_argument")
-    return read_table(Path(given), TableOptions(decimal=options.decimal))
+    if options.encoding:
+        with suppress(UserError):  # which the second reading reports
+            return read_table(Path(given), shared.changed({"encoding": "utf-8"}))
+    return read_table(Path(given), shared.changed({"encoding": options.encoding}))
 
 
 def check_size(name: str, n_rows: int, width: int) -> None:

@@ -67,7 +67,8 @@ def spelling_warnings(cells: pd.Series, words: pd.Series) -> list[Note]:
     if merged := alike(typed, words):
         warnings.append(
             Note(
-                f"Labels that differ only in case or spacing were read as one class: {listing(merged, 5)}.",
+                f"Labels that differ only in case or spacing, or as 1 and 1.0 do, were read as one class: "
+                f"{listing(merged, 5)}.",
                 "merged_labels",
             )
         )

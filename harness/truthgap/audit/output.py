@@ -11,7 +11,7 @@ from truthgap.audit.answer_log import KEPT, AnswerLog
 from truthgap.audit.answers import REVIEW_PAGE, REVIEW_TABLE, REVIEW_WORKBOOK, REVIEWS, SUSPECTS
 from truthgap.audit.data import AuditData
 from truthgap.audit.pages import make_page, make_review_page
-from truthgap.audit.result import AuditFacts
+from truthgap.audit.result import LISTS, AuditFacts
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.workbook import write_review, write_workbook
 from truthgap.base.errors import Note, UserError, listing, setting, spelled_as_flags
@@ -22,14 +22,24 @@ from truthgap.tables.editing import copy_suffix
 
 WORKBOOK, SUMMARY, PAGE = "suspects.xlsx", "summary.json", "audit.html"
 MODEL, CHANGES = "model.npz", "changes.csv"
-# Attributes of the result, each written as NAME.csv unless it is None or empty.
-LISTS = ("changes", "annotators", "annotator_confusions", "more_votes", "misspellings", "duplicates", "outliers")
+FIRST_REVIEW = 100
 _KIND = "audit"
 
 
 def corrected_name(data: AuditData) -> str:
-    table = data.inputs.table
+    table = data.inputs.annotation_rows[0] if data.inputs.annotation_rows else data.inputs.table
     return f"corrected{copy_suffix(table) if table.source else '.csv'}"
+
+
+def review_size(settings: AuditSettings, data: AuditData, folder: Path | None) -> int:
+    """Until a row is checked there is a review unasked, as long as the one that already waits in the folder."""
+    if settings.review is not None:
+        return settings.review
+    if data.answers.words.count() and settings.review_for == "both":
+        return 0
+    if folder and not data.answers.words.count() and written_files(folder, _KIND).get(REVIEW_TABLE):
+        return len(pd.read_csv(folder / REVIEW_TABLE, usecols=[0])) or FIRST_REVIEW
+    return min(FIRST_REVIEW, (len(data.labels.given) + 1) // 2)
 
 
 def prepare_folder(folder: Path, data: AuditData, settings: AuditSettings) -> list[Note]:

@@ -24,8 +24,9 @@ from truthgap.audit.answers import (
     offered_words,
 )
 from truthgap.audit.inputs import FILE_ROW, ROW
-from truthgap.audit.result import AuditFacts, Curves
+from truthgap.audit.result import RECALL, AuditFacts, Curves
 from truthgap.base.io import expanded
+from truthgap.label_quality.review import DOUBTFUL_ABOVE
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,
@@ -57,7 +58,7 @@ def plot_scores(suspects: pd.DataFrame) -> Figure:
     ax.hist(parts, np.linspace(0, 1, 31).tolist(), stacked=True, color=[NULL, GAP], label=["not flagged", "flagged"])
     ax.set_yscale("symlog", linthresh=1, linscale=0.3)
     ax.yaxis.set_major_formatter("{x:,.0f}")
-    ax.set(xlabel="Score: estimated chance that the label is wrong", ylabel="Rows (logarithmic)", xlim=(0, 1))
+    ax.set(xlabel="Score: how strongly the label is doubted", ylabel="Rows (logarithmic)", xlim=(0, 1))
     ax.xaxis.set_major_formatter(_percent())
     ax.legend(loc="upper center", ncols=2)
     return Figure.of(ax, "How sure the audit is. Rows near either end are clear cases; those between are open.")
@@ -103,13 +104,15 @@ def plot_ranking(comparison: pd.DataFrame) -> Figure:
         ax.scatter(comparison[value], places, color=colors, s=20)
         ax.xaxis.set_major_locator(MaxNLocator(5))
         ax.xaxis.set_major_formatter(_percent())
+    accuracy.scatter(comparison["balanced_acc"], places, color=colors, s=24, marker="x", linewidths=1)
     accuracy.set_yticks(places, comparison["recipe"])
     accuracy.invert_yaxis()
-    accuracy.set_xlabel("Accuracy on unseen rows")
-    behind.set_xlabel("Behind the best, on the same rows")
+    accuracy.set_xlabel("Accuracy (•) and balanced accuracy (x)")
+    behind.set_xlabel("Behind the best, in the mean of the two")
     zero_line(behind, vertical=True)
     return Figure.of(
-        axes, "Each recipe at its stopping epoch, with 95% intervals. Grey ones are clearly behind the best."
+        axes,
+        "Each recipe on unseen rows at its stopping epoch, with 95% intervals. Grey ones are clearly behind the best.",
     )
 
 
@@ -126,7 +129,10 @@ _HEADINGS = {
     "n_flagged": "flagged",
     "n_votes": "votes",
     "estimated_noise_rate": "% estimated wrong",
-    "estimated_rows": "estimated rows",
+    "disputed_rate": "% disputed",
+    "estimated_rows": "about how many rows",
+    "n_disagreeing": "models disagree",
+    "share": "% of rows",
 }
 _ABOUT_FILES = {
     "review.html": "check the next rows by keyboard",
@@ -138,6 +144,8 @@ _ABOUT_FILES = {
     "annotators.csv": "each annotator's quality",
     "annotator_confusions.csv": "what each annotator mistakes for what",
     "more_votes.csv": "the items worth another vote",
+    "by_annotator.csv": "how often the models disagree with each annotator",
+    "by_period.csv": "how often they disagree in each period",
     "misspellings.csv": "labels that look mistyped",
     "duplicates.csv": "rows that have a copy",
     "outliers.csv": "rows far from all others",
@@ -154,8 +162,10 @@ def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
             "memorisation": None if result.curves is None else plot_memorisation(result.curves),
             "ranking": None if result.comparison is None else plot_ranking(result.comparison),
         }
-    classes = result.classes.sort_values("estimated_noise_rate", ascending=False, kind="stable")
-    classes = classes.assign(estimated_noise_rate=(classes["estimated_noise_rate"] * 100).round().astype(int))
+    rate, other = "disputed_rate", "estimated_noise_rate"
+    if result.noise_rate_interval:
+        rate, other = other, rate
+    classes = _in_percent(result.classes.drop(columns=other).sort_values(rate, ascending=False, kind="stable"), rate)
     confusions = result.confusions.assign(estimated_rows=result.confusions["estimated_rows"].round().astype(int))
     return render(
         "truthgap.audit",
@@ -167,8 +177,10 @@ def make_page(result: AuditFacts, files: list[str], folder: Path) -> str:
         worst=_worst(result),
         classes=classes,
         confusions=confusions,
+        recalls=None if result.comparison is None else _recalls(result.comparison),
+        in_percent=_in_percent,
         files={
-            file: about for name, about in _ABOUT_FILES.items() for file in files if name in (file, Path(file).stem)
+            file: about for name, about in _ABOUT_FILES.items() for file in files if name in (file, file.split(".")[0])
         },
         folder=folder,
         readable=_readable,
@@ -219,10 +231,22 @@ def make_review_page(result: AuditFacts) -> str:
 
 def _worst(result: AuditFacts) -> pd.DataFrame:
     """Named as the user knows them, with their cells as they are written."""
-    shown = result.unchecked.head(SHOWN_ROWS)
+    least = DOUBTFUL_ABOVE if result.has_signal or result.noise_rate_interval else 1
+    shown = result.unchecked[result.unchecked["flagged"] | (result.unchecked["score"] > least)].head(SHOWN_ROWS)
     own = shown.iloc[:, 5:].drop(columns=[FILE_ROW, result.names.id_column], errors="ignore").iloc[:, :SHOWN_COLUMNS]
     verdicts = result.names.frame(shown[ROW], dict(shown.iloc[:, 1:5].items()))
     return pd.concat([_readable(verdicts), own.reset_index(drop=True).astype(object).map(_brief)], axis=1)
+
+
+def _in_percent(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    return table.assign(**{column: (table[column] * 100).round().astype(int)})
+
+
+def _recalls(comparison: pd.DataFrame) -> pd.DataFrame:
+    """A row a class and a column a recipe, in percent."""
+    recalls = comparison.set_index("recipe").filter(regex=f"^{RECALL}").T
+    recalls = (100 * recalls).round().astype(int).rename(index=lambda name: _brief(name.removeprefix(RECALL)))
+    return recalls.reset_index(names="your label")
 
 
 def _readable(table: pd.DataFrame) -> pd.DataFrame:

@@ -48,7 +48,7 @@ def predict(
     progress
         Is called with each note on how the table was read. Without it, the notes are warnings.
     **options
-        The reader's `sheet`, `decimal`, `day_first`, `header` and `guess`.
+        The reader's `sheet`, `decimal`, `day_first`, `header`, `guess`, `encoding` and `missing`.
 
     Returns
     -------
@@ -60,9 +60,12 @@ def predict(
     --------
     >>> truthgap.predict("tickets-audit", "new_tickets.csv")["predicted_label"]  # doctest: +SKIP
     """
-    inputs = gather(X, None, None, validate(TableOptions, options, "predict"))
+    reading = validate(TableOptions, options, "predict")
     if isinstance(model, str | PathLike):
         model = _load(expanded(model), recipe)
+    if reading.missing is None:
+        reading = reading.changed({"missing": getattr(model, "missing_", None)})
+    inputs = gather(X, None, None, reading)
     if out is not None:
         if Path(out).suffix.lower() != ".csv":
             raise UserError(

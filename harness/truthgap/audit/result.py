@@ -13,6 +13,7 @@ from truthgap import metrics
 from truthgap.audit.answers import Answers
 from truthgap.audit.inputs import ROW, RowNames
 from truthgap.base.errors import Note, counted, listing, setting
+from truthgap.stats import Interval
 
 # --- The matched gap: accuracy on training rows minus accuracy on held-out rows, both against given labels.
 
@@ -49,14 +50,29 @@ class Curves:
 if TYPE_CHECKING:
     from truthgap.models.classifier import RobustClassifier
 
+# Fields of the facts that list rows or annotators, and are written under their names unless they are None or empty.
+LISTS = (
+    *("changes", "annotators", "annotator_confusions", "more_votes", "by_annotator", "by_period"),
+    *("misspellings", "duplicates", "outliers"),
+)
+RECALL = "recall_"  # before a class, in the headings of the comparison
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    classifier: "RobustClassifier"
+    learnt_from: str  # "all rows" or "checked rows"
+    accuracy: Interval | None  # on true labels, if the checks can tell it
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class AuditFacts:
     name: str
     source: Path | None  # the file that was read, which `save` never writes over
     suspects: pd.DataFrame  # every row, worst first, under the index of the input
-    estimated_noise_rate: float
-    reliable: bool  # whether the rate can be relied on, as the kind of rate that `noise_rate_basis` says
+    disputed_rate: float  # of the labels, by the columns or the votes. The noise rate may be far higher, or lower
+    estimated_noise_rate: float | None  # None until checked rows tell it
+    reliable: bool  # whether they do so with a narrow interval
     classes: pd.DataFrame
     confusions: pd.DataFrame
     curves: Curves | None  # None if the table has no column to train a network on
@@ -74,16 +90,23 @@ class AuditFacts:
     duplicates: pd.DataFrame = field(default_factory=pd.DataFrame)
     outliers: pd.DataFrame = field(default_factory=pd.DataFrame)
     misspellings: pd.DataFrame = field(default_factory=pd.DataFrame)
-    review: pd.DataFrame | None = None  # with `review`
+    review: pd.DataFrame | None = None  # in a first audit, or with `review`
+    review_for: str = "both"
+    by_annotator: pd.DataFrame | None = None  # with a column of annotators
+    by_period: pd.DataFrame | None = None  # with a column of times
     corrected: pd.DataFrame | None = None  # with `verified` or votes
     changes: pd.DataFrame | None = None
     annotators: pd.DataFrame | None = None  # with votes
     annotator_confusions: pd.DataFrame | None = None
     more_votes: pd.DataFrame | None = None
-    model: "RobustClassifier | None" = None  # with `save_model`
+    final: FinalModel | None = None  # with `save_model`
     corrected_file: tuple[str, Callable[[], str | bytes]] | None = None  # its name, and what makes its content
     review_identities: list[str] = field(default_factory=list)  # under which the page keeps each row's answer
     other_files: list[Path] = field(default_factory=list)
+
+    @property
+    def model(self) -> "RobustClassifier | None":
+        return self.final.classifier if self.final else None
 
     @property
     def n_rows(self) -> int:
@@ -114,10 +137,12 @@ class AuditFacts:
     def values(self) -> dict[str, Any]:
         """The flat summary that `--json` prints."""
         curves, (low, high) = self.curves, self.noise_rate_interval or (None, None)
+        accuracy = self.final.accuracy if self.final else None
         return {
             "n_rows": self.n_rows,
             "n_judged": self.n_judged,
             "n_flagged": self.n_flagged,
+            "disputed_rate": self.disputed_rate,
             "estimated_noise_rate": self.estimated_noise_rate,
             "estimated_noise_rate_low": low,
             "estimated_noise_rate_high": high,
@@ -127,6 +152,7 @@ class AuditFacts:
             "n_verified_wrong": self.n_flagged - int(self.unchecked["flagged"].sum()),
             "n_changed": _length(self.changes),
             "n_review": _length(self.review),
+            "n_review_at_random": 0 if self.review is None else int((self.review["picked"] == "at random").sum()),
             "n_duplicates": len(self.duplicates),
             "n_outliers": len(self.outliers),
             "n_misspelt": len(self.misspellings),
@@ -139,6 +165,9 @@ class AuditFacts:
             "noisy_val_acc": curves and float(curves.noisy_val_acc.mean(axis=0).max()),
             "best_recipe": None if self.comparison is None else self.comparison["recipe"].iloc[0],
             "model_recipe": None if self.model is None else str(self.model.recipe),
+            "model_accuracy": accuracy and accuracy.value,
+            "model_accuracy_low": accuracy and accuracy.low,
+            "model_accuracy_high": accuracy and accuracy.high,
             "n_warnings": len(self.warnings),
         }
 
@@ -149,9 +178,6 @@ def _length(frame: pd.DataFrame | None) -> int:
 
 # --- An audit's answers in plain sentences, for the terminal and the page alike.
 
-# Above this, agreement between the models and the labels has two readings.
-NEARLY_ALL = 0.99
-
 
 def findings(result: AuditFacts) -> list[str]:
     answers = (how_noisy, which_rows, who_voted, what_is_odd, what_to_check, when_memorised, what_to_train)
@@ -160,31 +186,25 @@ def findings(result: AuditFacts) -> list[str]:
 
 def how_noisy(result: AuditFacts) -> str:
     """What can be said of the noise rate, in sentences."""
-    rate, judged, values = f"{result.estimated_noise_rate:.1%}", f"{result.n_judged:,} judged labels", result.values
+    judged, values = f"{result.n_judged:,} judged labels", result.values
+    checks = (
+        f"{counted(values['n_verified'], 'checked row')}, of which {values['n_verified_wrong']:,} had a wrong label"
+    )
     if result.noise_rate_interval:
         low, high = result.noise_rate_interval
         sentence = (
-            f"About {rate} of the {judged} are wrong (95% interval {low:.1%} to {high:.1%}), going by "
-            f"{counted(values['n_verified'], 'checked row')}, of which {values['n_verified_wrong']:,} "
-            "had a wrong label."
+            f"About {result.estimated_noise_rate:.1%} of the {judged} are wrong (95% interval {low:.1%} to "
+            f"{high:.1%}), going by {checks}."
         )
-    elif result.annotators is not None:
-        sentence = (
-            f"The votes put about {rate} of the {judged} in doubt. Mistakes that most annotators share are missed."
-        )
-    elif not result.has_signal:
-        return "The noise cannot be estimated from these columns: any rate would be only a guess."
-    elif result.reliable:
-        sentence = (
-            f"The columns reveal errors in about {rate} of the {judged}. Errors that follow the columns stay hidden, "
-            "so the true rate may be higher."
-        )
-    elif result.agreement > NEARLY_ALL:
-        return f"The columns reveal errors in {rate} of the {judged}, but they may have been made from the labels."
     else:
-        sentence = (
-            f"The columns reveal errors in about {rate} of the {judged}, but do not rely on that: the models dispute "
-            f"{1 - result.agreement:.0%} of the labels, and cannot tell how many of those rows are merely hard."
+        sentence = "How many labels are wrong is unknown until rows are checked."
+        if values["n_verified"]:
+            sentence = f"How many labels are wrong is still unknown: the {checks}, are no sample of the table."
+        if not result.has_signal:
+            return f"{sentence} The columns say too little to dispute any."
+        sentence += (
+            f" The {'columns' if result.annotators is None else 'votes'} dispute {result.disputed_rate:.1%} of the "
+            f"{judged}. That is not the noise rate, which may be far higher, or lower."
         )
     if not result.n_flagged or result.confusions.empty:
         return sentence
@@ -224,14 +244,22 @@ def what_to_check(result: AuditFacts) -> str:
     if result.review is None:
         if result.noise_rate_interval:
             return ""
-        return f"For the true rate, with an interval, check some rows: audit again with {setting('review', '200')}."
+        return f"For the noise rate, check rows at random: audit again with {setting('review_for', 'rate')}."
     if result.review.empty:
         return "Every row with a score has been checked."
-    n_random = int((result.review["picked"] == "at random").sum())
-    return (
-        f"Check {counted(len(result.review), 'row')} next: the {len(result.review) - n_random:,} likeliest errors and "
-        f"{n_random:,} at random. Then audit again, and give the answers with {setting('verified')}."
-    )
+    n_random = result.values["n_review_at_random"]
+    n_highest = len(result.review) - n_random
+    if not n_highest:
+        split = "all drawn at random, for the noise rate"
+    elif n_random:
+        split = f"{n_highest:,} of the most doubtful, to find errors, and {n_random:,} at random, for the noise rate"
+    else:
+        split = "those with the highest scores. They find errors, but cannot tell the noise rate"
+    sentences = [f"Check {counted(len(result.review), 'row')} next: {split}."]
+    if n_waiting := int((~result.unchecked.query("flagged")[ROW].isin(result.review[ROW])).sum()):
+        sooner = f"; {setting('review_for', 'errors')} takes them before any at random" if n_random else ""
+        sentences.append(f"That leaves {counted(n_waiting, 'flagged row')} for a later round{sooner}.")
+    return " ".join([*sentences, f"Then audit again, and give the answers with {setting('verified')}."])
 
 
 def when_memorised(result: AuditFacts) -> str:
@@ -250,14 +278,28 @@ def when_memorised(result: AuditFacts) -> str:
 
 def what_to_train(result: AuditFacts) -> str:
     sentences = []
-    if result.comparison is not None:
+    if result.comparison is not None and result.comparison["one_class"].all():
+        sentences.append("Every recipe predicts one class for all rows.")
+    elif result.comparison is not None:
         best, *close = result.comparison.loc[~result.comparison["clearly_worse"], "recipe"]
         rivals = (
             f"but these rows cannot tell it apart from {listing(close)}" if close else "clearly ahead of every other"
         )
-        sentences.append(f"The recipe {best} did best, {rivals}.")
-    if result.model is not None:
-        sentences.append(f"A model of the recipe {result.model.recipe} was trained on the corrected labels.")
+        sentences.append(f"By accuracy and balanced accuracy, the recipe {best} did best, {rivals}.")
+    if result.final is not None:
+        rows = (
+            "the corrected labels" if result.final.learnt_from == "all rows" else "the checked rows, which did better"
+        )
+        sentences.append(f"A model of the recipe {result.final.classifier.recipe} was trained on {rows}.")
+        if accuracy := result.final.accuracy:
+            sentences.append(
+                f"It gets about {accuracy.value:.1%} of true labels right (95% interval {accuracy.low:.1%} to "
+                f"{accuracy.high:.1%})."
+            )
+        else:
+            sentences.append("Its accuracy on true labels is unknown until enough rows are checked at random.")
+    elif any(warning.code == "one_class_model" for warning in result.warnings):
+        sentences.append("No model was saved, since it would predict one class for all rows.")
     elif result.curves is not None:
         ranked = "" if sentences else f"; to rank recipes first, add {setting('compare')}"
         sentences.append(f"For a model trained on the corrected labels, add {setting('save_model')}{ranked}.")

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from truthgap.audit.annotations import quality_and_confusions, worth_another_vote
 from truthgap.audit.answers import with_review
 from truthgap.audit.data import AuditData, read_audit_data, with_embeddings
-from truthgap.audit.features import find_leakage
 from truthgap.audit.inputs import ROW, gather
 from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
-from truthgap.audit.output import corrected_name, prepare_folder, save
+from truthgap.audit.output import corrected_name, prepare_folder, review_size, save
+from truthgap.audit.provenance import find_disagreement
 from truthgap.audit.result import AuditFacts, findings
 from truthgap.audit.scores import (
     Assessment,
@@ -21,10 +22,12 @@ from truthgap.audit.scores import (
     classes_table,
     columns_table,
     confusions_table,
+    disputed_rate,
     noise_rate,
     review_table,
     score_rows,
     suspects_table,
+    verified_classes,
 )
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.config import validate
@@ -32,6 +35,7 @@ from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
 from truthgap.base.progress import Progress
 from truthgap.base.settings import from_keywords
+from truthgap.label_quality.review import WIDEST_RELIABLE
 
 # --- What an audit returns.
 
@@ -46,11 +50,13 @@ class AuditResult(AuditFacts):
     suspects
         Every row, worst first, under the index of the input.
     classes, confusions, columns, comparison
-        The noise by class, by pair, each column's use, and the recipes' ranking.
+        The doubt by class, by pair, each column's use, and the recipes' ranking.
+    by_annotator, by_period
+        How often the models disagree with the labels, if the table says who gave them, or when.
     duplicates, outliers, misspellings
         Rows that are odd in these ways.
     review
-        The rows to check next, if `review` was given.
+        The rows to check next, in a first audit or if `review` was given.
     corrected, changes
         The table with its checked labels or its consensus, and the labels that changed.
     annotators, annotator_confusions, more_votes
@@ -79,6 +85,7 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
     settings = validate(AuditSettings, from_keywords(AuditSettings, keywords), "audit")
     folder = None if out is None else expanded(out)
     data = read_audit_data(gather(X, settings.label, settings.groups, settings), settings, folder)
+    settings = settings.model_copy(update={"review": review_size(settings, data, folder)})
     for note in prepare_folder(folder, data, settings) if folder else []:
         progress(note)
     labels, n_columns = data.labels, len(data.features.spans)
@@ -87,14 +94,8 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
         data = with_embeddings(data, str(settings.embedding), progress)
 
     # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
-    from truthgap.audit.training import (
-        DEFAULT_RECIPE,
-        FoldedRows,
-        compare_recipes,
-        recipes_to_compare,
-        train_folds,
-        train_model,
-    )
+    from truthgap.audit.model import DEFAULT_RECIPE, train_model
+    from truthgap.audit.training import FoldedRows, compare_recipes, recipes_to_compare, train_folds
     from truthgap.models.recipes import load_recipe
 
     if settings.recipe:
@@ -106,19 +107,20 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
         progress(f"Training {len(rows.folds)} networks for {settings.epochs} epochs.")
         networks = train_folds(rows, load_recipe(RECIPE), settings.epochs)
         if recipes:
-            comparison = compare_recipes(list(recipes.values()), rows, labels.groups, settings.epochs, progress)
+            comparison = compare_recipes(list(recipes.values()), rows, labels, settings.epochs, progress)
             best = next(name for name, each in recipes.items() if each.name == comparison["recipe"].iloc[0])
             recipe = settings.recipe or best
     with threadpool_limits(1):  # the products are so small that more threads mostly wait for each other
         assessment = assess_labels(data, networks.probabilities if networks else None, progress)
     scored = score_rows(data, assessment)
     if settings.save_model or settings.recipe:
-        progress(f"Training the recipe {recipe} on the corrected labels.")
-        model, on_model = train_model(data, scored, recipe, settings.epochs)
+        model, on_model = train_model(
+            data, assessment, recipe, settings.epochs, progress, is_named=bool(settings.recipe)
+        )
         assessment.warnings.extend(on_model)
 
     facts = _facts(data, assessment, scored, settings)
-    result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, model=model)
+    result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
     if folder:
         result.notes.extend(result.save(folder))
     return result
@@ -129,7 +131,10 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     inputs, labels, names, label_scores = data.inputs, data.labels, data.names, assessment.label_scores
     suspects, renamings = suspects_table(data, scored)
     rate = noise_rate(scored, data, assessment)
-    leaks, given_away = find_leakage(inputs.table, data.features, labels)
+    verified = verified_classes(data)
+    is_known = (verified >= 0) & (verified < len(labels.classes))
+    believed = np.where(is_known, verified, label_scores.prior.argmax(axis=1))
+    disagreement = find_disagreement(data.provenance, labels, believed)
     duplicates = find_duplicates(data.features, labels, names)
     checked = scored[scored["checked"].notna() & scored["given"].notna()]
     read = [inputs.table, *([inputs.label.table] if inputs.label else [])]
@@ -137,19 +142,23 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
         "name": inputs.table.name,
         "source": inputs.path,
         "suspects": suspects,
-        "estimated_noise_rate": rate.value,
-        "reliable": label_scores.reliable and (assessment.interval is not None or not given_away),
-        "classes": classes_table(labels, scored),
+        "disputed_rate": disputed_rate(scored, data, assessment),
+        "estimated_noise_rate": rate.value if rate else None,
+        "reliable": rate is not None and rate.high - rate.low <= WIDEST_RELIABLE,
+        "classes": classes_table(labels, scored, assessment),
+        "by_annotator": disagreement.by_annotator,
+        "by_period": disagreement.by_period,
         "confusions": confusions_table(labels, label_scores),
         "columns": columns_table(data),
         "warnings": [
             *assessment.warnings,
-            *leaks,
+            *data.warnings,
+            *(disagreement.warnings if label_scores.has_signal else []),
             *labels.warnings,
             *conflict_warnings(duplicates, names),
         ],
         "notes": [*dict.fromkeys(note for table in read for note in table.notes), *data.notes, *renamings],
-        "noise_rate_interval": (rate.low, rate.high) if assessment.interval else None,
+        "noise_rate_interval": (rate.low, rate.high) if rate else None,
         "has_signal": label_scores.has_signal,
         "agreement": label_scores.agreement,
         "checked_rows": checked.index.to_numpy(),
@@ -162,7 +171,9 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
         "other_files": data.other_files,
     }
     if settings.review:
-        facts["review"] = review = review_table(data, scored, settings.review)
+        has_signal = label_scores.has_signal or assessment.blind is not None
+        review = review_table(data, scored, settings.review, settings.review_for, has_signal=has_signal)
+        facts |= {"review": review, "review_for": settings.review_for}
         facts["answers"] = with_review(data.answers, data.rows, review[ROW].tolist())
         facts["review_identities"] = [data.rows.identity(row) for row in review[ROW]]
     if data.annotations or data.answers.log.answers:

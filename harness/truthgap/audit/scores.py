@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from truthgap.audit.answers import ROW_KEY, VERIFIED
 from truthgap.audit.data import AuditData
 from truthgap.audit.inputs import FILE_ROW, ROW, free_name, with_own_columns
-from truthgap.audit.labels import Labels
-from truthgap.base.errors import Note, listing, setting
+from truthgap.audit.labels import SMALLEST_JUDGED_CLASS, Labels
+from truthgap.audit.provenance import find_disagreement
+from truthgap.base.errors import Note, listing
 from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
 from truthgap.label_quality.annotators import Consensus, fit_consensus
 from truthgap.label_quality.base_models import cross_val_probabilities, one_hot
-from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
-from truthgap.label_quality.scores import LabelScores, score_labels
+from truthgap.label_quality.review import DOUBTFUL_ABOVE, UNCHECKED, Aim, count_likeliest, learn, pick_rows
+from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, score_labels
 from truthgap.stats import Interval
 from truthgap.tables.editing import edited_copy
 
@@ -42,6 +43,7 @@ class Assessment:
     interval: Interval | None = None  # from checked rows
     consensus: Consensus | None = None
     warnings: list[Note] = field(default_factory=list)
+    blind: "Assessment | None" = None  # as it was before, if checks have changed the scores
 
 
 def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
@@ -61,9 +63,9 @@ def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -
     else:
         pred_probs = predict_held_out(one_hot(labels.given, len(labels.classes)))
         seen = bool(own) and _has_seen_the_labels(pred_probs, labels.given)
-        label_scores = score_labels(
-            pred_probs[:-1] if seen and model_inputs else pred_probs, labels.given, labels.groups
-        )
+        pred_probs = pred_probs[:-1] if seen and model_inputs else pred_probs
+        pred_probs += _without_odd_sources(data, pred_probs, progress)
+        label_scores = score_labels(pred_probs, labels.given, labels.groups)
         assessment = Assessment(label_scores, warnings=[] if label_scores.has_signal else [NO_SIGNAL])
         if seen:
             assessment.warnings.append(
@@ -74,10 +76,7 @@ def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -
                     "probabilities_not_held_out",
                 )
             )
-            assessment = (
-                assessment if model_inputs else replace(assessment, label_scores=replace(label_scores, reliable=False))
-            )
-    assessment = _after_checks(assessment, data)
+    assessment = after_checks(assessment, data)
     if len(spared := assessment.label_scores.spared):
         assessment.warnings.append(
             Note(
@@ -88,6 +87,19 @@ def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -
             )
         )
     return assessment
+
+
+def _without_odd_sources(data: AuditData, pred_probs: list[Probs], progress: Progress) -> list[Probs]:
+    """Base models that have not learnt the habits of the annotators or periods that stand out, if any do."""
+    labels, model_inputs = data.labels, data.model_inputs
+    if not data.provenance or model_inputs is None:
+        return []
+    is_odd = find_disagreement(data.provenance, labels, np.mean(pred_probs, axis=0).argmax(axis=1)).is_odd
+    trusted = one_hot(np.where(is_odd, -1, labels.given), len(labels.classes))
+    if not is_odd.any() or trusted.sum(axis=0).min() < SMALLEST_JUDGED_CLASS:
+        return []
+    progress("Fitting the models again, without the annotators or periods that stand out.")
+    return cross_val_probabilities(model_inputs, trusted, progress)
 
 
 def score_rows(data: AuditData, assessment: Assessment) -> pd.DataFrame:
@@ -109,14 +121,22 @@ def score_rows(data: AuditData, assessment: Assessment) -> pd.DataFrame:
     return pd.DataFrame(columns | {"checked": checked, "corrected": checked.fillna(corrected)})
 
 
-def noise_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) -> Interval:
-    """Over every row with a score. It has ends only after checks."""
-    rate = assessment.interval or Interval(assessment.label_scores.noise_rate, np.nan, np.nan)
+def noise_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) -> Interval | None:
+    """Over every row with a score. Only checked rows can tell it."""
+    if (rate := assessment.interval) is None:
+        return None
+    return Interval(*(_over_all_scored(share, scored, data) for share in (rate.value, rate.low, rate.high)))
+
+
+def disputed_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) -> float:
+    """The share of labels that the columns or the votes speak against, whatever the checks found."""
+    return _over_all_scored(assessment.label_scores.disputed_rate, scored, data)
+
+
+def _over_all_scored(share: float, scored: pd.DataFrame, data: AuditData) -> float:
+    """From a share of the judged rows. Misspelt labels and some checked ones have a score too."""
     judged = data.labels.given >= 0
-    n_others, n_scored = scored["score"][~judged].sum(), scored["score"].count()
-    return Interval(
-        *(float((share * judged.sum() + n_others) / n_scored) for share in (rate.value, rate.low, rate.high))
-    )
+    return float((share * judged.sum() + scored["score"][~judged].sum()) / scored["score"].count())
 
 
 def _has_seen_the_labels(pred_probs: list[Probs], given: NDArray[np.int64]) -> bool:
@@ -125,33 +145,30 @@ def _has_seen_the_labels(pred_probs: list[Probs], given: NDArray[np.int64]) -> b
     return bool(own > 0.99 and own > max(others, default=0) + 0.1)
 
 
-def _after_checks(blind: Assessment, data: AuditData) -> Assessment:
-    """Update the scores by the checked rows, and give the noise rate an interval if they allow one."""
+def verified_classes(data: AuditData) -> NDArray[np.int64]:
+    """Each row's checked class, `UNCHECKED`, or the number of classes for one that is not among them."""
     labels, words = data.labels, data.answers.words.replace(data.labels.misspelt)
     places = pd.Index(labels.classes).get_indexer(words)
-    verified = np.where(words.isna(), UNCHECKED, np.where(places < 0, len(labels.classes), places))
-    checked = (verified != UNCHECKED) & (labels.given >= 0)
+    return np.where(words.isna(), UNCHECKED, np.where(places < 0, len(labels.classes), places))
+
+
+def after_checks(blind: Assessment, data: AuditData) -> Assessment:
+    """Update the scores by the checked rows, and estimate the noise rate if they allow that."""
+    given, verified = data.labels.given, verified_classes(data)
+    checked = (verified != UNCHECKED) & (given >= 0)
     if not checked.any():
         return blind
-    update = learn(blind.label_scores, data.model_inputs, labels.given, verified)
-    if checked.sum() >= ONLY_CORRECTIONS and (verified != labels.given)[checked].all():
-        blind.warnings.append(
-            Note(
-                f"All {checked.sum():,} checked labels differ from the given ones, so they were taken as corrections, "
-                'which say nothing of the other rows. For a noise rate, also mark the rows that were right ("ok").',
-                "only_corrections",
-            )
+    if checked.sum() >= ONLY_CORRECTIONS and (verified != given)[checked].all():
+        note = Note(
+            f"All {checked.sum():,} checked labels differ from the given ones, so they were taken as corrections, "
+            'which say nothing of the other rows. For a noise rate, also mark the rows that were right ("ok").',
+            "only_corrections",
         )
-        return blind
-    if not update.is_spread:
-        blind.warnings.append(
-            Note(
-                "Hardly any row that looks right has been checked, so the noise rate is an extrapolation. "
-                f"Check the rows that {setting('review')} picks, some of which are drawn at random.",
-                "extrapolated_rate",
-            )
-        )
-    return replace(blind, label_scores=update.label_scores, interval=update.rate)
+        return replace(blind, warnings=[*blind.warnings, note])
+    update = learn(blind.label_scores, data.model_inputs, given, verified, [each.codes for each in data.provenance])
+    return replace(
+        blind, label_scores=update.label_scores, interval=update.rate, warnings=[*blind.warnings], blind=blind
+    )
 
 
 # --- The scores as tables in the user's own words. `scored` is what `score_rows` returns.
@@ -179,12 +196,16 @@ def suspects_table(data: AuditData, scored: pd.DataFrame) -> tuple[pd.DataFrame,
     return frame.set_axis(data.inputs.index[frame.index]), notes
 
 
-def review_table(data: AuditData, scored: pd.DataFrame, count: int) -> pd.DataFrame:
+def review_table(data: AuditData, scored: pd.DataFrame, count: int, aim: Aim, *, has_signal: bool) -> pd.DataFrame:
     """The rows to check next, with an empty column for the answers, under the index of the input."""
     inputs, labels = data.inputs, data.labels
     is_open = (scored["score"].notna() & scored["checked"].isna() & ~scored.index.isin(data.answers.unsure)).to_numpy()
     rng = generator("audit", "review", labels.seed, int(scored["checked"].count()))
-    picks = pick_rows(scored["score"].to_numpy(), is_open, count, rng)
+    n_doubtful = int((scored["score"][is_open] > DOUBTFUL_ABOVE).sum()) if has_signal else 0
+    n_likeliest = count_likeliest(aim, count, int(scored["flagged"][is_open].sum()), n_doubtful)
+    # A class that is spared has high scores and no flags, and must not keep flagged rows waiting.
+    order = scored["score"].where(scored["flagged"], scored["score"].clip(upper=FLAG_ABOVE))
+    picks = pick_rows((order if aim == "both" else scored["score"]).to_numpy(), is_open, count, n_likeliest, rng)
     asked = scored.iloc[picks.rows]
     facts = {
         "given_label": labels.as_given(asked["given"]),
@@ -210,25 +231,31 @@ def apply_corrections(
         kept = inputs.label.cells
         values = kept.astype(object).mask(scored.index.isin(changed.index), values).infer_objects()
     own_column = inputs.own_column(inputs.label)
+    written, index = changed["corrected"] if own_column else scored["corrected"].dropna(), inputs.index
+    if inputs.annotation_rows:  # each of them gets its item's label
+        table, items = inputs.annotation_rows
+        values, written = (each.reindex(items).reset_index(drop=True) for each in (values, written))
+        written, index = written.dropna(), table.cells.index
     column = own_column or free_name("label" if inputs.label else CONSENSUS, table.columns)
-    corrected = table.cells.copy().assign(**{column: values}).set_axis(inputs.index)
+    corrected = table.cells.copy().assign(**{column: values}).set_axis(index)
     facts = {
         "given_label": labels.as_given(changed["given"]),
         "corrected_label": labels.as_given(changed["corrected"]),
         "source": np.where(changed["checked"].notna(), "checked", "votes"),
     }
     if table.source:
-        written = changed["corrected"] if own_column else scored["corrected"].dropna()
         content = partial(edited_copy, table, column, {row: labels.own_value(word) for row, word in written.items()})
     else:
         content = partial(corrected.to_csv, index=False, lineterminator="\r\n")
     return corrected, data.names.frame(changed.index, facts), content
 
 
-def classes_table(labels: Labels, scored: pd.DataFrame) -> pd.DataFrame:
-    """For each given label, its rows, its flags, and the share of its rows estimated to be wrong."""
-    by_class = scored[labels.given >= 0].groupby(labels.given[labels.given >= 0])
-    table = by_class.agg(n_rows=("score", "size"), n_flagged=("flagged", "sum"), estimated_noise_rate=("score", "mean"))
+def classes_table(labels: Labels, scored: pd.DataFrame, assessment: Assessment) -> pd.DataFrame:
+    """For each given label: its rows, its flags, the share in dispute and, after checks, the share that is wrong."""
+    rows = scored.assign(blind=(assessment.blind or assessment).label_scores.score)[labels.given >= 0]
+    by_class = rows.groupby(labels.given[labels.given >= 0])
+    table = by_class.agg(n_rows=("score", "size"), n_flagged=("flagged", "sum"), disputed_rate=("blind", "mean"))
+    table["estimated_noise_rate"] = by_class["score"].mean() if assessment.interval else np.nan
     table.insert(0, "given_label", _named(table.index.to_numpy(), labels).array)
     return table
 

@@ -1,7 +1,7 @@
 """The settings of an audit."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -23,9 +23,13 @@ class AuditSettings(TableOptions):
     label: Annotated[Any, Flag("The column of labels that may be wrong. Not needed with votes.")] = None
     seed: Annotated[int, Flag("Seeds the folds, the learners and the review.")] = Field(0, ge=0, lt=2**32)
 
-    review: Annotated[int, Flag("Pick N rows to check next.", metavar="N", panel=_REVIEW)] = Field(
-        0, ge=0, le=MAX_REVIEWED
-    )
+    review: Annotated[
+        Annotated[int, Field(ge=0, le=MAX_REVIEWED)] | None,
+        Flag("Pick N rows to check next. A first audit picks 100.", metavar="N", takes=int, panel=_REVIEW),
+    ] = None
+    review_for: Annotated[
+        Literal["both", "errors", "rate"], Flag("What the checks should find. Default: both.", panel=_REVIEW)
+    ] = "both"
     verified: Annotated[
         Any,
         Flag("Checked labels: a column, or a filled-in review.", metavar="COLUMN|FILE", takes=list[str], panel=_REVIEW),
@@ -42,6 +46,12 @@ class AuditSettings(TableOptions):
 
     groups: Annotated[
         Any, Flag("A column, such as a patient, whose rows stay in one fold.", "group", panel=_LEARNING)
+    ] = None
+    annotator: Annotated[
+        str | None, Flag("The column of who gave each label. Not learnt from.", metavar="COLUMN", panel=_LEARNING)
+    ] = None
+    time: Annotated[
+        str | None, Flag("The column of when each label was given. Not learnt from.", metavar="COLUMN", panel=_LEARNING)
     ] = None
     ignore: Annotated[tuple[str, ...], OneOrMore, Flag("A column not to learn from.", panel=_LEARNING)] = ()
     types: Annotated[

@@ -1,6 +1,5 @@
-"""The recipes that an audit trains: to watch them memorise, to rank them, and to end with a model."""
+"""The recipes that an audit trains: to watch them memorise, and to rank them."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +9,16 @@ import numpy as np
 import pandas as pd
 import pytorch_lightning as pl
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 
-from truthgap.audit.data import AuditData
-from truthgap.audit.result import Curves
-from truthgap.base.errors import Note, UserError
+from truthgap.audit.labels import Labels
+from truthgap.audit.result import RECALL, Curves
+from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.base.parallel import Pool, Shared
 from truthgap.base.progress import Progress
 from truthgap.label_quality.base_models import ModelInputs
-from truthgap.models.classifier import RobustClassifier
 from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner, dry_run
-from truthgap.models.model_file import holds_rows_note
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.models.training import Scorer, Watched, fit
@@ -80,7 +76,7 @@ MEMORY = 0.7
 @dataclass(frozen=True)
 class FoldRun:
     curves: Curves
-    hits: NDArray[np.bool_]  # (epochs, rows): whether the held-out prediction was the given label
+    predicted: NDArray[np.int16]  # (epochs, rows): the held-out prediction
     probabilities: NDArray[np.float64]  # (rows, classes), held out, at the epoch of least held-out loss
 
 
@@ -102,27 +98,27 @@ def train_folds(
     del trains, held_outs, sampled  # the largest arrays of an audit, and Rows has copied them
     fit(learner, train_rows, givens, epochs, [scorer, predictions])
     return FoldRun(
-        Curves(scorer.curve("train"), scorer.curve("held_out")), np.array(predictions.hits), predictions.best
+        Curves(scorer.curve("train"), scorer.curve("held_out")), np.array(predictions.predicted), predictions.best
     )
 
 
 class _HeldOutPredictions(pl.Callback):
     def __init__(self, scorer: Scorer, rows: FoldedRows) -> None:
         self._scorer, self._rows = scorer, rows
-        self.hits: list[NDArray[np.bool_]] = []
+        self.predicted: list[NDArray[np.int16]] = []
         self.best = self._recent = np.full((len(rows.given), rows.n_classes), 1 / rows.n_classes)
         self._least_loss = np.inf
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         now, given = self._rows.in_row_order(self._scorer.probabilities("held_out")), self._rows.given
-        self.hits.append(now.argmax(axis=1) == given)
+        self.predicted.append(now.argmax(axis=1).astype(np.int16))
         self._recent = MEMORY * self._recent + (1 - MEMORY) * now if trainer.current_epoch else now
         loss = -np.log(self._recent[np.arange(len(given)), given] + 1e-4).mean(where=self._rows.judged)
         if loss < self._least_loss:
             self._least_loss, self.best = loss, self._recent
 
 
-# --- Rank the recipes by noisy validation: accuracy on held-out given labels.
+# --- Rank the recipes by noisy validation: accuracy and balanced accuracy on held-out given labels.
 
 # Beside the baseline, one of each family: a robust loss, selection, an architecture, scikit-learn's, and the blend.
 USUAL_RECIPES = ("gce", "co_teaching", "sparse_residual_wide", "logistic", "random_forest", "boosted_trees", "auto")
@@ -142,9 +138,12 @@ def recipes_to_compare(names: Sequence[str | Path], rows: FoldedRows) -> dict[st
 
 
 def compare_recipes(
-    recipes: Sequence[Recipe], rows: FoldedRows, groups: NDArray[np.int64], epochs: int, progress: Progress
+    recipes: Sequence[Recipe], rows: FoldedRows, labels: Labels, epochs: int, progress: Progress
 ) -> pd.DataFrame:
-    """A row a recipe, best first, with 95% intervals for its accuracy and its distance from the best."""
+    """A row a recipe, best first, with 95% intervals for its accuracy and its distance from the best.
+
+    They rank by the mean of accuracy and balanced accuracy, and those that predict one class come last.
+    """
     noise, shared = None, Shared(rows)
     if any(recipe.needs_noise for recipe in recipes):
         progress("Estimating the noise within each fold, for the recipes that need it.")
@@ -158,36 +157,54 @@ def compare_recipes(
             runs[index] = run
             progress(f"Compared {recipes[index].name} ({len(runs)} of {len(recipes)}).")
 
-    hits = {index: hits_at_stop(runs[index], rows)[rows.judged] for index in sorted(runs)}
-    ranked = sorted(hits, key=lambda index: -hits[index].mean())
-    pairs = [(ranked[0], index) for index in ranked]
-    tests = compare_methods(pd.DataFrame(hits), pairs, "row", groups=groups[rows.judged])
+    given, groups = rows.given[rows.judged], labels.groups[rows.judged]
+    predicted = {index: predicted_at_stop(runs[index], rows)[rows.judged] for index in sorted(runs)}
+    is_constant = {index: bool(np.ptp(each) == 0) for index, each in predicted.items()}
+    scores = pd.DataFrame({index: (each == given) * _row_weights(given) for index, each in predicted.items()})
+    ranked = sorted(predicted, key=lambda index: (is_constant[index], -scores[index].mean()))
+    tests = compare_methods(scores, [(ranked[0], index) for index in ranked], "row", groups=groups)
     lines = []
     for index, behind in zip(ranked, tests.itertuples(), strict=True):
-        accuracy = mean_over_groups(hits[index], groups[rows.judged])
+        hits = (predicted[index] == given).astype(float)
+        accuracy, recalls = mean_over_groups(hits, groups), pd.Series(hits).groupby(given).mean()
         lines.append(
             {
                 "recipe": recipes[index].name,
                 "noisy_val_acc": accuracy.value,
                 "low": max(accuracy.low, 0.0),
                 "high": min(accuracy.high, 1.0),
+                "balanced_acc": recalls.mean(),
                 "behind_best": behind.lead,
                 "behind_low": behind.low,
                 "behind_high": behind.high,
-                "clearly_worse": behind.low > 0,
-                "stop_epoch": runs[index].curves.stop_epoch,
+                "clearly_worse": behind.low > 0 or is_constant[index] > is_constant[ranked[0]],
+                "one_class": is_constant[index],
+                "stop_epoch": stop_epoch(runs[index], rows, rows.judged) + 1,
+                **{f"{RECALL}{labels.classes[place]}": recall for place, recall in recalls.items()},
             }
         )
     return pd.DataFrame(lines)
 
 
-def hits_at_stop(run: FoldRun, rows: FoldedRows) -> NDArray[np.float64]:
+def _row_weights(given: NDArray[np.int64]) -> NDArray[np.float64]:
+    """With these, the mean of the hits is the mean of accuracy and balanced accuracy."""
+    sizes = np.bincount(given)
+    return (1 + len(given) / np.count_nonzero(sizes) / sizes[given]) / 2
+
+
+def stop_epoch(run: FoldRun, rows: FoldedRows, voters: NDArray[np.bool_]) -> int:
+    """The epoch, counted from 0, that does best on the rows in `voters`."""
+    given, weights = rows.given[voters], _row_weights(rows.given[voters])
+    return int(np.argmax([(each[voters] == given) @ weights for each in run.predicted]))
+
+
+def predicted_at_stop(run: FoldRun, rows: FoldedRows) -> NDArray[np.int64]:
     """Each fold is scored at the epoch that the other folds choose: its own best would flatter jumpy recipes."""
-    hits, accuracy = np.zeros(len(rows.given)), run.curves.noisy_val_acc
-    for n, fold in enumerate(rows.folds):
-        stop_epoch = np.delete(accuracy, n, axis=0).mean(axis=0).argmax()
-        hits[fold.held_out] = run.hits[stop_epoch, fold.held_out]
-    return hits
+    predicted = np.zeros(len(rows.given), dtype=np.int64)
+    for fold in rows.folds:
+        others = np.isin(np.arange(len(rows.given)), fold.train)
+        predicted[fold.held_out] = run.predicted[stop_epoch(run, rows, others), fold.held_out]
+    return predicted
 
 
 def _noise_of_folds(rows: FoldedRows) -> list[NoiseKnowledge]:
@@ -197,30 +214,3 @@ def _noise_of_folds(rows: FoldedRows) -> list[NoiseKnowledge]:
         sample = generator("audit", "noise", rows.seed).permutation(len(train))[:NOISE_SAMPLE]
         known.append(estimate_noise(train[sample], given[sample], rows.n_classes))
     return known
-
-
-# --- The model with which an audit can end, trained on the best labels that it knows.
-
-DEFAULT_RECIPE = "auto"
-# A suggestion replaces an unchecked label only above this score. Below it, doubt lowers the row's weight.
-RELABEL_ABOVE = 0.8
-
-
-def train_model(
-    data: AuditData, scored: pd.DataFrame, recipe: str | Path, epochs: int
-) -> tuple[RobustClassifier, list[Note]]:
-    """The model, and warnings on it."""
-    is_open_suspect = scored["flagged"] & scored["checked"].isna() & (scored["corrected"] == scored["given"])
-    doubt = scored["score"].where(is_open_suspect, 0)
-    relabelled = doubt > RELABEL_ABOVE
-    words = scored["corrected"].mask(relabelled, scored["suggested"])
-    weights = doubt.where(relabelled, 1 - doubt).where(words.notna(), 0)
-    labels = data.labels.as_given(words.ffill().bfill())  # the rows that are filled in here have no weight
-    uses = {column.name: column.use for column in data.features.planned if column.use != "left out"}
-    types = dict.fromkeys(data.inputs.table.columns, "ignore") | uses
-    model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=data.labels.seed)
-    y = np.array(labels.tolist()) if labels.dtype != object else words.fillna("").to_numpy(dtype=str)
-    with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as raised:
-        model.fit(data.inputs.table, y, weights.to_numpy(), data.labels.groups)
-    on_rows = [holds_rows_note(recipe)] if model.holds_training_rows else []
-    return model, [*(Note(str(warning.message), "not_converged") for warning in raised), *on_rows]

@@ -16,7 +16,7 @@ from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.worksheet import Worksheet
 
 from truthgap.audit.answers import VERIFIED, as_answer, offered_words
-from truthgap.audit.result import AuditFacts, findings
+from truthgap.audit.result import LISTS, AuditFacts, findings
 
 # A workbook is for reading, and takes about five seconds a million cells to write. suspects.csv has everything.
 MAX_CELLS = 1_000_000
@@ -46,8 +46,7 @@ def write_workbook(result: AuditFacts, path: Path) -> None:
         "curves": None if result.curves is None else result.curves.table(),
         "recipes": result.comparison,
     }
-    lists = ("changes", "annotators", "annotator_confusions", "more_votes", "misspellings", "duplicates", "outliers")
-    for name in lists:
+    for name in LISTS:
         if (frame := getattr(result, name)) is not None and len(frame):
             sheets[name.replace("_", " ")] = frame.head(MAX_LISTED)
     with _workbook(path) as book:

@@ -15,7 +15,7 @@ SHOWN_COLUMNS = 30
 
 
 def audit(
-    file: Annotated[Path, Argument(help="A table: CSV, TSV, Excel, Parquet or ARFF. It is never changed.")],
+    file: Annotated[Path, Argument(help="A table: CSV, Excel, Parquet, JSON Lines and more. It is never changed.")],
     out: Annotated[Path, Flag("A folder for audit.html, suspects.csv and the other results.")],
     as_json: Json = False,
     **flags: Any,
@@ -23,7 +23,7 @@ def audit(
     """Find the wrong labels in your own table, check and correct them, and end with a model."""
     from truthgap.audit.answers import REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
     from truthgap.audit.output import PAGE
-    from truthgap.audit.result import findings
+    from truthgap.audit.result import RECALL, findings
 
     result = truthgap.audit(file, out=out, progress=say, **flags)
     for note in result.notes:
@@ -40,7 +40,9 @@ def audit(
     else:
         stdout.print("\n".join(findings(result)), soft_wrap=True)
         if result.comparison is not None:
-            print_frame(result.comparison)
+            recalls = result.comparison.set_index("recipe").filter(regex=f"^{RECALL}")
+            print_frame(result.comparison.drop(columns=[*recalls, "one_class"]))
+            print_frame(recalls.T.head(SHOWN_COLUMNS).reset_index(names=""))
     say(f"Open {out / PAGE}; every row is in {out / SUSPECTS}.")
     if result.values["n_review"]:
         say(f"Check the rows in {out / REVIEW_PAGE} or in {out / REVIEW_WORKBOOK}.")

@@ -68,10 +68,9 @@ def fit_consensus(votes: Votes, given: Indices, predict: Callable[[Floats], list
         suggested=true.argmax(axis=1),
         true=true,
         prior=prior,
-        noise_rate=float(np.nanmean(score)),
+        disputed_rate=float(np.nanmean(score)),
         agreement=float(np.mean(prior.argmax(axis=1) == given, where=given >= 0)),
         has_signal=True,
-        reliable=bool(np.mean(np.bincount(votes.row, minlength=votes.n_rows)[voted] > 1) > 0.5),
         spared=np.array([], dtype=np.int64),
     )
     return Consensus(label_scores, true[votes.row, votes.label])

@@ -190,8 +190,8 @@ def cross_val_probabilities(
     return pred_probs
 
 
-def forest(model_inputs: ModelInputs, given: Indices, n_classes: int) -> Probs:
-    """Each tree learns from half of the groups, and votes on the other half."""
+def forest(model_inputs: ModelInputs, given: Indices, n_classes: int, tried: float | str = "sqrt") -> Probs:
+    """Each tree learns from half of the groups, and votes on the other half. A split chooses among `tried` features."""
     rng, features = (
         generator("forest", model_inputs.seed),
         np.ascontiguousarray(model_inputs.features, dtype=np.float32),
@@ -206,7 +206,7 @@ def forest(model_inputs: ModelInputs, given: Indices, n_classes: int) -> Probs:
                 if not len(train) or half.all():
                     continue
                 # Leaves of several rows keep one wrong label from owning its neighbourhood.
-                tree = DecisionTreeClassifier(min_samples_leaf=3, max_features="sqrt", random_state=rng.integers(2**31))
+                tree = DecisionTreeClassifier(min_samples_leaf=3, max_features=tried, random_state=rng.integers(2**31))
                 tree.fit(features[train], given[train], check_input=False)
                 votes[np.ix_(~half, tree.classes_)] += tree.predict_proba(features[~half], check_input=False)
     return as_probs(votes)

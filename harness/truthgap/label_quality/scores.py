@@ -18,9 +18,6 @@ from truthgap.stats import mean_over_groups
 FLAG_ABOVE = 1 / 3
 # A class with a larger share of doubtful rows may just be one that the features cannot recognise.
 MAX_OF_A_CLASS = 0.85
-# Limits for calling the rate reliable: labels that the models dispute without calling them wrong, and labels that
-# the scores themselves expect to misjudge.
-MAX_UNEXPLAINED, MAX_UNDECIDED = 0.1, 0.1
 # Equal rows are copies if there are this few of them, or if chance would give their values fewer matches than this.
 FEW_COPIES, MAX_CHANCE_MATCHES = 5, 0.01
 MIN_GROUPS = 20  # to test for signal over groups; fewer are sites or batches, whose rows count
@@ -33,10 +30,9 @@ class LabelScores:
     suggested: Indices
     true: NDArray[np.float64]  # (rows, classes): P(true class | row, given label)
     prior: NDArray[np.float64]  # (rows, classes): P(true class | row)
-    noise_rate: float  # of the errors that the features reveal
+    disputed_rate: float  # the mean score before any check. It is no estimate of the noise rate, and no bound on it
     agreement: float  # the share of labels that the blend predicts
     has_signal: bool  # if not, nothing is flagged, and the scores only order the rows
-    reliable: bool  # whether the features tell wrong labels from hard rows well enough to trust the rate
     spared: Indices  # classes that would have been flagged nearly whole, and so are not flagged at all
 
 
@@ -71,7 +67,7 @@ def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, gro
     """`pred_probs` are held-out probabilities, each (rows, classes). A missing label is -1."""
     posteriors, judged = fit_posteriors(np.stack(pred_probs), given), given >= 0
     own = one_hot(given, posteriors.true.shape[1])
-    has_signal = _has_signal(np.mean(pred_probs, axis=0)[judged], given[judged], groups[judged])
+    has_signal = shows_signal(np.mean(pred_probs, axis=0)[judged], given[judged], groups[judged])
     true = posteriors.true
     if not has_signal:  # shrunk, so that the scores order the rows but none reaches a flag
         true = np.where(judged[:, None], own + (true - own) * FLAG_ABOVE / 2, true)
@@ -79,10 +75,7 @@ def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, gro
     flagged, suggested, spared = flags(true, given)
     rate = float(score[judged].mean()) if has_signal else 0.0
     agreement = float(np.mean(posteriors.given_probs.argmax(axis=1) == given, where=judged))
-    is_explained = 1 - agreement - rate <= max(MAX_UNEXPLAINED, rate)
-    is_decided = np.minimum(score, 1 - score)[judged].mean() <= MAX_UNDECIDED
-    reliable = bool(has_signal and is_explained and is_decided)
-    return LabelScores(score, flagged, suggested, true, posteriors.prior, rate, agreement, has_signal, reliable, spared)
+    return LabelScores(score, flagged, suggested, true, posteriors.prior, rate, agreement, has_signal, spared)
 
 
 def flags(
@@ -97,7 +90,7 @@ def flags(
     return flagged, np.where(flagged | (given < 0), others.argmax(axis=1), given), spared
 
 
-def _has_signal(pred_probs: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
+def shows_signal(pred_probs: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
     """Whether the predictions clearly follow the labels, and the surest quarter is right more often than not.
 
     Each class is taken to keep most of its labels, so surest predictions that miss most show overlap, not noise.

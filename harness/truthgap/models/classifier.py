@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, PositiveInt
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -28,7 +28,7 @@ from truthgap.models.model_file import ModelFile, holds_rows_note, model_bytes, 
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
 from truthgap.models.training import BestEpoch, Scorer, Watched, fit
-from truthgap.tables import Table
+from truthgap.tables import Table, TableOptions
 from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
 
@@ -92,6 +92,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         The classes, in the order of `predict_proba`.
     encoder_ : TableEncoder or None
         The fitted `TableEncoder`, whose `columns_` say how each column is used; None after an array.
+    missing_ : tuple or None
+        The values that meant missing in an audit's table, if those were named. They do so in new rows too.
     stop_epoch_ : int
         The epoch whose weights were kept, counted from 1.
     validation_scores_ : numpy.ndarray
@@ -175,12 +177,15 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             features, numeric = features[rows.kept], np.ones(features.shape[1], dtype=bool)
         self._train(recipe, chosen, features, numeric, rows)
         self.encoder_ = encoder
+        self.missing_ = X.options.missing if isinstance(X, Table) else None
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Shape (rows, classes), in the order of `classes_`. A DataFrame's columns are found by name."""
         check_is_fitted(self, "classes_")
         if self.encoder_ is not None:
+            if self.missing_ is not None and isinstance(X, pd.DataFrame):
+                X = Table("X", X, TableOptions(missing=self.missing_))
             return self._fitted.predict_proba(self.encoder_.features(X).values)
         features = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan")
         return self._fitted.predict_proba(features)
@@ -212,6 +217,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         facts = {
             "parameters": parameters,
             "stop_epoch": self.stop_epoch_,
+            "missing": self.missing_,
             "validation_scores": self.validation_scores_,
             "feature_names": getattr(self, "feature_names_in_", None),
         }
@@ -230,7 +236,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
         classifier = cls(**saved.facts["parameters"])
         classifier._fitted, classifier.classes_, classifier.encoder_ = saved.fitted, saved.classes, saved.encoder
-        classifier.stop_epoch_ = saved.facts["stop_epoch"]
+        classifier.stop_epoch_, missing = saved.facts["stop_epoch"], saved.facts.get("missing")
+        classifier.missing_ = None if missing is None else tuple(missing)
         classifier.validation_scores_ = np.array(saved.facts["validation_scores"])
         classifier.n_features_in_ = saved.encoder.n_features_in_ if saved.encoder else len(saved.fitted.scaling.mean)
         if saved.facts["feature_names"] is not None:
@@ -241,7 +248,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if old := state.pop("_network", None):
             recipe = recipe_from("fitted", old.settings, old.folder)
             state["_fitted"] = Fitted.of(recipe, len(state["classes_"]), old.scaling, best=old.weights)
-        added = {"types": None} | ({"encoder_": None} if "classes_" in state else {})  # which older pickles lack
+        added = {"types": None} | (
+            {"encoder_": None, "missing_": None} if "classes_" in state else {}
+        )  # which older pickles lack
         super().__setstate__(added | state)
 
     def _name_columns(self, columns: list[Any]) -> None:
@@ -290,6 +299,32 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if self.noise_rate is None:
             return estimate_noise(features, given, n_classes)
         return symmetric_noise(self.noise_rate, n_classes)
+
+
+def predict_held_out(
+    model: RobustClassifier,
+    scaled: NDArray[np.floating],
+    y: NDArray[np.int64],
+    weights: NDArray[np.float64],
+    groups: NDArray[np.int64],
+    held_out: NDArray[np.bool_],
+) -> NDArray[np.int64]:
+    """Fit a copy of the model to features that are encoded and scaled already, and predict the `held_out` rows."""
+    if len(classes := np.unique(y[weights > 0])) < 2:
+        return np.full(held_out.sum(), classes[0] if len(classes) else 0)
+    copy, rows = clone(model), _LabelledRows.of(len(y), y, weights, groups)
+    chosen = validate(_Parameters, copy.get_params(deep=False), "RobustClassifier")
+    recipe, as_they_are = load_recipe(chosen.recipe, chosen.settings), np.zeros(scaled.shape[1], dtype=bool)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        copy._train(recipe, chosen, scaled[rows.kept].astype(float), as_they_are, rows)
+    return classes[copy._fitted.predict_proba(scaled[held_out].astype(float)).argmax(axis=1)]
+
+
+def predict_rows(model: RobustClassifier, table: Table, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """The labels of some rows of the table that the model was fitted on."""
+    assert model.encoder_ is not None
+    probs = model._fitted.predict_proba(model.encoder_.features(table, rows).values)
+    return np.asarray(model.classes_[probs.argmax(axis=1)])
 
 
 def _check_learnt(fitted: Fitted, features: NDArray[np.float64], given: NDArray[np.int64], diverged: bool) -> None:

@@ -1,5 +1,5 @@
 name: leaderboard
-description: Every recipe, ranked on equal terms (`truthgap leaderboard`; 20 minutes to an hour on two cores).
+description: Every recipe, ranked on equal terms (`truthgap leaderboard`; hours on two cores).
 datasets: [openml30, real_errors]
 models:
   - all
@@ -7,7 +7,6 @@ models:
   - {name: forward_correction, knows_noise: told}
 noise: {types: [symmetric, pair, instance, natural], rates: [0.4]}
 budget: 3
-seeds: 1
-real_error_seeds: 3
+seeds: 3
 epochs: 50
 max_rows: 2000

@@ -6,6 +6,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
 from toys import blobs, config, dataset_of, run_of
 
 import truthgap
@@ -72,3 +73,41 @@ def test_a_runs_loss_and_balanced_accuracy_are_scikit_learns_and_each_accuracy_c
     assert record.metrics["test_balanced_acc"] == pytest.approx(on_test[-1])
     assert record.metrics["test_balanced_acc_best"] == pytest.approx(on_test[np.argmax(on_val)])
     assert record.metrics["balanced_best_epoch"] == np.argmax(on_val) + 1 != record.metrics["best_epoch"]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_catboosts_saved_trees_predict_as_catboost_does(n_classes, tmp_path):
+    catboost = pytest.importorskip("catboost")
+    data, settings = dataset_of(blobs(n_classes=n_classes, spread=3)), {"n_estimators": 12, "random_state": 0}
+    model = truthgap.RobustClassifier("catboost", settings=settings, early_stopping=False).fit(data.features, data.true)
+    model.save(tmp_path / "model.npz")
+    scaled = StandardScaler().fit_transform(data.features).astype(np.float32)
+    plain = catboost.CatBoostClassifier(
+        **settings,
+        depth=6,
+        learning_rate=0.05,
+        l2_leaf_reg=3,
+        border_count=64,
+        verbose=False,
+        allow_writing_files=False,
+    )
+    expected = plain.fit(scaled, data.true).predict_proba(scaled)
+    np.testing.assert_allclose(model.load(tmp_path / "model.npz").predict_proba(data.features), expected, atol=1e-6)
+
+
+def test_a_booster_of_another_library_has_all_its_rounds_spread_over_the_epochs(tmp_path):
+    (tmp_path / "booster.py").write_text(
+        "import numpy as np\n"
+        "from sklearn.base import BaseEstimator, ClassifierMixin\n"
+        "class Late(ClassifierMixin, BaseEstimator):\n"
+        "    def fit(self, X, y):\n"
+        "        self.classes_ = np.unique(y)\n"
+        "        return self\n"
+        "    def predict(self, X):\n"
+        "        return np.full(len(X), 2)\n"
+        "    def staged_predict(self, X):\n"
+        "        return (np.full(len(X), round // 20) for round in range(1, 41))\n"
+    )
+    run = run_of(DATASET, estimator=f"{tmp_path / 'booster.py'}:Late")
+    (record,), (view,) = job.train_runs(DATASET, [run]), job.make_views(DATASET, [run])
+    assert record.curves["train_acc"] == [np.mean(view.given == answer) for answer in (0, 1, 1, 2)]

@@ -19,14 +19,14 @@ from truthgap.models.layers import Linear, Residual
 from truthgap.models.learner import Member, Rows
 from truthgap.models.model_file import read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge
-from truthgap.models.recipes import load_recipe
+from truthgap.models.recipes import load_recipe, missing_extra
 from truthgap.models.stack import Stack
 from truthgap.models.training import fit
 from truthgap.sweeps import train as job
 from truthgap.sweeps.train import NoisyView, SeedView
 
 RELEASED_RECIPES = read_yaml(BUILTIN / "configs" / "methods.yaml")["models"]
-every_recipe = pytest.mark.parametrize("recipe", builtin_names("models"))
+every_recipe = pytest.mark.parametrize("recipe", [name for name in builtin_names("models") if not missing_extra(name)])
 with_plain_twin = pytest.mark.parametrize("recipe", RELEASED_RECIPES)
 
 DATASET = dataset_of(blobs())
@@ -76,7 +76,9 @@ def test_a_member_equals_a_plain_torch_model_trained_alone(recipe):
 
 
 def soon_warm(recipe):
-    """The settings with which three epochs get past any warm-up."""
+    """The settings with which three epochs get past any warm-up, and are quick."""
+    if recipe == "catboost":
+        return {"n_estimators": 9}
     return {"warmup_epochs": 1} if "warmup_epochs" in load_recipe(recipe).settings else {}
 
 
@@ -97,7 +99,7 @@ def test_a_search_space_follows_its_settings_and_is_outside_the_hash():
 @every_recipe
 def test_a_shipped_search_space_holds_the_default_and_does_not_search_for_the_noise(recipe):
     shipped = load_recipe(recipe)
-    assert bool(shipped.search) == (recipe != "auto")  # which chooses for itself
+    assert bool(shipped.search) == (recipe not in ("auto", "majority"))  # which have nothing to choose
     assert not shipped.search.keys() & {"knows_noise", "forget_rate"}
     for key, span in shipped.search.items():
         default = shipped.value_of(key)

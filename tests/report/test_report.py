@@ -7,10 +7,20 @@ from refusals import refused
 from toys import blobs, config
 
 import truthgap
-from truthgap.analyses.run import archived
-from truthgap.report.chapters import WORDS, Chapter, _made_from, make_opening, within_room
+from truthgap.analyses.run import Origin, archive, archived
+from truthgap.analyses.study import get_study_code, read_study
+from truthgap.report.chapters import (
+    WORDS,
+    Chapter,
+    Refreshed,
+    _made_from,
+    make_opening,
+    study_chapters,
+    study_sections,
+    within_room,
+)
 from truthgap.results.figures import Figure
-from truthgap.results.result import Section
+from truthgap.results.result import Section, StudyResult
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 
@@ -144,6 +154,19 @@ def test_the_users_latest_result_leads_and_many_stay_within_the_words():
     shown = [*opening.findings, *(f"{chapters[place].title} {finding}" for place, finding in opening.others)]
     assert (opening.lead, len(opening.others) + opening.n_unnamed) == (4, 203)
     assert WORDS - 10 < len(" ".join(shown).split()) <= WORDS
+
+
+def test_a_studys_result_of_an_earlier_version_is_shown_as_outdated_and_settles_no_claim(store):
+    def section_after(version):
+        result = StudyResult("ds004532", "paper", {"slope_t": 2.31}, ["The slope rose."])
+        archive(store, Origin("drug", version, "settings", "", "input"), {}, result, any_input=False)
+        return next(each for each in study_sections(store, {}, Refreshed()) if each.declaration.study == "drug")
+
+    version = get_study_code(read_study("drug")).version
+    old = section_after(version - 1)
+    (chapter,) = study_chapters(store, [old])
+    assert ({verdict.outcome for verdict in old.verdicts}, chapter.is_outdated) == ({"needs data"}, True)
+    assert "reproduced" in {verdict.outcome for verdict in section_after(version).verdicts}
 
 
 def test_a_large_report_keeps_each_chapters_first_figure_and_says_what_it_left_out():

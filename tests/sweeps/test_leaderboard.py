@@ -11,26 +11,30 @@ from processes import config_file
 from toys import blobs, config, dataset_of
 
 import truthgap
+from truthgap.analyses.networks.analysis import search_results
 from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import Noise
+from truthgap.models.recipes import missing_extra
 from truthgap.store.results import read_result
+from truthgap.store.selection import select_runs
 from truthgap.sweeps import train as job
 from truthgap.sweeps.config import LeaderboardConfig, read_config
+from truthgap.sweeps.leaderboard.gap import gap_and_accuracy
+from truthgap.sweeps.leaderboard.outcome import get_conditions, make_outcome
 from truthgap.sweeps.leaderboard.plan import REAL_ERRORS, Task, make_methods, plan_tasks
 from truthgap.sweeps.leaderboard.run import leaderboard, leaderboard_among, leaderboard_files
-from truthgap.sweeps.leaderboard.standings import gap_and_accuracy, get_conditions, make_outcome
 from truthgap.sweeps.train import NoisyView, SeedView
 
 BOARD = config(models=["gce"], seeds=1, budget=2)
-ODD_NAME = "[my] 100% <b>a|b</b> & $x_#{~^\\"
-FIELD = ["dense", "gce", "elr", "mixup", "logistic", ODD_NAME, "co_teaching (told)"]
+ODD_NAME = "[my] 100% <b>a|b</b> & $x_#{~^\\ λΩéж"
+FIELD = ["dense", "gce", "elr", "mixup", "logistic", ODD_NAME, "co_teaching (told)", "majority"]
 
 
 def methods(**changes):
     return {each.name: each for each in make_methods(LeaderboardConfig(**{**BOARD, **changes}), Path())}
 
 
-def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14):
+def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14, balanced=None, n_seeds=2):
     """The arguments of `make_outcome` for made-up scores, which are functions of a dataset's and a recipe's number."""
     chosen = LeaderboardConfig(**BOARD)
     field = methods(models=[*FIELD[:5], "nce_rce", {"name": "co_teaching", "knows_noise": "told"}]).values()
@@ -39,29 +43,35 @@ def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14):
     tasks = [Task(first.condition, replace(first.dataset, name=f"d{n}"), first.noise, 0) for n in range(n_datasets)]
     rng = np.random.default_rng(0)
     scores = pd.DataFrame(
-        {"condition": first.condition.key, "dataset": f"d{n}", "seed": 0, "recipe": name, "setting": "default"}
-        | dict.fromkeys(["test_acc", "test_acc_last"], accuracy(n, place))
+        {"condition": first.condition.key, "dataset": f"d{n}", "seed": seed, "recipe": name, "setting": "default"}
+        | dict.fromkeys(["test_acc", "test_acc_last"], accuracy(n, place) + (seed - (n_seeds - 1) / 2) / 50)
+        | {"balanced_acc": (balanced or accuracy)(n, place), "collapsed": float(name == "majority"), "ceiling": np.nan}
         | dict.fromkeys(["aug_norm", "matched_aug_norm"], gap(n, place))
         | {"noisy_val_acc": rng.random(), "cpu_seconds": 1 + place, "n_runs": 2, "n_failed": 0, "cause": None}
         for n in range(n_datasets)
         for place, name in enumerate(FIELD)
+        for seed in range(n_seeds)
     )
     return scores, chosen, tasks, field, []
 
 
 def planted(dataset, place):
     """gce, and still more the told recipe, beat dense everywhere; elr loses everywhere; the rest go up and down."""
-    return 0.7 + (1 + dataset) / 1000 * [0, 5, -5, (-1) ** dataset, -((-1) ** dataset), 0, 9][place]
+    return 0.7 + (1 + dataset) / 1000 * [0, 5, -5, (-1) ** dataset, -((-1) ** dataset), 0, 9, -12][place]
 
 
 @pytest.mark.parametrize("name", ["leaderboard", "leaderboard_cluster"])
 def test_every_shipped_recipe_gets_the_same_budget_and_only_marked_rows_are_told(name):
     chosen, base = read_config(LeaderboardConfig, name, {})
     field = {each.name: each for each in make_methods(chosen, base)}
-    assert set(builtin_names("models")) <= set(field)
+    assert {name for name in builtin_names("models") if not missing_extra(name)} <= set(field)
+    assert len(chosen.seeds) == 3
     for row, method in field.items():
         distinct = {json.dumps(recipe.settings) for recipe in method.settings}
-        assert len(distinct) == {"auto": 1, "cleaned": 3}.get(row, chosen.budget), row  # all that those two have
+        assert len(distinct) == {"auto": 1, "majority": 1}.get(row, chosen.budget), row  # which have nothing to choose
+        if not method.settings[0].is_estimator:
+            rates = [recipe.training.learning_rate for recipe in method.settings]
+            assert min(rates) < 0.001 < max(rates), row
         assert {recipe.settings.get("knows_noise") == "told" for recipe in method.settings} == {"(told)" in row}
 
 
@@ -72,7 +82,7 @@ def test_settings_start_at_the_default_spread_evenly_and_grow_without_changing()
 
     assert values(4, {"q": [0.2, 1]}) == [0.7, 0.8, 0.4, 0.6] == values(9, {"q": [0.2, 1]})[:4]
     assert values(3, {"l2": {"low": 1e-5, "high": 0.1, "log": True}}) == [0, 0.01, 0.0001]
-    assert values(9, {"q": {"values": [0.3, 0.7, 0.9]}}) == [0.7, 0.9, 0.3]
+    assert values(9, {"q": {"values": [0.3, 0.7, 0.9]}, "learning_rate": {"values": [0.001]}}) == [0.7, 0.9, 0.3]
     fixed = methods(models=[{"name": "gce", "q": 0.5}])["gce q=0.5"]
     assert {recipe.value_of("q") for recipe in fixed.settings} == {0.5}
 
@@ -87,6 +97,8 @@ def test_noises_that_share_their_runs_do_draw_the_same_labels():
         used, meant = (NoisyView(SeedView(each.dataset, 0), noise) for noise in (each.noise, asked[each.condition.key]))
         assert np.array_equal(used.given, meant.given)
         assert np.array_equal(used.val_given, meant.val_given)
+    both = plan_tasks(LeaderboardConfig(**BOARD, noise={"types": ["symmetric", "pair"]}), [two, three], [])
+    assert [each.dataset.name for each in both if each.condition.key == "pair_40"] == ["three"]
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -103,6 +115,11 @@ def test_setting_and_epoch_are_those_of_the_best_noisy_validation_whatever_the_t
         assert len(curves) == 3
         assert curves[variant][row.epoch] == pytest.approx(max(max(curve.values()) for curve in curves.values()))
         assert row.test_acc == runs.set_index(["variant", "seed"]).at[(variant, row.seed), "test_acc_best"]
+        of_seed = runs[runs["seed"] == row.seed]
+        by_balanced = of_seed[
+            of_seed["noisy_val_balanced_acc_best"] > of_seed["noisy_val_balanced_acc_best"].max() - 1e-9
+        ]
+        assert row.balanced_acc in by_balanced["test_balanced_acc_best"].tolist()
 
     def with_useless_test_rows(dataset, seed):
         view = SeedView(dataset, seed)
@@ -126,11 +143,11 @@ def test_a_users_recipe_joins_with_one_flag_trains_alone_and_is_not_hidden_by_a_
     )
     (tmp_path / "mine.yaml").write_text("rule: loss.py:mine\nsearch: {power: [0.5, 2.0]}\n")
     board = config_file(tmp_path, BOARD)
-    assert leaderboard(board).values["n_trained"] == 4
+    assert leaderboard(board).values["n_trained"] == 5
     status, out, _ = truthgap_cli("leaderboard", board, "--add", tmp_path / "mine.yaml", "--json")
     values = json.loads(out)
-    assert (status, values["n_runs"], values["n_trained"]) == (0, 6, 2)
-    assert sum(values[f"symmetric_40.{name}.rank"] for name in ("dense", "gce", "mine")) == 6
+    assert (status, values["n_runs"], values["n_trained"]) == (0, 7, 2)
+    assert sum(values[f"symmetric_40.{name}.rank"] for name in ("dense", "gce", "mine", "majority")) == 10
     assert values["symmetric_40.mine.cpu_seconds"] > 0
 
     smaller = leaderboard(board)
@@ -138,8 +155,16 @@ def test_a_users_recipe_joins_with_one_flag_trains_alone_and_is_not_hidden_by_a_
     assert "mine" in (store.folder / "leaderboards" / "toy" / "index.html").read_text(encoding="utf-8")
     (summary,) = store.search([store.experiment("toy")], kind="summary")
     assert leaderboard_among(store.search([store.experiment("toy")])) == summary
-    assert set(read_result(store, summary).tables["overview"].frame["recipe"]) == {"dense", "gce", "mine"}
+    assert set(read_result(store, summary).tables["overview"].frame["recipe"]) == {"dense", "gce", "mine", "majority"}
     assert "True labels only score the result" in summary.tags["mlflow.note.content"]
+
+    def reported():
+        return search_results(store, select_runs(store, store.experiment("toy")))
+
+    assert "Outdated" not in reported().findings[0]
+    with (tmp_path / "loss.py").open("a") as file:
+        file.write("# edited\n")
+    assert reported().findings[0].startswith("Outdated: this result is from before an edit of loss.py")
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -158,30 +183,40 @@ def test_failures_are_shown_rank_last_and_are_tried_again(store, truthgap_cli, t
     table = pd.read_csv(tmp_path / "out" / "standings.csv").set_index("recipe")
     assert (status, "no room" in out, "no room" in failures.at["fragile", "cause"]) == (1, True, True)
     assert failures.loc["gce", ["cause", "counted as 0"]].tolist() == ["diverged", 0]
-    assert table.loc["fragile", ["rank", "test_acc", "n_failed"]].tolist() == [3, 0, 1]
+    assert table.loc["fragile", ["rank", "test_acc", "n_failed"]].tolist() == [4, 0, 2]
     assert table["test_acc"][["dense", "gce"]].min() > 0
 
     (tmp_path / "mended").touch()
     again = leaderboard(board)
-    assert (again.values["n_trained"], again.values["n_failed"], again.failures) == (1, 1, {})
+    assert (again.values["n_trained"], again.values["n_failed"], again.failures) == (2, 1, {})
 
 
 @pytest.mark.usefixtures("no_figures")
 def test_real_errors_are_one_condition_and_missing_tables_are_said_to_be(store, tmp_path):
-    (tmp_path / "real-noise").mkdir()
-    for name, wrong in (("music", 15), ("hausa", 40)):
-        frame = blobs(seed=wrong).rename(columns={"species": "true_label"}).assign(item=range(150))
-        frame["label"] = frame["true_label"].where(frame.index >= wrong, frame["true_label"].shift(-1))
-        frame.to_csv(tmp_path / "real-noise" / f"{name}.csv", index=False)
+    def write(frame, name):
+        (path := tmp_path / "real-noise/sources" / name).parent.mkdir(parents=True)
+        frame.to_csv(path, index=False)
+
+    # Simulated, in the layout of two of the sources.
+    rng, true = np.random.default_rng(0), np.arange(120) % 2
+    given, size = true ^ (np.arange(120) < 24), true + rng.normal(0, 0.3, 120)
+    write(pd.DataFrame({"buggy_B2": given, "buggy_AG": true, "buggy_RA": true, "ns": size}), "commits/activemq.csv")
+    masses = {"BI-RADS assessment": 4 + given, "Age": size, "Shape": 1, "Margin": 2, "Density": "?", "Severity": true}
+    write(pd.DataFrame(masses), "mammographic/mammographic_masses.data")
     board = {**BOARD, "datasets": ["sklearn:iris", "real_errors"], "noise": {"types": ["pair", "natural"]}}
     result = leaderboard(board, data=tmp_path, budget=1, real_error_seeds=2)
     assert result.scores.query("recipe == 'gce'").groupby(["condition", "dataset"]).size().to_dict() == {
         ("pair_40", "iris"): 1,
-        ("real_errors", "hausa"): 2,
-        ("real_errors", "music"): 2,
+        ("real_errors", "commits"): 2,
+        ("real_errors", "mammographic"): 2,
     }
     assert result.failures == {}
-    assert "movies.csv" in result.study.notes[-1]
+    clean = truthgap.load_runs("toy").query("noise_rate == 0 and model == 'gce'")
+    ceilings = result.study.tables["ceilings"].frame
+    assert ceilings.iloc[0, :3].tolist() == ["commits", "a rule", "20%"]
+    assert set(clean.query("dataset == 'commits'")["n_features"]) == {1}  # no other column of labels
+    assert result.values["real_errors.gce.ceiling"] == pytest.approx(clean["test_acc_best"].mean())
+    assert "real:movies" in result.study.notes[-1]
     assert "cifar10n:worst" in result.study.notes[-1]
 
 
@@ -189,9 +224,21 @@ def test_real_errors_are_one_condition_and_missing_tables_are_said_to_be(store, 
 def test_the_findings_name_what_was_planted_and_a_told_recipe_cannot_win():
     result = make_outcome(*simulated(planted))
     assert result.values["symmetric_40.best"] == "gce"
-    assert result.values["symmetric_40.gce.holm_p"] == pytest.approx(6 * 2 / 2**14)
-    assert "behind only co_teaching (told)" in result.findings[0]
-    assert result.findings[0].endswith("Reliably better than dense: co_teaching (told), gce. Reliably worse: elr.")
+    assert result.values["symmetric_40.gce.holm_p"] == pytest.approx(7 * 2 / 2**14)
+    assert "ahead by accuracy: co_teaching (told)" in result.findings[0]
+    assert result.findings[0].endswith("better than dense by both: co_teaching (told), gce. Reliably worse: elr.")
+    assert result.values["symmetric_40.gce.test_acc_sd"] == pytest.approx(0.02 / 2**0.5)
+    assert [result.values[f"symmetric_40.{name}.n_collapsed"] for name in ("gce", "majority")] == [0, 14]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_recipe_that_leads_by_accuracy_alone_neither_wins_nor_beats_dense():
+    values = make_outcome(
+        *simulated(planted, balanced=lambda n, place: planted(n, {1: 2, 2: 1}.get(place, place)))
+    ).values
+    assert [values[key] for key in ("best", "best_by_accuracy", "best_by_balanced_acc")] == [None, "gce", "elr"]
+    assert [values[f"symmetric_40.gce.{key}"] for key in ("rank", "balanced_rank")] == [2, 7]
+    assert values["symmetric_40.n_beat_dense"] == 1  # the told recipe
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -200,18 +247,23 @@ def test_the_headline_counts_each_dataset_of_each_condition_once():
     few, _, real, _, _ = simulated(lambda dataset, place: 0.5 + (FIELD[place] == "elr") / 10, n_datasets=2)
     both = pd.concat([scores, few.assign(condition=REAL_ERRORS.key)])
     result = make_outcome(both, chosen, [*tasks, *(replace(each, condition=REAL_ERRORS) for each in real)], field, [])
-    # gce is second on 14 datasets, by 0.0375 on average, and shares the places 2 to 7 on two more.
-    assert result.findings[0] == (
-        f"Over 14 datasets and 2 conditions, gce has the best mean rank ({(14 * 2 + 2 * 4.5) / 16:.1f} of 7) and a "
-        f"mean test accuracy of {(14 * 0.7375 + 2 * 0.5) / 16:.3f}, against 0.675 for dense stopped early; it is "
-        "reliably better in 1 of 1 condition with enough datasets for a test."
+    # gce is second on 14 datasets, by 0.0375 on average, and shares the places 2 to 8 on two more.
+    rank, score = f"{(14 * 2 + 2 * 5) / 16:.1f}", f"{(14 * 0.7375 + 2 * 0.5) / 16:.3f}"
+    assert result.findings[0].startswith("Over 14 datasets and 2 conditions, gce has the best mean rank")
+    assert (
+        f"({rank} and {rank} of 8), and scores {score} and {score}; dense stopped early has 0.675" in result.findings[0]
     )
+    assert result.findings[0].endswith("reliably better than dense in 1 of 1 tested condition.")
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_too_few_datasets_give_no_verdict_and_ties_no_winner():
+def test_too_few_datasets_or_seeds_give_no_verdict_and_ties_no_winner():
     few = make_outcome(*simulated(planted, n_datasets=4))
-    assert ("at least 8 datasets" in few.findings[0], few.values["symmetric_40.n_beat_dense"]) == (True, None)
+    one_seed = make_outcome(*simulated(planted, n_seeds=1))
+    for result, caveat in ((few, "at least 9 datasets"), (one_seed, "at least 2 seeds")):
+        assert (caveat in result.findings[0], result.values["symmetric_40.n_beat_dense"]) == (True, None)
+        assert caveat in result.tables["overview"].caption
+        assert "eliably" not in " ".join([*result.findings, *(each.caption for each in result.figures.values())])
     assert "tie for the best mean rank" in make_outcome(*simulated(lambda *_: 1.0, n_datasets=1)).findings[0]
 
 
@@ -247,7 +299,8 @@ def test_a_users_name_stays_text_in_the_page_and_in_markdown(files):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")
 def test_the_latex_tables_compile(files, tmp_path):
-    assert files["symmetric_40.tex"].strip() in files["leaderboard.tex"]
+    caption, _, table = files["symmetric_40.tex"].removeprefix("% ").partition("\n")
+    assert all(part in files["leaderboard.tex"] for part in (caption, table.strip(), "True labels only score"))
     (tmp_path / "leaderboard.tex").write_text(files["leaderboard.tex"], encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "leaderboard.tex"]
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")

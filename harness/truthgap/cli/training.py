@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 ConfigName = Annotated[str, typer.Argument(help="A built-in config (see `truthgap list`) or a YAML file.")]
 # The configs that a new user runs first, and the experiment that takes the place of each where OpenML is out of reach.
 FIRST_RUNS = {"methods": "bundled", "alpha": "alpha_bundled"}
+# In a narrower terminal, these columns of a sweep's table make a second one.
+_WHOLE_TABLE_WIDTH = 100
+_OF_MEMORISATION = ["AUG norm", "T*", "memorised", "lost"]
 Result = TypeVar("Result")
 
 
@@ -107,9 +110,14 @@ def _print_sweep(result: "SweepResult") -> None:
     comparison, notes = result.comparison, unsaid(result.notes)
     if len(comparison):
         for condition, rows in comparison.groupby(CONDITION):
-            hidden = [*CONDITION, "val_acc", "has_gap", "above_dense_last"]  # so that 80 columns are enough
-            hidden += ["datasets"] if rows["complete"].all() else []
-            print_frame(readable(rows.drop(columns=hidden)), f"{condition_name(*condition)}: {describe_basis(rows)}")
+            title = f"{condition_name(*condition)}: {describe_basis(rows)}"
+            rows = rows.drop(columns=[*CONDITION, "val_acc", "has_gap", "above_dense_last"])
+            table = readable(rows.drop(columns="datasets") if rows["complete"].all() else rows)
+            if stdout.is_terminal and stdout.width < _WHOLE_TABLE_WIDTH:
+                print_frame(table.drop(columns=_OF_MEMORISATION), title)
+                print_frame(table[["recipe", *_OF_MEMORISATION]])
+            else:
+                print_frame(table, title)
         notes = [*legend(comparison), *notes]
     for note in notes:
         stdout.print(note, style="dim")

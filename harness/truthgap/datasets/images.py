@@ -106,6 +106,7 @@ IMAGE_DATASETS = {
     "cifar10n:random3": "random_label3",
     "cifar10n:worst": "worse_label",
 }
+_GIVEN_BY = {"aggre_label": "a crowd's majority", "worse_label": "the worst of three crowd votes"}
 _FEATURES_VERSION = 1
 
 
@@ -132,6 +133,10 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
     kind = f"embeddings of {source.embedding}" if source.embedding else f"{features.shape[1]} principal components"
     kind += f" at {source.side} pixels" if source.embedding and source.side else ""
     suffix = [Path(source.embedding).name] if source.embedding else []
+    notes = [Note(f"{len(rows):,} images as {kind}; this is not the paper's network.", "image_features")]
+    if key:
+        given_by = _GIVEN_BY.get(key, "one crowd vote")
+        notes.append(Note(f"Its given labels come from {given_by}.", "label_errors", kind=given_by))
     return Dataset(
         "-".join([*source.images.split(":"), *suffix]),
         f"{source.images}, {kind}",
@@ -142,7 +147,7 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
         list(CLASSES),
         index[rows],
         given,
-        (Note(f"{len(rows):,} images as {kind}; this is not the paper's network.", "image_features"),),
+        tuple(notes),
     )
 
 

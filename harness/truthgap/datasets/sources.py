@@ -14,6 +14,7 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
 from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images
 from truthgap.datasets.openml import OpenMLSource, during, is_given_up, load_openml
+from truthgap.datasets.real_errors import TABLES, load_real_errors
 from truthgap.datasets.retry import Unavailable
 from truthgap.tables import TABLE_SUFFIXES, Table, TableOptions, read_table
 
@@ -105,12 +106,15 @@ def _source(entry: Any, base: Path) -> Source:
         return _source({"openml": name}, base)
     if kind == "sklearn" and name in BUNDLED:
         return Source(f"sklearn:{name}", lambda _, max_rows: _load_bundled(name, max_rows))
+    if kind == "real" and name in TABLES:
+        return Source(f"real:{name}", partial(load_real_errors, name))
     if Path(str(entry)).suffix.lower() in TABLE_SUFFIXES:
         raise UserError(
             f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or {setting('label')}.",
             "missing_setting",
         )
     known = [*builtin_names(SUITES), *(f"sklearn:{name}" for name in BUNDLED), *IMAGE_DATASETS, "openml:ID"]
+    known += [f"real:{name}" for name in TABLES] if kind == "real" else []
     raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}', "unknown_name")
 
 

@@ -18,6 +18,7 @@ from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.base.sklearn_versions import installed_keywords
 from truthgap.models.learner import Labels, Learner, Member, Rows, State
+from truthgap.models.recipes import STAGED_METHODS, missing_extra
 from truthgap.models.saved_estimators import holds_rows
 from truthgap.models.user_code import WriteToData, read_only_copy, wrap_user_errors
 
@@ -34,10 +35,14 @@ class Estimators(Learner):
 
     @cached_property
     def has_epochs(self) -> bool:
-        return hasattr(self._unfitted(), "staged_predict_proba")
+        return _staged_method(self._unfitted()) is not None
 
     def start(self, rows: Rows, given: Labels, epochs: int) -> None:
-        self._epochs = epochs
+        if extra := missing_extra(self._part.name):
+            raise UserError(
+                f'The estimator "{self._part.name}" needs a library: pip install "truthgap[{extra}]".', "missing_extra"
+            )
+        self._epochs, self._n_rounds = epochs, []
         for index, member in enumerate(self.members):
             estimator = self._unfitted()
             known = estimator.get_params()
@@ -49,7 +54,7 @@ class Estimators(Learner):
             classes, renumbered = np.unique(labels, return_inverse=True)
             with self._running():
                 estimator.set_params(**chosen).fit(read_only_copy(features), renumbered, **weighted)
-            self._n_rounds = int(estimator.get_params()[rounds]) if rounds else epochs
+                self._n_rounds.append(_count_rounds(estimator, rounds, features) if self.has_epochs else 0)
             state = {"estimator": estimator, "classes": classes, "round": 0}
             self._states[index] = state | {"holds_rows": holds_rows(estimator, features)}
 
@@ -65,7 +70,8 @@ class Estimators(Learner):
 
     def train_epoch(self, epoch: int) -> None:
         if self.has_epochs:
-            self._states = [state | {"round": ceil(epoch * self._n_rounds / self._epochs)} for state in self._states]
+            rounds = [ceil(epoch * total / self._epochs) for total in self._n_rounds]
+            self._states = [state | {"round": own} for state, own in zip(self._states, rounds, strict=True)]
 
     def logits(self, rows: Rows) -> Tensor:
         logits = np.full((len(self.members), self._n_classes, max(rows.counts)), -1e4)
@@ -103,9 +109,10 @@ class Estimators(Learner):
     def _staged(self, rows: Rows, member: int) -> NDArray[np.float64]:
         """Each epoch goes on from the round before, so scoring all costs one prediction."""
         state, known = self._states[member], self._stages.setdefault(rows, {})
+        method = _staged_method(state["estimator"]) or STAGED_METHODS[0]
         if member not in known or known[member].round > state["round"]:
-            known[member] = _Stages(state["estimator"].staged_predict_proba(read_only_copy(rows.of(member))))
-        return _log(known[member].at(int(state["round"])))
+            known[member] = _Stages(getattr(state["estimator"], method)(read_only_copy(rows.of(member))))
+        return _as_logits(known[member].at(int(state["round"])), method, len(state["classes"]))
 
     @cached_property
     def _threads(self) -> ThreadpoolController:
@@ -131,6 +138,17 @@ class _Stages:
         return self._latest
 
 
+def _staged_method(estimator: Any) -> str | None:
+    return next((name for name in STAGED_METHODS if hasattr(estimator, name)), None)
+
+
+def _count_rounds(fitted: Any, setting: str | None, features: NDArray[np.floating]) -> int:
+    """From the setting that holds their number or, if a booster calls it otherwise, by going through them."""
+    if setting and (declared := fitted.get_params()[setting]):
+        return int(declared)
+    return sum(1 for _ in getattr(fitted, _staged_method(fitted) or "")(read_only_copy(features[:2])))
+
+
 def _weighted(
     estimator: Any, member: Member, features: NDArray[np.floating], given: NDArray[np.int64]
 ) -> tuple[NDArray[np.floating], NDArray[np.int64], dict[str, Any]]:
@@ -146,12 +164,19 @@ def _weighted(
 
 
 def _logits(estimator: Any, features: NDArray[np.floating]) -> NDArray[np.float64]:
-    if hasattr(estimator, "predict_proba"):
-        return _log(estimator.predict_proba(features))
-    if hasattr(estimator, "decision_function"):
-        scores = np.asarray(estimator.decision_function(features), dtype=float)
+    method = next((name for name in ("predict_proba", "decision_function") if hasattr(estimator, name)), "predict")
+    n_classes = len(estimator.classes_) if method == "predict" else 0
+    return _as_logits(getattr(estimator, method)(features), method, n_classes)
+
+
+def _as_logits(output: Any, method: str, n_classes: int) -> NDArray[np.float64]:
+    """From what the method of this name returned. Shape (rows, classes)."""
+    if method.endswith("predict_proba"):
+        return _log(output)
+    if method.endswith("decision_function"):
+        scores = np.asarray(output, dtype=float)
         return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
-    return _log(estimator.predict(features)[:, None] == estimator.classes_)
+    return _log(np.reshape(output, (-1, 1)) == np.arange(n_classes))
 
 
 def _log(probabilities: NDArray[Any]) -> NDArray[np.float64]:

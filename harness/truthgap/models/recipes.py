@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any, Literal
@@ -29,10 +30,15 @@ ROLES: tuple[Role, ...] = ("architecture", "rule", "estimator")
 ESTIMATORS = {
     "auto": ("truthgap.models.auto:Auto", 2),
     "boosted_trees": ("sklearn.ensemble:HistGradientBoostingClassifier", 1),
+    "catboost": ("truthgap.models.catboost_trees:CatBoostTrees", 1),
     "logistic": ("sklearn.linear_model:LogisticRegression", 1),
+    "majority": ("sklearn.dummy:DummyClassifier", 1),
     "nearest_neighbours": ("sklearn.neighbors:KNeighborsClassifier", 1),
     "random_forest": ("sklearn.ensemble:RandomForestClassifier", 1),
 }
+_OF_EXTRAS = ("catboost",)  # each is also the name of its recipe, its extra and its library
+# The methods that give a booster's predictions round by round, the most telling first.
+STAGED_METHODS = ("staged_predict_proba", "staged_decision_function", "staged_predict")
 _EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+")
 
 
@@ -83,7 +89,12 @@ class Part:
 
     @property
     def version(self) -> object:
-        return self.own.version if self.own else self.code.VERSION if self.is_declared else ESTIMATORS[self.name][1]
+        if self.own is None:
+            return self.code.VERSION if self.is_declared else ESTIMATORS[self.name][1]
+        # Earlier releases counted the rounds of scikit-learn's boosters alone.
+        is_booster = self.role == "estimator" and any(hasattr(self.code, name) for name in STAGED_METHODS)
+        is_counted_anew = is_booster and not self.code.__module__.startswith("sklearn.")
+        return f"{self.own.version}.2" if is_counted_anew else self.own.version
 
     @property
     def mapping_key(self) -> str:
@@ -152,6 +163,11 @@ class Part:
                 )
             parameters = parameters[n_passed:]
         return inspect.Signature([each for each in parameters if each.kind >= each.POSITIONAL_OR_KEYWORD])
+
+
+def missing_extra(estimator: str) -> str | None:
+    """The extra that a shipped estimator needs, unless it is installed."""
+    return estimator if estimator in _OF_EXTRAS and not find_spec(estimator) else None
 
 
 def builtin_parts(role: Role) -> list[str]:

@@ -24,7 +24,11 @@ from truthgap.base.errors import UserError, listing
 
 # What a saved estimator may hold, beside the scikit-learn and NumPy types that skops itself allows.
 ALLOWED_TYPES = frozenset(
-    {"sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor", "truthgap.models.auto.Auto"}
+    {
+        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+        "truthgap.models.auto.Auto",
+        "truthgap.models.catboost_trees.CatBoostTrees",
+    }
 )
 # Indexes of nearest neighbours, which only speed up a search of the rows that are saved beside them.
 _SEARCH_TREES = ("KDTree", "BallTree")

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from truthgap import stats
 from truthgap.analyses.claims import CLOSEST_FIRST, Verdict, judge
-from truthgap.analyses.networks.analysis import VERSION, foreign_gaps, is_current, overview, search_results
+from truthgap.analyses.networks.analysis import foreign_gaps, is_current, overview, search_results
 from truthgap.analyses.networks.comparisons import against_early_stopping, recipes_compared
 from truthgap.analyses.networks.data import Experiment, get_unit, under
 from truthgap.analyses.networks.paper import share
@@ -34,12 +34,18 @@ from truthgap.sweeps.leaderboard.run import leaderboard_among
 
 # --- The studies' results for a report: the stored ones, and the quick ones whose data is at hand.
 
+_OLD_VERSION = Note(
+    "Outdated: another version of this study made the result, so it settles no claim. Analyse the data again.",
+    "outdated",
+)
+
 
 @dataclass(frozen=True)
 class StudySection:
     declaration: StudyDeclaration
     results: list[tuple[StudyResult, Archived | None]]  # the closest to the paper's data first; None if not stored
     verdicts: list[Verdict]
+    outdated: list[tuple[StudyResult, Archived | None]] = field(default_factory=list)  # shown, and used for nothing
 
 
 @dataclass
@@ -102,6 +108,7 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
         results: list[tuple[StudyResult, Archived | None]] = [
             (result, None) for study, result in done.unkept if study == declaration.study
         ]
+        outdated: list[tuple[StudyResult, Archived | None]] = []
         fresh = {result.source for result, _ in results}
         for each in [each for each in stored if each.origin.study == declaration.study]:
             if each.origin.is_default and each.run.params["source"] in fresh:
@@ -112,13 +119,17 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
             except UserError as error:
                 done.problems.append(f"{name} is left out: analyse it again. {error}")
                 continue
-            if declaration.study != "networks" or (each.origin.version == VERSION and is_current(result, found)):
+            is_outdated = each.origin.version != get_study_code(declaration).version
+            if declaration.study != "networks" and is_outdated:
+                findings = [" ".join([_OLD_VERSION, *result.findings[:1]]), *result.findings[1:]]
+                outdated.append((replace(result, findings=findings, notes=[_OLD_VERSION, *result.notes]), each))
+            elif declaration.study != "networks" or (not is_outdated and is_current(result, found)):
                 results.append((result, each))
             elif not each.origin.is_default:
                 done.problems.append(f"{name} is left out, as its runs or the analysis changed: analyse it again.")
         results.sort(key=lambda pair: order.index(pair[0].basis))
         verdicts = judge(declaration.claims, [result for result, _ in results], declaration.needs)
-        sections.append(StudySection(declaration, results, verdicts))
+        sections.append(StudySection(declaration, results, verdicts, outdated))
     return sections
 
 
@@ -220,11 +231,15 @@ class Chapter:
     made_by_user: int | None = None  # when, in ms; None for what the report computes by itself
     experiment: Experiment | None = None  # of a sweep
 
+    @property
+    def is_outdated(self) -> bool:
+        return any(note.code == "outdated" for note in self.content.notes)
+
 
 def study_chapters(store: Store, studies: Sequence[StudySection]) -> list[Chapter]:
     chapters = []
     for study in studies:
-        for result, stored in study.results:
+        for result, stored in [*study.results, *study.outdated]:
             content = Section({}, result.findings, dict(result.tables), dict(result.figures), result.notes)
             chapter = Chapter(f"{study.declaration.title}: {result.source}", "", content, basis=result.basis)
             if stored:
@@ -344,6 +359,8 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Openin
 
     def precedence(place: int) -> tuple[int, int]:
         chapter = chapters[place]
+        if chapter.is_outdated:
+            return 3, -(chapter.made_by_user or 0)
         if chapter.basis == "simulated":
             return 2, -(chapter.made_by_user or 0)
         return (1, of_paper.index(chapter.title)) if chapter.title in of_paper else (0, -(chapter.made_by_user or 0))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 
 import pandas as pd
@@ -40,14 +41,22 @@ def study_page(result: StudyResult, title: str | None = None) -> str:
 # --- Write a result's tables and figures as files for a paper.
 
 MAX_LATEX_ROWS = 1000
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA").lower()
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_GREEK |= {capital: _GREEK[capital.lower()].title() for capital in "ΓΔΘΛΞΠΣΥΦΨΩ"}
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     # Signs of our own tables that pdflatex does not know.
-    | {"−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "α": r"$\alpha$", "β": r"$\beta$"}
-    | {"ρ": r"$\rho$", "σ": r"$\sigma$", "μ": r"$\mu$", "χ": r"$\chi$", "Δ": r"$\Delta$"}
+    | {"−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$", "±": r"$\pm$"}
+    | {letter: f"$\\{name}$" for letter, name in _GREEK.items()}
 )
+# What else pdflatex sets without a further package.
+_LATEX_SIGNS = "ßæÆøØœŒłŁ–—‘’“”…†‡°×·µ§£€©²³"
+_LATEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 
 
 def export_result(result: StudyResult, folder: str | Path, *, inputs: Inputs = ()) -> list[Note]:
@@ -108,5 +117,13 @@ def latex_table(frame: pd.DataFrame) -> str:
 
 def latex_text(text: str) -> str:
     """Text that stays text, on one line."""
+    line = "".join(map(_settable, unicodedata.normalize("NFC", " ".join(text.split())).translate(_LATEX)))
     # At the start of a row, LaTeX takes [ and * for an argument of the line break before it.
-    return re.sub(r"^([\[*])", r"{\1}", " ".join(text.split()).translate(_LATEX))
+    return re.sub(r"^([\[*])", r"{\1}", line)
+
+
+def _settable(sign: str) -> str:
+    """The sign, or its code point if pdflatex would stop at it."""
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
+    is_known = sign < "\u0180" and letter.isascii() and all(accent in _LATEX_ACCENTS for accent in accents)
+    return sign if is_known or sign in _LATEX_SIGNS else f"(U+{ord(sign):04X})"

@@ -18,6 +18,7 @@ from truthgap.datasets.sources import Source, load_all, resolve
 from truthgap.models.learners import dry_run
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import condition_name
+from truthgap.store.outdated import hash_source
 from truthgap.sweeps.config import NoiseConfig, SweepConfig
 
 # --- Load a config's datasets before anything trains.
@@ -125,6 +126,18 @@ def make_recipes(config: SweepConfig, base: Path) -> list[Recipe]:
                 f'Two different recipes are both called "{recipe.variant}". Give one another name.', "repeated_name"
             )
     return list(recipes.values())
+
+
+def hash_user_files(entries: Iterable[Any], recipes: Iterable[Recipe], base: Path) -> dict[str, str]:
+    """Path -> hash, for the recipe files among the entries of `models` and for the code that the recipes name."""
+    contents = {}
+    for entry in entries:
+        name = expanded(str(entry.get("name") if isinstance(entry, Mapping) else entry))
+        if file := next((each for each in (base / name, name) if each.is_file()), None):
+            contents[file] = file.read_bytes()
+    for code in (part.own for recipe in recipes for part in recipe.parts.values() if part.own):
+        contents |= {code.root / name: content for name, content in code.files}
+    return {str(path.resolve()): hash_source(content) for path, content in contents.items()}
 
 
 def get_noises(config: NoiseConfig, dataset: Dataset) -> list[Noise]:

@@ -13,6 +13,7 @@ from truthgap.results.formatting import markdown_list, markdown_text
 from truthgap.results.record import CURVES, Record
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import DESCRIPTION_TAG, Store, StoredRun
+from truthgap.store.outdated import METHOD, METHOD_TAG, sources_file
 from truthgap.store.reading import Curves, read_curves, run_table
 from truthgap.store.results import as_record
 from truthgap.store.selection import STUDY_TAG, Selection
@@ -122,12 +123,13 @@ def write_summary(
     result: StudyResult,
     key: str,
     params: Mapping[str, object],
+    sources: Mapping[str, str],
     files: Mapping[str, bytes] | None = None,
 ) -> StoredRun:
-    """In place of any earlier one with this `key`."""
-    tags = {STUDY_TAG: result.source, DESCRIPTION_TAG: _description(result)}
+    """In place of any earlier one with this `key`. `sources` are the hashes of the user's files that it rests on."""
+    tags = {STUDY_TAG: result.source, DESCRIPTION_TAG: _description(result), METHOD_TAG: METHOD}
     record = as_record(result, f"SUMMARY {result.source}", key, params, tags)
-    record = replace(record, files={**record.files, **(files or {})})
+    record = replace(record, files={**record.files, **sources_file(sources), **(files or {})})
     return write_record(runner.store, runner.experiment_id, record, "summary")
 
 

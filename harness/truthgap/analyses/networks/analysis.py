@@ -43,6 +43,7 @@ from truthgap.results.comparison import BASELINE, caveats, compare, condition_na
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, Section, StudyResult, joined
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.outdated import why_outdated
 from truthgap.store.reading import read_history
 from truthgap.store.results import read_result
 from truthgap.store.selection import STUDY_TAG, Selection, select_runs
@@ -118,7 +119,11 @@ def search_results(store: Store, selection: Selection) -> Section:
             )
             continue
         section.values |= {f"{found.source}.{k}" if len(stored) > 1 else k: v for k, v in found.values.items()}
-        section.findings += [f"{found.source}: {each}" if len(stored) > 1 else each for each in found.findings]
+        findings = found.findings
+        if outdated := why_outdated(store, run):
+            findings = [f"{outdated} {findings[0]}", *findings[1:]]
+            section.notes += [outdated] if outdated not in section.notes else []
+        section.findings += [f"{found.source}: {each}" if len(stored) > 1 else each for each in findings]
         section.notes += [note for note in found.notes if note not in section.notes]
         section.tables |= {f"{found.source} {name}": table for name, table in found.tables.items()}
         section.figures |= {f"{found.source} {name}": figure for name, figure in found.figures.items()}

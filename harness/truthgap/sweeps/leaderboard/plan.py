@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from itertools import islice, product
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,10 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
 from truthgap.datasets.sources import resolve
-from truthgap.models.recipes import Recipe
+from truthgap.models.recipes import Recipe, missing_extra
 from truthgap.results.comparison import BASELINE, condition_name
-from truthgap.store.reading import Curves, read_curves
 from truthgap.store.selection import STUDY_TAG
-from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig
+from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig, Range
 from truthgap.sweeps.plan import MAX_RUNS, Run, describe_failures, get_noises, load_datasets, make_recipe
 from truthgap.sweeps.runner import Runner
 from truthgap.sweeps.search.space import declared_ranges, make_space, spread_over
@@ -29,6 +28,8 @@ from truthgap.sweeps.search.space import declared_ranges, make_space, spread_ove
 # --- A leaderboard's rows: each a recipe with the settings that it may choose among.
 
 TOLD = "(told)"
+MAJORITY = "majority"  # the recipe that always answers the commonest class
+_LEARNING_RATE_SPAN = 10  # a network may try this many times less or more than its own
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,32 @@ class Method:
 
 
 def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
-    """Dense is always the first."""
+    """Dense is always the first, and `majority` always among them."""
     methods: dict[str, Method] = {}
-    for listed in [BASELINE, *config.models, *config.add]:
-        for entry in builtin_names("models") if listed == ALL_BUILTIN else [listed]:
+    installed = [name for name in builtin_names("models") if not missing_extra(name)]
+    for listed in [BASELINE, *config.models, *config.add, MAJORITY]:
+        for entry in installed if listed == ALL_BUILTIN else [listed]:
             method = _make_method(entry, base, config.budget)
             if _identity(methods.setdefault(method.name, method)) != _identity(method):
                 raise UserError(
                     f'Two different recipes are both called "{method.name}". Give yours another `name` in its file.',
                     "repeated_name",
                 )
-    if len(methods) < 2:
+    if methods.keys() <= {BASELINE, MAJORITY}:
         raise UserError(
             f"A leaderboard needs a recipe besides {BASELINE}. Name one with {setting('models')}.", "bad_setting"
         )
     return list(methods.values())
+
+
+def uninstalled_notes(config: LeaderboardConfig) -> list[Note]:
+    """On the shipped recipes that `all` leaves out, since their library is missing."""
+    names = builtin_names("models") if ALL_BUILTIN in [*config.models, *config.add] else []
+    return [
+        Note(f'{name} takes no part. To add it: pip install "truthgap[{extra}]".', "missing_extra", name=name)
+        for name in names
+        if (extra := missing_extra(name))
+    ]
 
 
 def _make_method(entry: Any, base: Path, budget: int) -> Method:
@@ -72,9 +84,14 @@ def _make_method(entry: Any, base: Path, budget: int) -> Method:
         recipe = recipe.changed({"knows_noise": knows or "estimated"}, base)
     # A setting that the entry changes in a recipe stays as the entry has it.
     changed = {label.partition("=")[0] for label in name.removeprefix(recipe.name).split()}
+    offered = declared_ranges(recipe)
+    if not recipe.is_estimator:
+        rate = recipe.training.learning_rate
+        around = Range(low=rate / _LEARNING_RATE_SPAN, high=rate * _LEARNING_RATE_SPAN, log=True)
+        offered = offered | {"learning_rate": offered.get("learning_rate", around)}
     ranges = {
         key: span
-        for key, span in declared_ranges(recipe).items()
+        for key, span in offered.items()
         if not changed & {key, key.rpartition(".")[2]} and key.rpartition(".")[2] != "knows_noise"
     }
     default = {key: recipe.value_of(key) for key in ranges}
@@ -87,7 +104,7 @@ def _identity(method: Method) -> list[tuple[object, str]]:
     return [(recipe.settings, recipe.version) for recipe in method.settings]
 
 
-# --- What the recipes compete on. A contest is one dataset, noise and seed; a condition is a noise over datasets.
+# --- What the recipes compete on. A task is one dataset, noise and seed; a condition is a noise over datasets.
 
 REAL_ERRORS_SUITE = "real_errors"
 
@@ -110,12 +127,17 @@ class Task:
     seed: int
 
     def runs(self, method: Method, config: LeaderboardConfig) -> list[Run]:
-        """One for each of the entrant's settings."""
+        """One for each of the method's settings."""
         data, tags = self.dataset, ((STUDY_TAG, config.name),)
         return [
             Run(data.name, data.content_hash, recipe, self.noise, self.seed, config.epochs, tags)
             for recipe in method.settings
         ]
+
+    @property
+    def ceiling(self) -> "Task | None":
+        """For real errors, the same task on true labels."""
+        return replace(self, noise=Noise("symmetric", 0)) if self.condition == REAL_ERRORS else None
 
 
 def load_field(
@@ -146,6 +168,8 @@ def plan_tasks(config: LeaderboardConfig, datasets: Sequence[Dataset], methods: 
         noises, seeds = get_noises(config.noise, dataset), list(dict.fromkeys(config.seeds))
         if natural := [noise for noise in noises if noise.type == "natural"]:
             noises, seeds = natural, list(range(config.real_error_seeds or 0)) or seeds
+        if len(dataset.classes) == 2:  # where pair noise is symmetric noise, which is not to count twice
+            noises = [each for each in noises if each.type != "pair" or Noise("symmetric", each.rate) not in noises]
         by_condition = {_condition(noise, fixed): _plainest(noise, dataset) for noise in noises}
         tasks += [Task(key, dataset, noise, seed) for key, noise in by_condition.items() for seed in seeds]
     if not tasks:
@@ -180,53 +204,58 @@ def _plainest(noise: Noise, dataset: Dataset) -> Noise:
     return noise
 
 
-# --- Each recipe's result in each contest: its setting and epoch with the best noisy validation accuracy.
+# --- Each method's score on each task. Accuracy and balanced accuracy each choose their own setting and epoch, by
+# their value on noisy validation labels.
 
 DIVERGED = "diverged"
-# Of a recipe that failed in every setting. It ranks last there, so failing on a hard dataset cannot pay.
-_FAILED = {"setting": None, "epoch": nan, "noisy_val_acc": nan, "aug_norm": nan, "matched_aug_norm": nan} | {
-    "test_acc": 0.0,
-    "test_acc_last": 0.0,
+CHOSEN_BY = ("noisy_val_acc_best", "noisy_val_balanced_acc_best")
+# A column of the scores -> the result of the chosen run that it holds.
+_BY_ACCURACY = {
+    "epoch": "best_epoch",
+    "noisy_val_acc": "noisy_val_acc_best",
+    "aug_norm": "aug_norm",
+    "matched_aug_norm": "matched_aug_norm",
+    "test_acc": "test_acc_best",
+    "test_acc_last": "test_acc",
+    "collapsed": "collapsed_best",
 }
+_BY_BALANCED = {
+    "balanced_epoch": "balanced_best_epoch",
+    "noisy_val_balanced_acc": "noisy_val_balanced_acc_best",
+    "balanced_acc": "test_balanced_acc_best",
+}
+# Of a recipe that failed in every setting. It ranks last there, so failing on a hard dataset cannot pay.
+_FAILED = {"test_acc_best": 0.0, "test_acc": 0.0, "test_balanced_acc_best": 0.0}
 
 
 def choose(runner: Runner, config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> pd.DataFrame:
-    """A row for each contest and entrant."""
+    """A row for each task and method."""
     rows = []
-    for _, of_dataset in groupby(tasks, lambda task: task.dataset.name):  # one's curves at a time
-        entries = [(task, each, task.runs(each, config)) for task in of_dataset for each in methods]
-        stored = runner.results([run for _, _, runs in entries for run in runs])
-        curves = read_curves(runner.store, [run for run in stored if run.status == "FINISHED"], stored)
-        for task, method, runs in entries:
-            where = {"condition": task.condition.key, "dataset": task.dataset.name, "seed": task.seed}
-            rows.append({**where, "recipe": method.name, **_chosen(runner, method, runs, curves)})
-    return pd.DataFrame(rows)
+    for task, method in product(tasks, methods):
+        row = {"condition": task.condition.key, "dataset": task.dataset.name, "seed": task.seed, "recipe": method.name}
+        row |= _score(runner, method, task.runs(method, config))
+        clean = _score(runner, method, task.ceiling.runs(method, config)) if task.ceiling else None
+        rows.append(row | {"ceiling": clean["test_acc"] if clean and clean["setting"] else nan})
+    return pd.DataFrame(rows).astype({"epoch": "Int64", "balanced_epoch": "Int64"})
 
 
-def _chosen(runner: Runner, method: Method, runs: Sequence[Run], curves: Mapping[str, Curves]) -> dict[str, Any]:
-    """A method's score on one task: that of the setting and epoch with the best noisy validation."""
-    results, causes, seconds = list[dict[str, Any]](), [], 0.0
+def _score(runner: Runner, method: Method, runs: Sequence[Run]) -> dict[str, Any]:
+    results: dict[str, Mapping[str, float]] = {}  # by the setting's name
+    causes, seconds = [], 0.0
     for index, run in enumerate(runs):
         stored = runner.stored(run)
-        if stored is None or stored.status != "FINISHED":
-            causes.append(DIVERGED if stored else runner.errors[run.hash])
+        if stored and all(name in stored.metrics for name in CHOSEN_BY):
+            results[method.setting_name(index)] = stored.metrics
+            seconds += stored.metrics.get("cpu_seconds", nan)  # a run from before it was recorded has none
+        else:
+            causes.append(runner.errors.get(run.hash, DIVERGED))
             seconds += stored.metrics.get("cpu_seconds", 0) if stored else 0
-            continue
-        metrics, own = stored.metrics, curves[stored.run_id]
-        epoch = int(metrics["best_epoch"])
-        seconds += metrics.get("cpu_seconds", nan)  # a run from before it was recorded has none
-        results.append(
-            {
-                "setting": method.setting_name(index),
-                "epoch": epoch,
-                # Rounded, or the subtraction's error would break ties.
-                "noisy_val_acc": round(float((own["train_acc"] - own["matched_gap"])[epoch - 1]), 6),
-                "aug_norm": metrics["aug_norm"],
-                "matched_aug_norm": metrics["matched_aug_norm"],
-                "test_acc": metrics["test_acc_best"],
-                "test_acc_last": metrics["test_acc"],
-            }
-        )
-    best = max(results, key=lambda result: result["noisy_val_acc"], default=_FAILED)
+    score: dict[str, Any] = {}
+    for prefix, criterion, columns in zip(("", "balanced_"), CHOSEN_BY, (_BY_ACCURACY, _BY_BALANCED), strict=True):
+        validation = {name: round(own[criterion], 12) for name, own in results.items()}
+        setting_name = max(validation, key=validation.__getitem__, default=None)
+        chosen = results[setting_name] if setting_name else _FAILED
+        score[f"{prefix}setting"] = setting_name
+        score |= {column: chosen.get(result, nan) for column, result in columns.items()}
     cause = "; ".join(dict.fromkeys(causes)) or None
-    return {**best, "cpu_seconds": seconds, "n_runs": len(runs), "n_failed": len(causes), "cause": cause}
+    return score | {"cpu_seconds": seconds, "n_runs": len(runs), "n_failed": len(causes), "cause": cause}

@@ -20,9 +20,17 @@ from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store, StoredRun
 from truthgap.sweeps.config import LeaderboardConfig, read_job
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.leaderboard.plan import Condition, choose, load_field, make_methods, plan_tasks
-from truthgap.sweeps.leaderboard.standings import get_conditions, make_outcome
-from truthgap.sweeps.plan import check_plan, data_notes
+from truthgap.sweeps.leaderboard.outcome import get_conditions, make_outcome
+from truthgap.sweeps.leaderboard.plan import (
+    CHOSEN_BY,
+    Condition,
+    choose,
+    load_field,
+    make_methods,
+    plan_tasks,
+    uninstalled_notes,
+)
+from truthgap.sweeps.plan import check_plan, data_notes, hash_user_files
 from truthgap.sweeps.runner import Runner, open_runner
 from truthgap.sweeps.summaries import write_summary
 
@@ -37,12 +45,12 @@ def leaderboard_among(runs: Iterable[StoredRun]) -> StoredRun | None:
     return finished[-1] if finished else None
 
 
-def keep_unless_smaller(runner: Runner, result: StudyResult, total_epochs: int) -> bool:
+def keep_unless_smaller(runner: Runner, result: StudyResult, total_epochs: int, sources: Mapping[str, str]) -> bool:
     """Whether the result was stored."""
     earlier = leaderboard_among(runner.store.search([runner.experiment_id], kind="summary"))
     if earlier and int(earlier.params["total_epochs"]) > total_epochs:
         return False
-    write_summary(runner, result, digest(_KIND), {"kind": _KIND, "total_epochs": total_epochs})
+    write_summary(runner, result, digest(_KIND), {"kind": _KIND, "total_epochs": total_epochs}, sources)
     return True
 
 
@@ -52,6 +60,7 @@ PAGE = "index.html"
 _LATEX_HEAD = r"""\documentclass{article}
 \usepackage[landscape,margin=15mm]{geometry}
 \usepackage{booktabs,graphicx}
+\raggedright
 \newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
 \begin{document}
 """
@@ -68,10 +77,13 @@ def leaderboard_files(result: StudyResult, conditions: Sequence[Condition]) -> d
         if name != "failures"  # a cause can be longer than a page is wide
     ]
     files = {name: content for name, content in result_files(result).items() if name != "scores.tex"}
+    # A table that is copied into a paper takes its caveats along.
+    files |= {f"{name}.tex": f"% {latex_text(each.caption)}\n{latex_table(each.frame)}" for name, each in shown.items()}
+    text = [f"{latex_text(sentence)}\n\n" for sentence in (*result.findings, *result.notes)]
     return files | {
         **{f"{name}.md": text for name, text in markdown.items()},
         "leaderboard.md": "\n".join([f"# {markdown_text(result.source)}\n", findings, *markdown.values(), notes]),
-        "leaderboard.tex": "".join([_LATEX_HEAD, *floats, "\\end{document}\n"]),
+        "leaderboard.tex": "".join([_LATEX_HEAD, *text, *floats, "\\end{document}\n"]),
         PAGE: render("truthgap.sweeps.leaderboard", "leaderboard.html", result=result, conditions=conditions),
     }
 
@@ -106,7 +118,8 @@ def leaderboard(
     """Rank recipes on equal terms, training only the runs that the store lacks.
 
     Every recipe gets the same number of settings from its own search space. Setting and epoch are chosen on noisy
-    validation labels, and no recipe is told the noise unless its row says so.
+    validation labels, and no recipe is told the noise unless its row says so. Recipes are ranked by accuracy and by
+    balanced accuracy, and a winner must lead both.
 
     Parameters
     ----------
@@ -136,14 +149,16 @@ def leaderboard(
     job = read_job(LeaderboardConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     methods = make_methods(chosen, base)
+    sources = hash_user_files([*chosen.models, *chosen.add], [method.settings[0] for method in methods], base)
     hardware = Hardware.from_settings(job.options)
     if out:
         check_folder(out, [PAGE], kind=_KIND)
     datasets, failures, missing = load_field(chosen, base, data_access(job.options.data, job.options.offline), progress)
     check_plan(chosen, datasets, [method.settings[0] for method in methods])
     tasks = plan_tasks(chosen, datasets, methods)
-    runs = {run.hash: run for task in tasks for method in methods for run in task.runs(method, chosen)}
-    notes = [*data_notes(datasets), *missing]
+    with_ceilings = [*tasks, *(task.ceiling for task in tasks if task.ceiling)]
+    runs = {run.hash: run for task in with_ceilings for method in methods for run in task.runs(method, chosen)}
+    notes = [*data_notes(datasets), *uninstalled_notes(chosen), *missing]
     if job.options.dry_run:
         counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(methods), "n_datasets": len(datasets)}
         return LeaderboardResult(counts, failures, notes)
@@ -152,10 +167,10 @@ def leaderboard(
         runner.store.describe(runner.experiment_id, _CAVEAT)
         if stored := len(runner.results(list(runs.values()))):
             progress(f"{stored:,} of the {len(runs):,} runs are in the store already.")
-        runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True)
+        runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True, needs=CHOSEN_BY)
         scores = choose(runner, chosen, tasks, methods)
         study = make_outcome(scores, chosen, tasks, methods, notes)
-        is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs)
+        is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs, sources)
     if not is_kept:
         progress(
             f'The report and the page of "{chosen.name}" keep its larger leaderboard. To have this one in the report '

@@ -1,195 +1,299 @@
-"""What a leaderboard found: its standings, figures and findings."""
+"""The standings under each condition, as numbers, tables and sentences.
+
+The unit is the dataset: seeds are averaged first. Accuracy rewards a recipe that gives up the rare classes, so every
+condition is ranked by balanced accuracy too, and a verdict must hold on both.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from truthgap import stats
-from truthgap.base.errors import Note, counted, listing
-from truthgap.results.comparison import BASELINE
-from truthgap.results.figures import (
-    FEEDBACK,
-    GAP,
-    INK,
-    NULL,
-    TRUTH,
-    Figure,
-    critical_difference,
-    house_style,
-    literal,
-    panels,
-    zero_line,
-)
-from truthgap.results.formatting import show, show_interval
-from truthgap.results.result import ResultTable, Section, StudyResult, joined, prefixed
-from truthgap.stats import mean_band
-from truthgap.stats.ranks import Ranking, against_baseline, least_datasets, rank
-from truthgap.sweeps.config import LeaderboardConfig
-from truthgap.sweeps.leaderboard.plan import CLEAN, REAL_ERRORS, TOLD, Condition, Method, Task
-
-# --- The standings under each condition. The unit is the dataset: seeds are averaged first.
+from truthgap.base.errors import counted, listing
+from truthgap.results.comparison import BASELINE, MIN_SEEDS
+from truthgap.results.formatting import show
+from truthgap.results.result import ResultTable, Section
+from truthgap.stats.ranks import Ranking, against_baseline, least_datasets, rank, rank_intervals
+from truthgap.sweeps.leaderboard.plan import MAJORITY, Condition
 
 _VERDICTS = {1: "better", -1: "worse"}
 
 
 @dataclass(frozen=True)
+class Measure:
+    score: str  # its column among the scores
+    title: str
+    prefix: str  # of its rank, its tests and its files
+
+    @property
+    def rank(self) -> str:
+        return f"{self.prefix}rank"
+
+
+ACCURACY = Measure("test_acc", "test accuracy", "")
+BALANCED = Measure("balanced_acc", "balanced accuracy", "balanced_")
+MEASURES = (ACCURACY, BALANCED)
+
+
+@dataclass(frozen=True)
 class Standings:
     condition: Condition
-    accuracies: pd.DataFrame  # a row a dataset, a column a recipe
-    ranking: Ranking
-    table: pd.DataFrame  # a row a recipe, best first
+    by_dataset: Mapping[Measure, pd.DataFrame]  # a row a dataset, a column a recipe
+    rankings: Mapping[Measure, Ranking]
+    table: pd.DataFrame  # a row a recipe, the most accurate first
+    n_seeds: int
+
+    @property
+    def datasets(self) -> list[str]:
+        return list(self.by_dataset[ACCURACY].index)
+
+    @property
+    def has_seeds(self) -> bool:
+        return self.n_seeds >= MIN_SEEDS
+
+    @property
+    def caveat(self) -> str:
+        """Why no test against dense can pass, if none can."""
+        if len(self.datasets) < (least := least_datasets(len(self.table) - 1)):
+            return f"That is only a description: the tests against {BASELINE} need at least {least} datasets."
+        return "" if self.has_seeds else f"That is only a description: a verdict needs at least {MIN_SEEDS} seeds."
 
     @property
     def can_tell(self) -> bool:
-        """Whether the datasets are enough for a test against dense to pass."""
-        return len(self.accuracies) >= least_datasets(len(self.table) - 1)
+        return not self.caveat
 
     @property
     def where(self) -> str:
-        return f"{self.condition.title}, {counted(len(self.accuracies), 'dataset')}"
+        return f"{self.condition.title}, {counted(len(self.datasets), 'dataset')}, {counted(self.n_seeds, 'seed')}"
 
-    def with_verdict(self, verdict: int) -> list[str]:
-        return list(self.table.index[self.table["verdict"] == verdict])
+    def with_verdict(self, verdict: int, column: str = "verdict") -> list[str]:
+        return list(self.table.index[self.table[column] == verdict])
 
 
 def make_standings(scores: pd.DataFrame, condition: Condition) -> Standings:
     """`scores` has a row for each task and recipe."""
     own = scores[scores["condition"] == condition.key]
-    results = ["test_acc", "test_acc_last", "cpu_seconds"]
+    n_seeds, recipes = own["seed"].nunique(), own["recipe"].unique()
+    results = ["test_acc", "balanced_acc", "test_acc_last", "cpu_seconds", "ceiling", "collapsed"]
     means = own.groupby(["dataset", "recipe"], sort=False)[results].mean()
-    accuracies = means["test_acc"].unstack()[own["recipe"].unique()]
-    ranking = rank(accuracies)
-    parts = [
-        ranking.ranks.rename("rank"),
-        means.groupby("recipe").mean(),
-        against_baseline(accuracies, BASELINE),
-        own.groupby("recipe")[["n_runs", "n_failed"]].sum(),
-    ]
-    return Standings(condition, accuracies, ranking, pd.concat(parts, axis=1).loc[ranking.ranks.index])
+    by_dataset = {measure: means[measure.score].unstack()[recipes] for measure in MEASURES}
+    rankings = {measure: rank(by_dataset[measure]) for measure in MEASURES}
+
+    parts = [means.drop(columns="collapsed").groupby("recipe").mean(skipna=False)]
+    for measure in MEASURES:
+        tests = against_baseline(by_dataset[measure], BASELINE).rename(columns={"verdict": "test"})
+        tests["test"] *= n_seeds >= MIN_SEEDS
+        by_seed = own.groupby(["recipe", "seed"])[measure.score].mean()
+        parts += [
+            by_seed.groupby("recipe").std().rename(f"{measure.score}_sd"),
+            rankings[measure].ranks.rename(measure.rank),
+            rank_intervals(by_dataset[measure]).add_prefix(f"{measure.rank}_"),
+            tests.add_prefix(measure.prefix),
+        ]
+    parts.append((means["collapsed"] >= 0.5).groupby("recipe").sum().rename("n_collapsed"))
+    parts.append(own.groupby("recipe")[["n_runs", "n_failed"]].sum())
+    table = pd.concat(parts, axis=1).loc[rankings[ACCURACY].ranks.index]
+    table["verdict"] = table["test"].where(table["test"] == table["balanced_test"], 0)
+    return Standings(condition, by_dataset, rankings, table, n_seeds)
+
+
+# --- Who wins.
+
+
+def _leaders(table: pd.DataFrame, measure: Measure, told: Sequence[str]) -> list[str]:
+    """A recipe that is told the noise is ranked, but cannot win."""
+    ranks = table[measure.rank].drop(list(told))
+    return list(ranks.index[ranks == ranks.min()])
+
+
+def _winners(table: pd.DataFrame, told: Sequence[str]) -> list[str]:
+    return [name for name in _leaders(table, ACCURACY, told) if name in _leaders(table, BALANCED, told)]
+
+
+def _best(table: pd.DataFrame, told: Sequence[str]) -> dict[str, str | None]:
+    return {
+        "best": ", ".join(_winners(table, told)) or None,
+        "best_by_accuracy": ", ".join(_leaders(table, ACCURACY, told)),
+        "best_by_balanced_acc": ", ".join(_leaders(table, BALANCED, told)),
+    }
+
+
+def _who_leads(table: pd.DataFrame, told: Sequence[str]) -> str:
+    winners = _winners(table, told)
+    if not winners:
+        first, second = (_leaders(table, measure, told) for measure in MEASURES)
+        return (
+            f"no recipe wins both rankings. {listing(first, 5)} leads by accuracy "
+            f"({table.at[first[0], 'test_acc']:.3f}), and {listing(second, 5)} by balanced accuracy "
+            f"({table.at[second[0], 'balanced_acc']:.3f})"
+        )
+    own = table.loc[winners[0]]
+    ranks = f"({own['rank']:.1f} and {own['balanced_rank']:.1f} of {len(table)})"
+    if len(winners) > 1:
+        return f"{listing(winners, 5)} tie for the best mean rank by accuracy and by balanced accuracy {ranks}"
+    return (
+        f"{winners[0]} has the best mean rank by accuracy and by balanced accuracy {ranks}, and scores "
+        f"{own['test_acc']:.3f} and {own['balanced_acc']:.3f}"
+    )
+
+
+def _baselines(table: pd.DataFrame, told: Sequence[str]) -> str:
+    dense, majority = table.loc[BASELINE], table.loc[MAJORITY]
+    of_dense = f"{BASELINE} stopped early has {dense['test_acc']:.3f} and {dense['balanced_acc']:.3f}, and "
+    of_majority = f"the commonest class alone {majority['test_acc']:.3f} and {majority['balanced_acc']:.3f}"
+    return of_majority if BASELINE in _winners(table, told) else of_dense + of_majority
+
+
+def _finding(standings: Standings, told: Sequence[str]) -> str:
+    table = standings.table
+    best_rank = table["rank"].drop(list(told)).min()
+    ahead = [name for name in told if table.at[name, "rank"] < best_rank]
+    sentences = [f"{_opening(standings.where)}: {_who_leads(table, told)}; {_baselines(table, told)}."]
+    if ahead:
+        sentences.append(f"Told the noise, and ahead by accuracy: {listing(ahead)}.")
+    if not standings.can_tell:
+        return " ".join([*sentences, standings.caveat])
+    better = standings.with_verdict(1)
+    sentences.append(f"Reliably better than {BASELINE} by both: {listing(better) or 'none'}.")
+    for measure in MEASURES:
+        if alone := [name for name in standings.with_verdict(1, f"{measure.prefix}test") if name not in better]:
+            sentences.append(f"By {measure.title} alone: {listing(alone)}.")
+    if worse := [name for name in standings.with_verdict(-1) if name != MAJORITY]:
+        sentences.append(f"Reliably worse: {listing(worse)}.")
+    return " ".join(sentences)
+
+
+def _headline(conditions: Sequence[Standings], overall: pd.DataFrame, told: Sequence[str]) -> str:
+    n_datasets = len({name for each in conditions for name in each.datasets})
+    opening = f"Over {counted(n_datasets, 'dataset')} and {len(conditions)} conditions"
+    sentence = f"{opening}, {_who_leads(overall, told)}; {_baselines(overall, told)}."
+    winners, tested = _winners(overall, told), [each for each in conditions if each.can_tell]
+    if not tested:
+        return f"{sentence} {conditions[0].caveat}"
+    if len(winners) != 1 or winners == [BASELINE]:
+        return sentence
+    n_won = sum(winners[0] in each.with_verdict(1) for each in tested)
+    return f"{sentence} It is reliably better than {BASELINE} in {n_won} of {counted(len(tested), 'tested condition')}."
+
+
+# --- The tables.
+
+_SPREAD = "± is the standard deviation over seeds."
+_COLLAPSED = "Collapsed counts the datasets on which a recipe answers one class nearly always."
+_CPU = "CPU seconds are for all settings on one dataset."
+_VALUES = (
+    *("rank", "rank_low", "rank_high", "test_acc", "test_acc_sd", "lead", "holm_p"),
+    *("balanced_rank", "balanced_rank_low", "balanced_rank_high", "balanced_acc", "balanced_acc_sd"),
+    *("balanced_lead", "balanced_holm_p", "n_collapsed", "cpu_seconds", "n_failed"),
+)
 
 
 def standings_section(standings: Standings, told: Sequence[str]) -> Section:
     key, table = standings.condition.key, standings.table
-    values = {
-        "n_datasets": len(standings.accuracies),
-        "best": ", ".join(_leaders(standings.table, told)),
-        "friedman_p": standings.ranking.friedman_p,
-        "n_beat_dense": len(standings.with_verdict(1)) if standings.can_tell else None,
-    }
-    kept = ("rank", "test_acc", "lead", "holm_p", "cpu_seconds", "n_failed")
-    values |= {f"{recipe}.{name}": table.at[recipe, name] for recipe in table.index for name in kept}
-    caption = (
-        f"{_opening(standings.where)}. Test accuracy is the mean over datasets, with setting and epoch chosen on noisy "
-        f"validation labels; the lead over {BASELINE} stopped early has its 95% interval. CPU seconds are for all "
-        "settings on one dataset."
+    section = Section(findings=[_finding(standings, told)])
+    section.record(
+        f"{key}.",
+        n_datasets=len(standings.datasets),
+        n_seeds=standings.n_seeds,
+        **_best(table, told),
+        friedman_p=standings.rankings[ACCURACY].friedman_p,
+        n_beat_dense=len(standings.with_verdict(1)) if standings.can_tell else None,
     )
-    by_dataset = standings.accuracies[table.index].T.rename_axis(columns=None).reset_index(allow_duplicates=True)
-    tables = {
-        key: ResultTable(_readable(standings), caption),
-        f"{key}_by_dataset": ResultTable(by_dataset, f"Test accuracy: {standings.where}", in_report=False),
-        f"{key}_pairs": ResultTable(standings.ranking.pairs, f"Every pair: {standings.where}", in_report=False),
+    kept = [*_VALUES, "ceiling"] if table["ceiling"].notna().any() else _VALUES
+    section.values |= {f"{key}.{recipe}.{name}": table.at[recipe, name] for recipe in table.index for name in kept}
+    for measure in MEASURES:
+        name, where = f"{key}_{measure.prefix}".removesuffix("_"), f"{measure.title}: {standings.where}"
+        by_dataset = standings.by_dataset[measure][table.index].T.rename_axis(columns=None)
+        section.tables |= {
+            name: ResultTable(_readable(standings, measure), _caption(standings, measure)),
+            f"{name}_by_dataset": ResultTable(by_dataset.reset_index(allow_duplicates=True), _opening(where), False),
+            f"{name}_pairs": ResultTable(standings.rankings[measure].pairs, f"Every pair, by {where}", False),
+        }
+    return section
+
+
+def _caption(standings: Standings, measure: Measure) -> str:
+    sentences = [
+        f"{_opening(standings.where)}: mean {measure.title} over datasets, with the setting and epoch that are best "
+        "by that measure on noisy validation labels.",
+        standings.caveat,
+        "Brackets are 95% intervals over datasets." if len(standings.datasets) > 1 else "",
+        _SPREAD if standings.has_seeds else "",
+    ]
+    if measure == ACCURACY:
+        has_ceiling = standings.table["ceiling"].notna().any()
+        sentences += [_COLLAPSED, "The ceiling is the same recipe on true labels." if has_ceiling else ""]
+    return " ".join(filter(None, sentences))
+
+
+def _readable(standings: Standings, measure: Measure) -> pd.DataFrame:
+    table, prefix = standings.table.loc[standings.rankings[measure].ranks.index], measure.prefix
+    others = table.drop(BASELINE)
+    record = others[[f"{prefix}{name}" for name in ("wins", "ties", "losses")]].astype(int).astype(str)
+    lead = _with_interval(others[f"{prefix}lead"], others[f"{prefix}low"], others[f"{prefix}high"], "+.3f")
+    rank_ends = table[f"{measure.rank}_low"], table[f"{measure.rank}_high"]
+    columns = {
+        "mean rank": _with_interval(table[measure.rank], *rank_ends, ".1f"),
+        measure.title: _with_spread(table, measure),
+        f"lead over {BASELINE}": lead.reindex(table.index, fill_value="baseline"),
+        "won/tied/lost": record.agg("/".join, axis=1),
     }
-    return Section({f"{key}.{name}": value for name, value in values.items()}, [_finding(standings, told)], tables)
+    if standings.can_tell:
+        columns["Holm p"] = others[f"{prefix}holm_p"].map(show)
+        columns["reliably, by both"] = others["verdict"].map(_VERDICTS)
+    if measure == ACCURACY:
+        columns |= {"collapsed": table["n_collapsed"], "last epoch": table["test_acc_last"]}
+        columns |= {"ceiling": table["ceiling"].map(show)} if table["ceiling"].notna().any() else {}
+        if table["n_failed"].any():
+            columns["failed runs"] = table["n_failed"].astype(str) + " of " + table["n_runs"].astype(str)
+    return pd.DataFrame(columns).loc[table.index].fillna("").rename_axis("recipe").reset_index()
 
 
 def overview_section(conditions: Sequence[Standings], told: Sequence[str]) -> Section:
     """Every condition side by side, and the sentence that sums them up. Each dataset of each counts once."""
-    tables, weights = [each.table for each in conditions], [len(each.accuracies) for each in conditions]
-    weighted = [table[["rank", "test_acc", "cpu_seconds"]] * n for table, n in zip(tables, weights, strict=True)]
-    overall = (pd.concat(weighted).groupby(level=0, sort=False).sum(skipna=False) / sum(weights)).round(12)
+    averaged = ["rank", "balanced_rank", "test_acc", "balanced_acc", "cpu_seconds"]
+    weighted = pd.concat([each.table[averaged] * len(each.datasets) for each in conditions])
+    n_cases = sum(len(each.datasets) for each in conditions)
+    overall = (weighted.groupby(level=0, sort=False).sum(skipna=False) / n_cases).round(12)
     overall = overall.sort_values("rank", kind="stable")
+    counts = pd.concat([each.table[["n_collapsed", "n_failed"]] for each in conditions]).groupby(level=0).sum()
+
     columns = {"mean rank": overall["rank"].map("{:.1f}".format)} if len(conditions) > 1 else {}
-    for each, table in zip(conditions, tables, strict=True):
-        marks = table["verdict"].map({1: " +", -1: " -"}).fillna("")
+    for each in conditions:
+        marks = each.table["verdict"].map({1: " +", -1: " -"}).fillna("")
         columns[each.condition.title] = (
-            table["test_acc"].map("{:.3f}".format) + table["rank"].map(" ({:.1f})".format) + marks
+            _with_spread(each.table, ACCURACY) + each.table["rank"].map(" ({:.1f})".format) + marks
         )
-    columns["CPU s"] = _seconds(overall["cpu_seconds"])
-    if (failed := pd.concat([table["n_failed"] for table in tables], axis=1).sum(axis=1)).any():
-        columns["failed runs"] = failed
-    caption = (
-        f"Mean test accuracy (mean rank) over datasets. + and - mark what is reliably better and worse than "
-        f"{BASELINE}, which is stopped early like all the others. CPU seconds are for all settings on one dataset."
+    columns["balanced"] = overall["balanced_acc"].map("{:.3f}".format) + overall["balanced_rank"].map(
+        " ({:.1f})".format
     )
+    columns |= {"collapsed": counts["n_collapsed"], "CPU s": _seconds(overall["cpu_seconds"])}
+    if counts["n_failed"].any():
+        columns["failed runs"] = counts["n_failed"]
+    marks_meaning = f"+ and - mark what is reliably better and worse than {BASELINE} by both accuracies."
+    sentences = [
+        "Mean test accuracy (mean rank) over datasets, all stopped early; then balanced accuracy.",
+        marks_meaning if any(each.can_tell for each in conditions) else conditions[0].caveat,
+        _SPREAD if any(each.has_seeds for each in conditions) else "",
+        _COLLAPSED,
+        _CPU,
+    ]
     frame = pd.DataFrame(columns).loc[overall.index].rename_axis("recipe").reset_index()
-    leaders = _leaders(overall, told)
-    findings = [_headline(conditions, overall, leaders)] if len(conditions) > 1 else []
-    return Section({"best": ", ".join(leaders)}, findings, {"overview": ResultTable(frame, caption)})
+    findings = [_headline(conditions, overall, told)] if len(conditions) > 1 else []
+    return Section(_best(overall, told), findings, {"overview": ResultTable(frame, " ".join(filter(None, sentences)))})
 
 
-def _headline(conditions: Sequence[Standings], overall: pd.DataFrame, leaders: Sequence[str]) -> str:
-    first, n_datasets = leaders[0], len({name for each in conditions for name in each.accuracies.index})
-    opening = f"Over {counted(n_datasets, 'dataset')} and {len(conditions)} conditions, "
-    place = f"the best mean rank ({overall.at[first, 'rank']:.1f} of {len(overall)})"
-    if len(leaders) > 1:
-        return f"{opening}{listing(leaders, 5)} tie for {place}."
-    if first == BASELINE:
-        return f"{opening}{BASELINE} stopped early has {place}."
-    tested = [each for each in conditions if each.can_tell]
-    won = sum(first in each.with_verdict(1) for each in tested)
-    proof = (
-        f"it is reliably better in {won} of {counted(len(tested), 'condition')} with enough datasets for a test"
-        if tested
-        else "the datasets are too few for a test"
-    )
-    return (
-        f"{opening}{first} has {place} and a mean test accuracy of {overall.at[first, 'test_acc']:.3f}, against "
-        f"{overall.at[BASELINE, 'test_acc']:.3f} for {BASELINE} stopped early; {proof}."
-    )
+def _with_spread(table: pd.DataFrame, measure: Measure) -> pd.Series:
+    spread = table[f"{measure.score}_sd"].map(lambda sd: "" if pd.isna(sd) else f" ± {sd:.3f}")
+    return table[measure.score].map("{:.3f}".format) + spread
 
 
-def _leaders(table: pd.DataFrame, told: Sequence[str]) -> list[str]:
-    """A recipe that is told the noise is ranked, but cannot win."""
-    ranks = table["rank"].drop(list(told))
-    return list(ranks.index[ranks == ranks.min()])
-
-
-def _finding(standings: Standings, told: Sequence[str]) -> str:
-    table, leaders = standings.table, _leaders(standings.table, told)
-    first, dense = table.loc[leaders[0]], table.loc[BASELINE]
-    ahead = [name for name in told if table.at[name, "rank"] < first["rank"]]
-    if len(leaders) > 1:
-        lead = f"{listing(leaders, 5)} tie for the best mean rank ({first['rank']:.1f} of {len(table)})"
-    else:
-        lead = (
-            f"{leaders[0]} has the best mean rank ({first['rank']:.1f} of {len(table)}) and a mean test accuracy of "
-            f"{first['test_acc']:.3f}"
-        )
-    sentence = f"{_opening(standings.where)}: {lead}{f', behind only {listing(ahead)}' if ahead else ''}"
-    if BASELINE not in leaders:
-        sentence += f"; {BASELINE} stopped early has {dense['rank']:.1f} and {dense['test_acc']:.3f}"
-    if not standings.can_tell:
-        return (
-            f"{sentence}. That is only a description: the tests against {BASELINE} need at least "
-            f"{least_datasets(len(table) - 1)} datasets before any can pass."
-        )
-    better, worse = standings.with_verdict(1), standings.with_verdict(-1)
-    sentence += f". Reliably better than {BASELINE}: {listing(better) or 'none'}."
-    return sentence + (f" Reliably worse: {listing(worse)}." if worse else "")
-
-
-def _readable(standings: Standings) -> pd.DataFrame:
-    table, others = standings.table, standings.table.drop(BASELINE)
-    lead = others["lead"].map("{:+.3f}".format)
-    if len(standings.accuracies) > 1:
-        lead += others["low"].map(" [{:+.3f}, ".format) + others["high"].map("{:+.3f}]".format)
-    record = others[["wins", "ties", "losses"]].astype(int).astype(str).agg("/".join, axis=1)
-    columns = {
-        "mean rank": table["rank"].map("{:.1f}".format),
-        "test accuracy": table["test_acc"],
-        f"lead over {BASELINE}": lead.reindex(table.index, fill_value="baseline"),
-        "won/tied/lost": record,
-    }
-    if standings.can_tell:
-        columns |= {"Holm p": others["holm_p"].map(show), "reliably": others["verdict"].map(_VERDICTS)}
-    columns |= {"last epoch": table["test_acc_last"], "CPU s": _seconds(table["cpu_seconds"])}
-    if table["n_failed"].any():
-        columns["failed runs"] = table["n_failed"].astype(str) + " of " + table["n_runs"].astype(str)
-    return pd.DataFrame(columns).loc[table.index].fillna("").rename_axis("recipe").reset_index()
+def _with_interval(values: pd.Series, lows: pd.Series, highs: pd.Series, form: str) -> pd.Series:
+    cells = [
+        f"{value:{form}}" + ("" if pd.isna(low) else f" [{low:{form}}, {high:{form}}]")
+        for value, low, high in zip(values, lows, highs, strict=True)
+    ]
+    return pd.Series(cells, index=values.index)
 
 
 def _seconds(seconds: pd.Series) -> pd.Series:
@@ -198,295 +302,3 @@ def _seconds(seconds: pd.Series) -> pd.Series:
 
 def _opening(text: str) -> str:
     return text[0].upper() + text[1:]
-
-
-# --- A leaderboard's figures.
-
-
-def ranks(standings: Standings) -> Figure:
-    ranking = standings.ranking
-    bars = (
-        f"Recipes that share no bar differ reliably (signed-rank tests of all {len(ranking.pairs)} pairs, "
-        "Holm-corrected)."
-        if ranking.can_tell
-        else "The datasets are too few to tell any pair apart."
-    )
-    colours = (
-        f" Teal and orange names are reliably better and worse than {BASELINE}, by the table's tests, which are "
-        "corrected for those comparisons alone."
-        if standings.table["verdict"].abs().sum()
-        else ""
-    )
-    caption = f"Mean ranks: {standings.where}. {bars}{colours}"
-    return critical_difference(ranking.ranks, ranking.ties, caption, _colours(standings))
-
-
-def accuracy_against_time(standings: Standings) -> dict[str, Figure]:
-    """Empty if no run has its time recorded."""
-    table = standings.table[standings.table["cpu_seconds"] > 0]
-    if table.empty:
-        return {}
-    (ax,) = panels(height=max(3.2, 0.9 + 0.17 * len(table)), width=8.2)
-    seconds, accuracy, colours = table["cpu_seconds"], table["test_acc"], _colours(standings)
-    ax.vlines(
-        seconds, accuracy - (table["lead"] - table["low"]), accuracy + (table["high"] - table["lead"]), NULL, lw=1
-    )
-    ax.axhline(standings.table.at[BASELINE, "test_acc"], color=FEEDBACK, linestyle="--", linewidth=0.8, label=BASELINE)
-    by_cost = table.sort_values("cpu_seconds")
-    front = by_cost[by_cost["test_acc"] >= by_cost["test_acc"].cummax()]
-    ax.step(front["cpu_seconds"], front["test_acc"], where="post", color=TRUTH, lw=1, label="best for the time")
-    ax.scatter(seconds, accuracy, s=22, c=[colours.get(name, FEEDBACK) for name in table.index], zorder=3)
-    ax.set(xscale="log", xlabel="CPU seconds for all settings on one dataset", ylabel="mean test accuracy")
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-    _name_at_the_side(ax, seconds, accuracy, colours)
-    caption = (
-        f"Accuracy against CPU time: {standings.where}. A vertical line is the 95% interval of the difference from "
-        f"{BASELINE}."
-    )
-    return {f"{standings.condition.key}_time": Figure.of(ax, caption)}
-
-
-def gap(by_recipe: pd.DataFrame, rhos: pd.DataFrame) -> Figure:
-    """`rhos` has a row a dataset."""
-    axes = panels(3)
-    for ax, column, title in zip(axes, ("test_acc_last", "test_acc"), ("Last epoch", "Stopped early"), strict=False):
-        for is_network, own in by_recipe.groupby("is_network"):
-            style = (GAP, "o", "networks") if is_network else (INK, "s", "estimators")
-            ax.scatter(own["aug_norm"], own[column], s=18, color=style[0], marker=style[1], label=style[2], alpha=0.8)
-        ax.set(title=title, xlabel="mean AUG_norm", ylabel="mean test accuracy")
-    axes[1].sharey(axes[0])
-    axes[0].autoscale()
-    axes[1].legend()
-    names = {
-        "last_epoch": "last\nepoch",
-        "stopped": "stopped\nearly",
-        "beyond_validation": "matched, given\nvalidation",
-    }
-    spread = np.linspace(-0.25, 0.1, len(rhos))
-    for place, key in enumerate(names):
-        mean, low, high = mean_band(rhos[key])
-        axes[2].scatter(place + spread, rhos[key], s=9, color=NULL)
-        axes[2].plot([place + 0.22] * 2, [low, high], [place + 0.22], [mean], "o", color=INK, ms=4)
-    axes[2].set_xticks(range(len(names)), names.values())
-    axes[2].set(title="Within each dataset", ylabel="rho of gap and accuracy", ylim=(-1.05, 1.05))
-    zero_line(axes[2])
-    return Figure.of(
-        axes,
-        "Gap against accuracy. Left and middle: a point a recipe. Right: a point a dataset, with the mean's interval.",
-    )
-
-
-def _colours(standings: Standings) -> dict[str, str]:
-    better, worse = (dict.fromkeys(standings.with_verdict(sign), colour) for sign, colour in ((1, TRUTH), (-1, GAP)))
-    return {BASELINE: INK} | better | worse
-
-
-def _name_at_the_side(ax: Axes, x: pd.Series, y: pd.Series, colours: Mapping[str, str]) -> None:
-    """In one column, in the order of `y`, since dozens of names beside their points would cover each other."""
-    line = {"arrowstyle": "-", "color": NULL, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkB": 3}
-    for name, height in zip(y.sort_values().index, np.linspace(0.02, 0.98, len(y)), strict=True):
-        ax.annotate(
-            literal(name),
-            (x[name], y[name]),
-            (1.06, height),
-            textcoords="axes fraction",
-            va="center",
-            color=colours.get(name, INK),
-            weight="bold" if name in colours else "normal",
-            arrowprops=line,
-        )
-
-
-# --- The first paper's question on a wider field: among recipes, does a smaller gap go with a higher accuracy?
-
-MIN_RECIPES, MIN_DATASETS = 5, 3
-_STRENGTHS = ((0.6, "strongly"), (0.3, "moderately"), (0, "only weakly"))
-# Key -> heading. A gap holds a validation accuracy, and so foretells test accuracy partly by its making: the last
-# two ask what is left for someone without true labels.
-_MEASURES = {
-    "last_epoch": "at the last epoch",
-    "stopped": "stopped early",
-    "networks": "stopped, networks alone",
-    "matched": "stopped, matched gap",
-    "beyond_validation": "stopped, matched gap, given noisy validation",
-}
-
-
-def gap_and_accuracy(scores: pd.DataFrame, conditions: Sequence[Condition], methods: Sequence[Method]) -> Section:
-    """Rank correlations over recipes within each dataset, then their mean over datasets."""
-    fair = {each.name: not each.settings[0].is_estimator for each in methods if not each.is_told}
-    noisy = [condition for condition in conditions if condition != CLEAN]
-    usable = scores[scores["recipe"].isin(fair) & scores["aug_norm"].notna() & (scores["condition"] != CLEAN.key)]
-    if len(fair) < MIN_RECIPES or usable["dataset"].nunique() < MIN_DATASETS:
-        return Section(
-            notes=[
-                Note(
-                    f"Whether the gap predicts accuracy is asked only of {MIN_RECIPES} or more recipes on "
-                    f"{MIN_DATASETS} or more noisy datasets.",
-                    "too_few_recipes",
-                )
-            ]
-        )
-    results = ["aug_norm", "matched_aug_norm", "noisy_val_acc", "test_acc", "test_acc_last"]
-    means = usable.groupby(["condition", "dataset", "recipe"], sort=False)[results].mean()
-    means["is_network"] = means.index.get_level_values("recipe").map(fair)
-    within = means.groupby(["condition", "dataset"]).apply(_correlations)
-    # Conditions share their datasets, so they are averaged within each before anything is inferred.
-    overall = within.groupby("dataset").mean()
-    parts = {c.title: within.loc[c.key] for c in noisy if c.key in within.index} | {"all": overall}
-    table = pd.DataFrame(
-        {"condition": title, "datasets": len(rhos)}
-        | {heading: show_interval(stats.mean_interval(rhos[key])) for key, heading in _MEASURES.items()}
-        for title, rhos in parts.items()
-    )
-    # As differences from the dataset's mean, so that a recipe gains nothing by having failed on a hard dataset.
-    centred = means[results] - means[results].groupby(["condition", "dataset"]).transform("mean")
-    by_recipe = (centred.groupby("recipe").mean() + means[results].mean()).assign(is_network=pd.Series(fair))
-    across = {key: stats.spearman(by_recipe["aug_norm"], by_recipe[key]) for key in ("test_acc_last", "test_acc")}
-
-    rhos = {key: stats.mean_interval(overall[key]) for key in _MEASURES}
-    values = {name: value for key, rho in rhos.items() for name, value in prefixed(f"gap.{key}_rho", rho).items()}
-    values |= {"gap.across_last_epoch_rho": across["test_acc_last"].r, "gap.across_stopped_rho": across["test_acc"].r}
-    last, stopped = (show_interval(stats.Interval(each.r, each.low, each.high)) for each in across.values())
-    findings = [
-        f"Within a dataset, a recipe's gap {_verdict(rhos['last_epoch'], 'its accuracy at the last epoch')}. Once "
-        f"all are stopped early, it {_verdict(rhos['stopped'], 'accuracy')}. Among recipes of equal noisy validation "
-        f"accuracy, the matched gap, which needs no true labels, {_verdict(rhos['beyond_validation'], 'accuracy')}.",
-        f"Across the {len(by_recipe)} recipes' means, rho of gap and accuracy is {last} at the last epoch and "
-        f"{stopped} when stopped early.",
-    ]
-    caption = (
-        "Spearman's rho of AUG_norm and test accuracy over recipes, within a dataset: the mean and its 95% interval "
-        "over datasets. Below zero, a smaller gap goes with a higher accuracy; with no relation it is zero."
-    )
-    return Section(values, findings, {"gap": ResultTable(table, caption)}, {"gap": gap(by_recipe, overall)})
-
-
-def _correlations(recipes: pd.DataFrame) -> pd.Series:
-    networks = recipes[recipes["is_network"]]
-    columns = {
-        "last_epoch": recipes[["aug_norm", "test_acc_last"]],
-        "stopped": recipes[["aug_norm", "test_acc"]],
-        "networks": networks[["aug_norm", "test_acc"]],
-        "matched": recipes[["matched_aug_norm", "test_acc"]],
-        "beyond_validation": recipes[["matched_aug_norm", "test_acc", "noisy_val_acc"]],
-    }
-    return pd.Series({key: stats.spearman(*own.round(12).to_numpy().T).r for key, own in columns.items()})
-
-
-def _verdict(rho: stats.Interval, what: str) -> str:
-    if pd.isna(rho.low):
-        return f"cannot be held against {what}, since too few datasets show any difference between recipes"
-    figure = f"mean rho {show_interval(rho)}"
-    if rho.low <= 0 <= rho.high:
-        return f"is not shown to predict {what} ({figure})"
-    strength = next(word for least, word in _STRENGTHS if abs(rho.value) >= least)
-    direction = (
-        "a smaller gap, a higher accuracy" if rho.value < 0 else "the wrong way: a larger gap, a higher accuracy"
-    )
-    return f"{strength} predicts {what} ({direction}; {figure})"
-
-
-# --- What a leaderboard found, with its failures and its method.
-
-
-def get_conditions(tasks: Sequence[Task]) -> list[Condition]:
-    return list(dict.fromkeys(task.condition for task in tasks))
-
-
-def make_outcome(
-    scores: pd.DataFrame,
-    config: LeaderboardConfig,
-    tasks: Sequence[Task],
-    methods: Sequence[Method],
-    missing: Sequence[Note],
-) -> StudyResult:
-    """`scores` has a row for each task and method; `missing` says which data could not be had."""
-    conditions = get_conditions(tasks)
-    standings = [make_standings(scores, condition) for condition in conditions]
-    told = [method.name for method in methods if method.is_told]
-    counts = {"n_recipes": len(methods), "n_datasets": scores["dataset"].nunique(), "budget": config.budget}
-    sections = [Section(counts, notes=_method(config, tasks, methods)), overview_section(standings, told)]
-    with house_style():
-        for each in standings:
-            drawn = {f"{each.condition.key}_ranks": ranks(each), **accuracy_against_time(each)}
-            sections += [standings_section(each, told), Section(figures=drawn)]
-        sections.append(gap_and_accuracy(scores, conditions, methods))
-    numbers = pd.concat({each.condition.key: each.table for each in standings}, names=["condition", "recipe"])
-    exported = {
-        "standings": ResultTable(numbers.reset_index(), "The standings, unrounded", in_report=False),
-        "scores": ResultTable(scores, "What was chosen for each recipe, dataset, noise and seed", in_report=False),
-    }
-    return joined(config.name, "own", [*sections, _failures(scores), Section(tables=exported, notes=list(missing))])
-
-
-def _failures(scores: pd.DataFrame) -> Section:
-    failed = scores[scores["n_failed"] > 0]
-    if failed.empty:
-        return Section({"n_failed": 0})
-    table = pd.DataFrame(
-        {
-            "recipe": recipe,
-            "failed runs": own["n_failed"].sum(),
-            "counted as 0": own["setting"].isna().sum(),
-            "datasets": listing(own["dataset"].unique(), 6),
-            "cause": cause,
-        }
-        for (recipe, cause), own in failed.groupby(["recipe", "cause"], sort=False)
-    )
-    total = int(failed["n_failed"].sum())
-    finding = (
-        f"Failed runs: {total:,} of {scores['n_runs'].sum():,}, by {listing(failed['recipe'].unique())}. A recipe "
-        "chooses among its other settings, and where none is left its accuracy counts as 0."
-    )
-    caption = "Failures. A diverged run is final; the same command tries any other again."
-    return Section({"n_failed": total}, [finding], {"failures": ResultTable(table, caption)})
-
-
-def _method(config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> list[Note]:
-    """How the leaderboard was made, in sentences."""
-    seeds = {
-        is_real: len({each.seed for each in tasks if (each.condition == REAL_ERRORS) == is_real})
-        for is_real in (False, True)
-    }
-    real = listing(dict.fromkeys(each.dataset.name for each in tasks if each.condition == REAL_ERRORS))
-    rows = f"{config.max_rows:,}" if config.max_rows else "all"
-    notes = [
-        Note(
-            f"Settings a recipe: {config.budget}, its default and a fixed spread over its own search space. Epochs: "
-            f"{config.epochs}. Seeds: {seeds[False] or seeds[True]}. Most rows a dataset: {rows}, split 60/20/20.",
-            "budget",
-        ),
-        Note(
-            "For each dataset, noise and seed, a recipe's setting and epoch are those of its best accuracy on noisy "
-            f"validation labels. So {BASELINE} is stopped early. True labels only score the result, on the test rows.",
-            "selection_rule",
-        ),
-        Note(
-            "Reliably means p < 0.05 in a two-sided signed-rank test over datasets, Holm-corrected within the "
-            "condition.",
-            "significance",
-        ),
-    ]
-    if real:
-        notes.append(Note(f"Real errors: {real}. Seeds for these: {seeds[True]}.", "real_errors"))
-    if any(method.settings[0].needs_noise for method in methods):
-        marked = f", except in rows marked {TOLD}, which cannot win" if any(each.is_told for each in methods) else ""
-        notes.append(
-            Note(
-                f"A recipe that needs the noise's rate or matrix estimates it from the given labels{marked}.",
-                "estimated_noise",
-            )
-        )
-    if short := [f"{each.name} ({len(each.settings)})" for each in methods if len(each.settings) < config.budget]:
-        notes.append(
-            Note(
-                f"With fewer settings, since their key `search` offers no more: {listing(short)}.",
-                "fewer_settings",
-                names=short,
-            )
-        )
-    return notes

@@ -20,7 +20,7 @@ from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store
 from truthgap.sweeps.config import SearchConfig, read_job
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.plan import PROTOCOL, check_plan, data_notes, load_datasets, make_recipes
+from truthgap.sweeps.plan import PROTOCOL, check_plan, data_notes, hash_user_files, load_datasets, make_recipes
 from truthgap.sweeps.runner import open_runner
 from truthgap.sweeps.search.outcome import compare_tuned, failure_notes, make_outcome
 from truthgap.sweeps.search.space import get_ends, make_grid, make_space, ranges_for
@@ -81,6 +81,7 @@ def tune(
     job = read_job(SearchConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
+    sources = hash_user_files(chosen.models, recipes, base)
     configs = [chosen.model_copy(update={"search": ranges}) for ranges in ranges_for(chosen, recipes)]
     extremes = [each for own, recipe in zip(configs, recipes, strict=True) for each in _extremes(own, recipe, base)]
     hardware = Hardware.from_settings(job.options)
@@ -104,7 +105,7 @@ def tune(
                 name = "-".join([chosen.name, *path])
                 evaluation = Evaluation(name, own, recipe, base, group, runner)
                 recipe_file = journal.with_name(f"{file_name(name)}.yaml")
-                studies[name], best = _search(evaluation, storage, recipe_file, progress)
+                studies[name], best = _search(evaluation, storage, recipe_file, sources, progress)
                 values |= {".".join([*path, key]): value for key, value in studies[name].values.items()}
                 if best:
                     winners.append((evaluation, best))
@@ -115,7 +116,7 @@ def tune(
                 name = f"{chosen.name}-{dataset}" if dataset else chosen.name
                 studies[name] = compare_tuned(name, winners)
                 values |= {f"{dataset}.{key}" if dataset else key: v for key, v in studies[name].values.items()}
-                write_summary(runner, studies[name], digest("search", name), {"objective": chosen.objective})
+                write_summary(runner, studies[name], digest("search", name), {"objective": chosen.objective}, sources)
     values["n_trials"] = sum(int(study.values.get("n_trials") or 0) for study in studies.values())
     return SearchResult(
         values, studies, recipe_files, journal, failures | runner.failures, [*data_notes(datasets), *runner.notes]
@@ -131,7 +132,11 @@ def _extremes(config: SearchConfig, recipe: Recipe, base: Path) -> list[Recipe]:
 
 
 def _search(
-    evaluation: Evaluation, storage: JournalStorage, recipe_file: Path, progress: ProgressMeter
+    evaluation: Evaluation,
+    storage: JournalStorage,
+    recipe_file: Path,
+    sources: Mapping[str, str],
+    progress: ProgressMeter,
 ) -> tuple[StudyResult, FrozenTrial | None]:
     """Run or continue one recipe's search, and store its outcome."""
     config, recipe, name = evaluation.config, evaluation.recipe({}), evaluation.study
@@ -159,7 +164,8 @@ def _search(
     if write_file(recipe_file, text, kind="search", aside=earlier):
         progress(f"{recipe_file.name} was not as this search last wrote it, so it is kept as {earlier}.")
     params = {"recipe": recipe.variant, "sampler": config.sampler, "objective": config.objective}
-    write_summary(evaluation.runner, result, digest("search", name), params, {"best_recipe.yaml": text.encode()})
+    files = {"best_recipe.yaml": text.encode()}
+    write_summary(evaluation.runner, result, digest("search", name), params, sources, files)
     return result, best
 
 

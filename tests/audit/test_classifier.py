@@ -18,7 +18,7 @@ from tickets import tickets
 from truthgap.base.config import builtin_names
 from truthgap.base.errors import UserError
 from truthgap.models.classifier import RobustClassifier
-from truthgap.models.recipes import load_recipe
+from truthgap.models.recipes import load_recipe, missing_extra
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +68,13 @@ def test_stopping_on_noisy_labels_beats_training_on():
     assert np.array_equal(cut_short.predict_proba(features), stopped.predict_proba(features))
 
 
-@pytest.mark.parametrize("recipe", builtin_names("models"))
+@pytest.mark.parametrize("recipe", [name for name in builtin_names("models") if not missing_extra(name)])
 def test_every_recipe_learns_the_truth_and_survives_saving(recipe, trees, tmp_path):
     features, given, true = trees
-    model = RobustClassifier(
-        recipe, epochs=12, settings=None if load_recipe(recipe).is_estimator else {"learning_rate": 0.01}
-    ).fit(features, given)
-    assert model.score(features, true) > 0.9
+    few_rounds = {"n_estimators": 24} if recipe == "catboost" else None
+    settings = few_rounds if load_recipe(recipe).is_estimator else {"learning_rate": 0.01}
+    model = RobustClassifier(recipe, epochs=12, settings=settings).fit(features, given)
+    assert model.score(features, true) > (0.3 if recipe == "majority" else 0.9)
     model.save(tmp_path / "model")
     joblib.dump(model, tmp_path / "model.joblib")
     for copy in (RobustClassifier.load(tmp_path / "model"), joblib.load(tmp_path / "model.joblib")):

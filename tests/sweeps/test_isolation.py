@@ -150,19 +150,13 @@ def test_notes_on_the_data_are_returned_stored_and_reported(store, tmp_path, no_
     assert note in truthgap.leaderboard(settings | {"name": "board", "budget": 1, "models": ["gce"]}).notes
 
 
-def test_a_recipe_with_a_users_class_reaches_another_process(tmp_path):
+def test_a_fresh_process_keeps_its_random_state_and_takes_a_recipe_with_a_users_class(tmp_path):
     (tmp_path / "own.py").write_text(CODE)
     recipe = load_recipe("dense", {"rule": f"{tmp_path / 'own.py'}:Plain"})
-    assert recipe.rule_class.__name__ == "Plain"
-    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).rule_class.__name__)"
-    worker = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(recipe), capture_output=True, check=True)
-    assert worker.stdout.strip() == b"Plain"
-
-
-def test_the_first_sweep_of_a_process_leaves_the_callers_random_state(store):
+    assert recipe.rule_class.__name__ == "Plain"  # which the recipe now has cached
     script = (
-        "import random, truthgap; random.seed(0)\n"
-        "truthgap.sweep({'name': 'a', 'datasets': ['sklearn:iris'], 'models': ['dense'], 'seeds': 1, 'epochs': 1})\n"
-        "print(random.random() == random.Random(0).random())"
+        "import pickle, random, sys, truthgap; random.seed(0); truthgap.sweep\n"
+        "print(random.random() == random.Random(0).random(), pickle.load(sys.stdin.buffer).rule_class.__name__)"
     )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "True\n"
+    worker = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(recipe), capture_output=True, check=True)
+    assert worker.stdout.split() == [b"True", b"Plain"]

@@ -139,6 +139,13 @@ def test_checks_teach_the_model_what_the_labels_hide_and_tell_its_accuracy():
     assert result.values["model_accuracy_low"] < accuracy < result.values["model_accuracy_high"]
 
 
+def test_a_saved_model_reads_new_rows_with_the_missing_values_of_its_audit(simulate, tmp_path):
+    frame = simulate(60)[0].assign(width=lambda rows: rows["width"].mask(rows.index % 7 == 0, -999))
+    truthgap.audit(frame, "kind", missing=-999, recipe="logistic", **QUICK).model.save(tmp_path / "model.npz")
+    coded, empty = (truthgap.predict(tmp_path / "model.npz", rows) for rows in (frame, frame.replace(-999, np.nan)))
+    assert coded["confidence"].tolist() == empty["confidence"].tolist()
+
+
 def test_the_saved_model_labels_new_rows_as_the_truth_does(truthgap_cli, tmp_path, no_figures):
     (frame, topic), (new, truth), names = tickets(), tickets(60, seed=1), np.array(["billing", "technical"])
     frame["label"] = names[np.where(np.arange(120) % 5 == 4, 1 - topic, topic)]

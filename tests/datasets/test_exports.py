@@ -130,3 +130,24 @@ def test_a_merged_cell_holds_for_all_its_rows_and_is_split_to_correct_one(tmp_pa
     copy = openpyxl.load_workbook(io.BytesIO(edited_copy(table, "kind", {0: "elm"}))).active
     assert [cell.value for cell in copy["A"][2:]] == ["elm", "oak", "oak", "ash"]
     assert sorted(map(str, copy.merged_cells.ranges)) == ["A1:A2", "B1:C1"]
+
+
+def test_so_does_a_merged_cell_of_an_opendocument_sheet(tmp_path):
+    def cell(text, span=1):
+        start = f'<table:table-cell table:number-rows-spanned="{span}" office:value-type="string">'
+        return f"{start}<text:p>{text}</text:p></table:table-cell>" if text else "<table:covered-table-cell/>"
+
+    rows = [("kind", 1, "x"), ("oak", 3, "1"), ("", 1, "2"), ("", 1, "3"), ("ash", 1, "4")]
+    body = "".join(f"<table:table-row>{cell(kind, span)}{cell(x)}</table:table-row>" for kind, span, x in rows)
+    spaces = " ".join(f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    sheet = f'<office:spreadsheet><table:table table:name="a">{body}</table:table></office:spreadsheet>'
+    content = f"<office:document-content {spaces}><office:body>{sheet}</office:body></office:document-content>"
+    files = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest/>",
+        "content.xml": content,
+    }
+    table = read(tmp_path, "a.ods", zipped(files))
+    assert table.words("kind").tolist() == ["oak", "oak", "oak", "ash"]
+    copy = read(tmp_path, "copy.ods", edited_copy(table, "kind", {1: "elm"}))
+    assert (copy.words("kind").tolist(), copy.source.merges) == (["oak", "elm", "oak", "ash"], [])

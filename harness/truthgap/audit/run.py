@@ -133,7 +133,8 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     rate = noise_rate(scored, data, assessment)
     verified = verified_classes(data)
     is_known = (verified >= 0) & (verified < len(labels.classes))
-    believed = np.where(is_known, verified, label_scores.prior.argmax(axis=1))
+    predicted = (label_scores.true if data.annotations else label_scores.prior).argmax(axis=1)
+    believed = np.where(is_known, verified, predicted)
     disagreement = find_disagreement(data.provenance, labels, believed)
     duplicates = find_duplicates(data.features, labels, names)
     checked = scored[scored["checked"].notna() & scored["given"].notna()]

@@ -23,6 +23,7 @@ def test_a_planted_difference_between_groups_is_found_and_the_methods_follow_the
     assert result.values["reward.group.theta_by_feedback_difference_difference"] == pytest.approx(-3, abs=0.5)
     assert result.values["reward.group.feedback_auroc_p"] == pytest.approx(2 / 252)  # of all ways to split ten people
     assert "patient minus control" in result.findings[1]
+    assert "curves_by_group" in result.comparison
     for words in ("600 trials of 10 participants", "(n = 10)", "4 stratified folds", "20 permutations", "Welch"):
         assert words in result.methods
 

@@ -99,9 +99,20 @@ def panels(
     return axes[:n]
 
 
-def band(ax: Axes, x: ArrayLike, samples: ArrayLike, color: str, label: str | None = None, **line: Any) -> None:
+def band(
+    ax: Axes,
+    x: ArrayLike,
+    samples: ArrayLike,
+    color: str,
+    label: str | None = None,
+    *,
+    is_share: bool = False,
+    **line: Any,
+) -> None:
     """The mean of `samples` (units, len(x)) with its 95% interval."""
     mean, low, high = mean_band(samples)
+    if is_share:
+        low, high = low.clip(min=0), high.clip(max=1)
     ax.plot(x, mean, color=color, label=label, **line)
     ax.fill_between(np.asarray(x), low, high, color=color, alpha=0.18, linewidth=0)
 

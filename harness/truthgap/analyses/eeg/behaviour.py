@@ -22,10 +22,12 @@ from truthgap.analyses.eeg.measures import (
 from truthgap.analyses.eeg.neural import feature_effects, nan_mean, null_test, record_null
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.analyses.trials.comparisons import compare
+from truthgap.analyses.trials.figures import Curve
 from truthgap.analyses.trials.reliability import MIN_PEOPLE, reliability_section
 from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.base.io import file_name
+from truthgap.metrics import trailing_mean
 from truthgap.results.result import Keyed, Section, keyed_under
 
 # --- Commitment, learning parameters, and how the four truths agree: all that needs no signals.
@@ -205,7 +207,12 @@ def comparison_section(
     for task in tasks:
         own = people[people["task"] == task].groupby("subject", as_index=False, sort=False)[list(measures)].mean()
         conditions = by_condition[by_condition["task"] == task].drop(columns="task").dropna(axis=1, how="all")
-        compared = compare(own, measures, sample.facts, settings, conditions if len(conditions) else None)
+        in_task = [one for one, name in zip(whole, people["task"], strict=True) if name == task]
+        split = [one for one, name in zip((*unsplit, *parts), by_condition["task"], strict=True) if name == task]
+        curves = _curves(in_task, split, settings.smoothing)
+        compared = compare(
+            own, measures, sample.facts, settings, conditions if len(conditions) else None, curves=curves
+        )
         section.add(_of_task(compared, task) if len(tasks) > 1 else compared, f"{task}." if task else "")
     if section.answers and len(features) < len(sample.features):
         section.notes.append(
@@ -216,6 +223,26 @@ def comparison_section(
         )
     section.notes = list(dict.fromkeys(section.notes))
     return section
+
+
+def _curves(whole: Sequence[Neural], parts: Sequence[Neural], window: int) -> list[Curve]:
+    """The share of positive feedback and the neural gap, smoothed over each person's or condition's own trials."""
+
+    def smoothed(people: Sequence[Neural], column: str) -> pd.DataFrame | None:
+        rows, keys = [], []
+        for one in people:
+            series = one.person.trials if column == "feedback" else one.curves
+            if series is not None:
+                rows.append(pd.Series(trailing_mean(series[column], window), np.arange(len(series)) + 1))
+                keys.append((one.person.subject, _row(one, ())["condition"] or ""))
+        return pd.DataFrame(rows, pd.MultiIndex.from_tuples(keys)).groupby(level=[0, 1]).mean() if rows else None
+
+    curves = []
+    for column, x_label, y_label in (("feedback", "Trial", "Positive feedback"), ("gap", "Kept trial", "Neural gap")):
+        if (by_person := smoothed(whole, column)) is not None:
+            means, by_condition = by_person.groupby(level=0).mean(), smoothed(parts, column)
+            curves.append(Curve(x_label, y_label, means, by_condition, is_share=column == "feedback"))
+    return curves
 
 
 def _row(neural: Neural, features: Sequence[str]) -> dict[str, object]:

@@ -56,7 +56,10 @@ def get_curves(people: Sequence[Person], settings: Settings) -> dict[str, Curve]
         index = pd.MultiIndex.from_tuples([(person.name, name) for person, name in pairs])
         by_condition = frames([person.under(name) for person, name in pairs], index)
     x_label = figures.LAG if is_locked else "Free choice of the session"
-    return {key: Curve(x_label, _LABELS[key], frame, by_condition.get(key)) for key, frame in by_person.items()}
+    return {
+        key: Curve(x_label, _LABELS[key], frame, by_condition.get(key), is_share=key == "accuracy")
+        for key, frame in by_person.items()
+    }
 
 
 def _locked(person: Person, settings: Settings) -> dict[str, Floats]:

@@ -38,6 +38,7 @@ class Curve:
     y_label: str
     by_person: pd.DataFrame  # indexed by subject
     by_condition: pd.DataFrame | None = None  # indexed by subject and condition
+    is_share: bool = False  # so its intervals end at 0 and 1
 
 
 def curves_by_level(curves: Sequence[Curve], rows: pd.DataFrame, levels: Sequence[str], kind: str) -> Figure | None:
@@ -51,7 +52,7 @@ def curves_by_level(curves: Sequence[Curve], rows: pd.DataFrame, levels: Sequenc
     for ax, (curve, frame) in zip(axes, shown, strict=True):
         x = frame.columns.to_numpy(dtype=float)
         for level, color in zip(levels, LEVEL_COLORS, strict=False):
-            band(ax, x, frame[(rows.level == level).to_numpy()].to_numpy(dtype=float), color)
+            band(ax, x, frame[(rows.level == level).to_numpy()].to_numpy(dtype=float), color, is_share=curve.is_share)
         if x.min() < 0:
             zero_line(ax, vertical=True)
         ax.set(xlabel=curve.x_label, ylabel=literal(curve.y_label))

@@ -102,3 +102,7 @@ def test_with_sure_rewards_the_ideal_observer_errs_once_a_reversal():
 def test_ages_split_at_adulthood_or_else_between_their_clusters(ages, names):
     people = [person(p.correct, p.reward, age=age) for p, age in zip(simulated_source(6, 80).people, ages, strict=True)]
     assert age_groups(measure(people, QUICK), QUICK).labels.tolist() == np.repeat(names, 3).tolist()
+
+
+def test_someone_who_keeps_to_one_option_has_not_recovered_when_the_task_comes_back_to_it():
+    assert np.isnan(t_recovery(person(BEST == 0), QUICK))

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from refusals import refused
+from refusals import noted, refused
 
 from truthgap import analyze
+from truthgap.analyses.reversal.data import simulated_source
 from truthgap.base.errors import UserError
 
 QUICK = {"permutations": 19, "sensitivity_windows": [], "fit_models": False}
@@ -163,3 +164,39 @@ def test_three_people_get_no_p_of_zero_and_short_blocks_a_note(save, clean):
     assert any("too short to recover" in note for note in result.notes)
     assert min(value for key, value in result.values.items() if key.endswith("_p") and value is not None) > 0
     assert result.tables["behaviour"].frame.set_index("Measure")["95% high"]["Win-stay"] <= 1
+
+
+def long_sessions():
+    """Twenty simulated learners with 200 trials."""
+    return simulated_source(20, 200).frame[["subject", "trial", "choice", "best", "reward"]]
+
+
+@pytest.mark.parametrize(("fault", "code"), [("inverted", "swapped_coding"), ("late", "late_outcomes")])
+def test_a_fault_in_a_few_peoples_outcomes_is_asked_about(read, fault, code):
+    trials, names = long_sessions(), [f"simulated {n}" for n in range(1, 8)]
+    trials = trials.assign(site=np.where(trials.subject.isin(names), "north", "south"))
+    spoilt = 1 - trials.reward if fault == "inverted" else trials.reward.shift(fill_value=0)
+    with refused("doubtful_design") as raised:
+        read(trials.assign(reward=spoilt.where(trials.subject.isin(names), trials.reward)))
+    (doubt,) = noted(raised.value.fields["warnings"], code)
+    assert doubt["names"] == names
+
+
+def test_outcomes_that_were_not_late_are_not_moved_unasked(read):
+    with refused("doubtful_design") as raised:
+        read(long_sessions(), reward_row="next")
+    assert noted(raised.value.fields["warnings"], "late_outcomes")
+
+
+def test_a_column_called_instructed_is_asked_about(clean, read):
+    with refused("doubtful_design") as raised:
+        read(clean.assign(instructed=(clean.trial % 5 == 0).astype(int)))
+    assert noted(raised.value.fields["warnings"], "forced_trials")
+
+
+def test_no_choice_is_paired_across_a_filtered_trial_and_whoever_loses_all_is_named(clean, read):
+    is_quick = (clean.trial % 10 == 5) | (clean.subject == "p6")
+    source = read(clean.assign(rt=np.where(is_quick, 100, 500)), drop="rt<200")
+    person = source.people[0]
+    assert person.labels.trial[np.isnan(person.next_choice)].tolist() == [*range(4, 80, 10), 80]
+    assert list(source.excluded) == ["p6"]

@@ -52,6 +52,7 @@ class Person:
     forced: NDArray[np.bool_] | None = None  # each of these three is None if the files have none
     amount: NDArray[np.float64] | None = None
     rt: NDArray[np.float64] | None = None
+    n_filtered: NDArray[np.int64] | None = None  # how many of the person's trials `keep` and `drop` took before each
 
     @property
     def has_truth(self) -> bool:
@@ -74,7 +75,7 @@ class Person:
 
     def part(self, kept: NDArray[np.bool_]) -> Self:
         """Only these trials."""
-        names = ("choice", "best", "reward", "labels", "forced", "amount", "rt")
+        names = ("choice", "best", "reward", "labels", "forced", "amount", "rt", "n_filtered")
         trials = {name: values[kept] for name in names if (values := getattr(self, name)) is not None}
         return replace(self, session=np.unique(self.session[kept], return_inverse=True)[1], **trials)
 
@@ -93,8 +94,10 @@ class Person:
 
     @property
     def next_choice(self) -> NDArray[np.float64]:
-        """NaN at the end of a session, and before a forced trial."""
+        """NaN at the end of a session, and before a trial that was forced or filtered out."""
         is_chosen = (np.diff(self.session) == 0) & ~self.is_forced[1:]
+        if self.n_filtered is not None:
+            is_chosen &= np.diff(self.n_filtered) == 0
         return np.append(np.where(is_chosen, self.choice[1:], nan), nan)[: len(self.choice)]
 
     @cached_property
@@ -351,7 +354,8 @@ def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading,
     """Read one source's tables, and question their design."""
     layout = reading.over(mapping)
     reader = TrialReader(folder, layout, reading, **_OPTIONAL)
-    trials, rows = reader.read(), reader.rows
+    rows = reader.rows
+    trials = reader.read().assign(n_filtered=rows.n_taken)
     facts = rows.people()
     ages = _ages(rows, trials, fact(facts, layout.columns.age or "age"))
     if reading.columns.age and ages.empty:
@@ -444,7 +448,7 @@ def _person(name: str, trials: pd.DataFrame) -> Person:
     n_missed = len(trials) - len(answered)
     age, adult = float(trials.age.iat[0]), trials.is_adult.iat[0]
     is_adult = None if np.isnan(adult) else bool(adult)
-    more = {role: answered[role].to_numpy() for role in ("forced", "amount", "rt") if role in trials}
+    more = {role: answered[role].to_numpy() for role in ("forced", "amount", "rt", "n_filtered") if role in trials}
     reward = answered.reward.to_numpy()
     return Person(name, session, options[:, 0], best, reward, n_missed, age, is_adult, labels, **more)
 
@@ -527,8 +531,12 @@ def methods(source: ReversalTrials, n_people: int, n_trials: int, settings: Sett
         f"We analysed {n_trials:,} answered trials of {n_people:,} {source.who} with truthgap {truthgap.__version__}.",
         *source.exclusions_sentence,
         "Win-stay and lose-shift were the shares of rewarded choices repeated and of unrewarded choices changed, "
-        "within sessions.",
+        "within sessions and never across a trial that was filtered out.",
     ]
+    if settings.reward_row == "next":
+        sentences.append("Each choice's outcome was taken from the following row of its file.")
+    if settings.codes.rewarded:
+        sentences.append(f"These outcomes counted as rewards: {listing(settings.codes.rewarded)}.")
     if n_forced := sum(person.is_forced.sum() for person in source.people):
         sentences.append(
             f"The {n_forced:,} forced trials among them informed learning, and were not scored as choices."

@@ -215,12 +215,20 @@ def t_recovery(person: Person, settings: Settings) -> float:
     """
     lags = []
     for session, reversals in person.reversals_by_session:
+        if _never_switches(person.choice[session], person.best[session], settings):
+            continue
         high = main_smoother(settings)(person.correct[session]) > settings.recovery_accuracy
         for reversal in reversals:
             lag, found = first_streak(high[reversal - session.start :], settings.recovery_trials)
             if found:
                 lags.append(lag)
     return float(np.mean(lags)) if lags else nan
+
+
+def _never_switches(choice: NDArray[np.int64], best: NDArray[np.int64], settings: Settings) -> bool:
+    """Who keeps to one option is accurate whenever the task comes back to it, and has recovered from nothing."""
+    another_is_best = best != np.bincount(choice).argmax()
+    return bool(another_is_best.sum() >= settings.recovery_trials and (choice == best)[another_is_best].mean() < 0.1)
 
 
 def later_perseveration(person: Person, settings: Settings) -> float:

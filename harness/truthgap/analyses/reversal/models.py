@@ -100,6 +100,7 @@ def fit_hierarchically(choices: Choices, model: str | Model, separate: Fit) -> H
 
 # --- Learning models of each person: which fits, how much of the gap it makes, and how far to trust it.
 
+_LEAST_LEAD = 2  # of BIC; less is no evidence (Kass and Raftery, 1995)
 MIN_RECOVERED = 60  # a small sample is simulated several times, to reach this many learners
 _MANY_AT_BOUNDS = 0.1
 _CONFOUNDS = ("noise_rate", "n_trials", "n_reversals")
@@ -222,6 +223,8 @@ def comparison(fits: Fits, settings: Settings) -> Section:
             f", and {fits.best} by hierarchical fits (integrated BIC {show(lead)} ahead of the next; the probability "
             f"that it is the commonest among people is {sure:.2f})"
         )
+        if lead < _LEAST_LEAD:
+            finding += ", which is as good as a tie"
         methods.append(
             "The models were also fitted hierarchically by empirical Bayes (expectation-maximisation with a Laplace "
             "approximation and independent normal priors on the logit scale), and compared by integrated BIC and "

@@ -52,7 +52,7 @@ def reliability(people: Sequence[Person], fits: Fits | None, settings: Settings)
         section.findings.append(f"These tell people apart poorly, with a split-half reliability below {POOR}: {named}.")
     section.methods.append(
         f"Reliability was the Spearman-Brown corrected mean correlation over {SPLITS} splits of each "
-        "session into two stretches, cut midway between reversals and measured apart"
+        "session into two stretches, cut midway between any reversals and measured apart"
         + ("; for model parameters, between fits to odd and to even choices." if fits else ".")
     )
     if retest:

@@ -35,7 +35,7 @@ class Trials:
     @property
     def excluded(self) -> dict[str, str]:
         """Why each person was left out by a threshold."""
-        of_people = [why.fields for why in self.dropped if why.code == "people_filtered"]
+        of_people = [why.fields for why in self.dropped if "cause" in why.fields]
         return {name: fields["cause"] for fields in of_people for name in fields["names"]}
 
     @property

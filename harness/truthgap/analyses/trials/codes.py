@@ -36,7 +36,7 @@ RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
 _NO_CHOICE = NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
 # A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
 _SWAPPED_T = -4
-_LATE_T = 4  # and one above this, that outcomes go with the choice of the row before
+_SURE_T = 4  # which chance does not reach, even among hundreds of people
 _MAX_BLANK = 0.05
 _MAX_MISSED = 0.15
 _MIN_TO_DOUBT = 40
@@ -101,6 +101,7 @@ class TrialReader:
         self._check_late_outcomes(trials)
         if "correct" in trials:
             self._check_pay(trials[usable])
+            self._check_pay_by_person(trials[usable])
         else:
             self._check_unpaid_option(trials[usable])
         trials = without_inaccurate(trials, self._by_accuracy, self.rows.dropped)
@@ -117,24 +118,50 @@ class TrialReader:
 
     def _check_late_outcomes(self, trials: pd.DataFrame) -> None:
         """An outcome depends on its own choice and steers the next. Saved a row late, it does so one row off."""
-        following = trials.groupby(["file", "subject"]).shift(-1)
-        if "correct" in trials:
-            effect, as_read, if_late = following.reward, following.correct, trials.correct
+        by_person = trials.groupby(["file", "subject"])
+        following, is_moved = by_person.shift(-1), self._reward_row == "next"
+        if "correct" in trials and is_moved:
+            effect, as_read, otherwise = trials.reward, trials.correct, following.correct
+        elif "correct" in trials:
+            effect, as_read, otherwise = following.reward, following.correct, trials.correct
         else:
             is_free = following.choice.notna() & following.forced.eq(False)
             effect = (following.choice == trials.choice).astype(float).where(is_free)
-            as_read, if_late = trials.reward, following.reward
-        for_late, for_read = effect[if_late > as_read].dropna(), effect[as_read > if_late].dropna()
-        is_plain = len(for_late) > _MIN_TO_DOUBT and for_late.min() > for_read.max()  # no spread, so no t
-        if is_plain or two_sample(for_late, for_read).t > _LATE_T:
-            remedy = setting("reward_row", "next" if self._reward_row == "same" else "same")
-            self.rows.warnings.append(
-                Note(
-                    "Outcomes go with the choice of the row before more than with their own, as if they were saved a "
-                    f"row late. If so, use {remedy}.",
-                    "late_outcomes",
-                )
+            as_read, otherwise = trials.reward, by_person.reward.shift() if is_moved else following.reward
+        sides = pd.DataFrame({"other": effect.where(otherwise > as_read), "own": effect.where(as_read > otherwise)})
+        if _is_higher(sides.other, sides.own):
+            remedy = setting("reward_row", "same" if is_moved else "next")
+            cause = "were in their own rows already" if is_moved else "were saved a row late"
+            said = f"Outcomes go with a neighbouring choice more than with their own, as if they {cause}."
+            self.rows.warnings.append(Note(f"{said} If so, use {remedy}.", "late_outcomes"))
+        elif names := self._people_with_higher(sides.other, sides.own, trials):
+            said = (
+                "For some people, outcomes go with a neighbouring choice more than with their own: "
+                f"{listing(names, 8)}. If their outcomes were saved in another row than the others', mend their rows."
             )
+            self.rows.warnings.append(Note(said, "late_outcomes", names=names))
+
+    def _check_pay_by_person(self, trials: pd.DataFrame) -> None:
+        """A coding that is swapped in a few people's files hides in the pooled rates."""
+        wrong, right = (trials.reward.where(trials.correct == kind) for kind in (0, 1))
+        if not _is_higher(wrong, right) and (names := self._people_with_higher(wrong, right, trials)):
+            said = (
+                f"For some people, wrong choices are rewarded more often than correct ones: {listing(names, 8)}. "
+                "If their outcomes or options are coded the other way, mend their rows."
+            )
+            self.rows.warnings.append(Note(said, "swapped_coding", names=names))
+
+    def _people_with_higher(self, first: pd.Series, second: pd.Series, trials: pd.DataFrame) -> list[str]:
+        """Those for whom `_is_higher` holds, alone or with their group or folder, since one person has few trials."""
+        folders = trials.file.map(dict(enumerate(file.facts["folder"] for file in self.rows.files)))
+        labels = (own[trials.index] for own in self.rows.labels.values())
+        of_people = [own for own in labels if own.groupby(trials.subject).nunique().max() == 1]
+        names: set[str] = set()
+        for grouping in (trials.subject, folders, *of_people):
+            for rows in first.groupby(grouping).groups.values():
+                if _is_higher(first[rows], second[rows]):
+                    names.update(trials.subject[rows].dropna())
+        return sorted(names, key=natural_order)
 
     def _coded_roles(self) -> list[str]:
         """Two of choice, best and correct say all, so a third is set aside. The choice alone lacks the truth."""
@@ -342,6 +369,15 @@ class TrialReader:
         answers = trials.correct if "correct" in trials else trials.choice
         validate_no_copies(rows, trials.dropna(subset="reward").assign(answer=answers), "answer", "reward")
         return trials.sort_values(keys, key=_natural, kind="stable")
+
+
+def _is_higher(first: pd.Series, second: pd.Series) -> bool:
+    """Whether the first's mean is the higher beyond any doubt."""
+    first, second = first.dropna(), second.dropna()
+    if not first.mean() > second.mean():
+        return False
+    is_plain = len(first) > _MIN_TO_DOUBT and first.min() > second.max()  # no spread, so no t
+    return is_plain or two_sample(first, second).t > _SURE_T
 
 
 def _lacking(codes: pd.Series) -> pd.Series:

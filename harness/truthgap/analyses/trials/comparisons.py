@@ -105,7 +105,9 @@ def compare(
     }
     rows = {kind: own for kind, own in units.items() if own is not None}
     labels = {key: f"{label} (rank)" if f"{key}_censored" in table else label for key, label in measures.items()}
-    section.add(_reported(tests, labels, list(covariates), {kind: _sizes(own.level) for kind, own in rows.items()}))
+    # Someone without a covariate is in no test that adjusts for it.
+    tested = {kind: own[~own.subject.isin(left_out)] if kind == "group" else own for kind, own in rows.items()}
+    section.add(_reported(tests, labels, list(covariates), {kind: _sizes(own.level) for kind, own in tested.items()}))
     for kind, own in rows.items():
         shown = {key: label for key, label in measures.items() if key in own}
         section.add(_described(kind, own, shown, curves))

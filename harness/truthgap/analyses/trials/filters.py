@@ -103,10 +103,17 @@ def selected(
             ranges.append(_range(rule, cells, amounts))
         goes = stays & ~rule.stays(cells, amounts, of_people=of_people)
         reason = f"{unit} where {rule.heading} {rule.reason(cells)}"
-        if thresholds and subjects is not None and (lost := set(subjects[goes]) - set(subjects[stays & ~goes])):
+        lost = (
+            set(subjects[goes].dropna()) - set(subjects[stays & ~goes])
+            if thresholds and subjects is not None
+            else set()
+        )
+        emptied = {}
+        if lost:
+            emptied = {"names": sorted(lost, key=natural_order), "cause": f"they have only {reason}"}
             reason += f" (all {unit} of {counted(len(lost), 'participant')})"
         if thresholds or goes.any():
-            dropped[Note(reason, "filtered", column=rule.heading)] = int(goes.sum())
+            dropped[Note(reason, "filtered", column=rule.heading, **emptied)] = int(goes.sum())
         gaps |= goes & (bool(thresholds) or goes.mean() < _MAX_SPORADIC_SHARE)
         stays &= ~goes
     for rule, marks in shares:  # last, so that practice has no part in a person's share

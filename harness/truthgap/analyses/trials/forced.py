@@ -79,7 +79,11 @@ def _unnamed(rows: TrialRows) -> str | None:
             continue
         if _PLAINLY_FORCED.fullmatch(name):
             return name
-        if "forced" in name.casefold() or _FREE.fullmatch(name) or _saying_forced(codes):
+        if (
+            any(word in name.casefold() for word in ("forced", "instructed"))
+            or _FREE.fullmatch(name)
+            or _saying_forced(codes)
+        ):
             answer = name if _evident(name, codes) else f"{name}=VALUE"
             rows.warnings.append(
                 Note(

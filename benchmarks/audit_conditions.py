@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from audit_real import TABLES
 from numpy.typing import NDArray
 
 from truthgap.base.hashing import generator
 from truthgap.datasets.access import data_access
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise, draw_labels, label_probabilities
+from truthgap.datasets.real_errors import TABLES, read_real_errors
 from truthgap.datasets.sources import load_all, resolve
 from truthgap.tables.scaling import Scaling
 
@@ -58,11 +58,26 @@ def conditions(part: str, seed: int = 0) -> Iterator[Condition]:
 
 def real_condition(name: str, seed: int = 0) -> Condition:
     """All its rows, shuffled."""
-    table, given, true = TABLES[name]()
+    # The music table that goes with the votes.
+    table = pd.read_csv(real_noise("music.csv")) if name == "music" else read_real_errors(name, data_access())
+    given, true = table["label"], table["true_label"]
+    table = table.drop(columns=["label", "true_label", "item"], errors="ignore")
+    for column, kind in TABLES[name].types.items():
+        if kind == "text":
+            table = table.rename(columns={column: "text"})
+        else:
+            table[column] = table[column].map("level {:g}".format, na_action="ignore")
     labels = np.unique(np.array([given, true], dtype=str), return_inverse=True)[1]
     return Condition(name, "real", table, *labels).take(
         generator("audit benchmark", name, seed).permutation(len(table))
     )
+
+
+def real_noise(name: str) -> Path:
+    mirror = data_access().mirror
+    if mirror is None:
+        raise SystemExit("Set TRUTHGAP_DATA to a folder that holds real-noise/. docs/audit-method.md describes it.")
+    return mirror / "real-noise" / name
 
 
 def _with_simulated_noise(dataset: Dataset, seed: int) -> Iterator[Condition]:

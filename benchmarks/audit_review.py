@@ -12,8 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from audit_conditions import REAL_ROWS, Condition, real_condition
-from audit_real import TABLES, real_noise
+from audit_conditions import REAL_ROWS, Condition, real_condition, real_noise
 from audit_tables import print_table
 from cleanlab.multiannotator import get_label_quality_multiannotator, get_majority_vote_label
 from sklearn.linear_model import LogisticRegression
@@ -31,6 +30,7 @@ from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.base.hashing import generator
 from truthgap.base.progress import silent
+from truthgap.datasets.real_errors import TABLES
 from truthgap.label_quality.review import Aim
 from truthgap.models.recipes import load_recipe
 

@@ -429,3 +429,9 @@ def test_a_sweeps_flags_answer_what_its_table_leaves_open(tmp_path, store, truth
 def test_a_home_folder_that_does_not_exist_is_a_missing_file():
     with refused("missing_file"):
         read_table("~nouser/x.csv")
+
+
+def test_a_first_row_with_one_mistyped_number_is_no_header(tmp_path):
+    rows = ["about 0.4,1.5,2.5,oak", *(f"0.{n},1.{n},2.{n},{'oak' if n % 2 else 'elm'}" for n in range(1, 20))]
+    (tmp_path / "t.csv").write_text("\n".join(rows))
+    assert len(read_table(tmp_path / "t.csv")) == 20

@@ -419,7 +419,7 @@ def _is_data(row: Row, below: list[Row]) -> bool:
         return False
     pattern, places = Pattern(below, len(row.cells)), [at for at in ends(len(row.cells)) if row.text(at)]
     if not pattern.fits(row):
-        return False
+        return _is_data_with_a_slip(row, pattern, places)
     has_known_word = any(at in pattern.words and not is_number(row.text(at)) for at in places)
     # A column of ids or texts has no words to know its rows by. An id is known by its form.
     free = [at for at in places if at not in pattern.numbers and at not in pattern.words]
@@ -434,6 +434,16 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     if not ((steps > 0).all() or (steps < 0).all()):
         return True
     return all(row.text(at) in get_column(below, at) for at in places) and not (steps == 1).all()
+
+
+def _is_data_with_a_slip(row: Row, pattern: Pattern, places: list[int]) -> bool:
+    """Whether a row has one of the table's own words, and numbers in all but one of the columns of numbers."""
+    numbers = [is_number(row.text(at)) for at in places if at in pattern.numbers]
+    blanked = row._replace(
+        cells=[cell if at not in pattern.numbers or is_number(cell) else "" for at, cell in enumerate(row.cells)]
+    )
+    has_word = any(at in pattern.words and not is_number(row.text(at)) for at in places)
+    return has_word and numbers.count(False) == 1 and sum(numbers) >= 2 and pattern.fits(blanked)
 
 
 def _has_form_of(text: str, others: list[str]) -> bool:

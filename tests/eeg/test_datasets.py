@@ -162,5 +162,5 @@ def test_the_quality_page_is_named_and_opens_with_who_needs_a_look(tmp_path, tru
         assert text in summary
     assert "unit right" not in summary  # the bursts are in most epochs, but the rest show that the gain is right
     assert summary.count('<tr class="look">') == 3
-    conclusions = (tmp_path / "out" / "index.html").read_text("utf-8").partition("<nav>")[0]
+    conclusions = (tmp_path / "out" / "index.html").read_text("utf-8").partition('<h2 id="design">')[0]
     assert "People whose data needs a look: 3" in conclusions

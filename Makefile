@@ -46,8 +46,9 @@ bench: program
 	$(BIN)/python benchmarks/speed.py $(MIRROR) $(ARGS)
 	$(BIN)/python benchmarks/search.py $(MIRROR)
 
+# Three processes keep two cores busy, since many tests wait for a browser or a server.
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

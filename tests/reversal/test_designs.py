@@ -92,6 +92,11 @@ def test_amounts_are_learnt_and_exported_as_amounts(analyze):
     errors = result.tables["regressors"].frame.prediction_error - (frame.reward - frame.value)
     assert errors.abs().mean() < 1
 
+    # The note offers the way back to wins and losses.
+    assert noted(result.notes, "amounts_learnt")
+    binary = analyze(frame, codes={"rewarded": ">0"}, fit_models=True, amounts=False)
+    assert set(binary.tables["regressors"].frame.reward) == {0, 1}
+
 
 @pytest.mark.parametrize("lacking", [[], ["best"]])
 def test_outcomes_a_row_late_are_asked_about_and_the_answer_mends_it(analyze, lacking):

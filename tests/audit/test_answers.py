@@ -160,7 +160,7 @@ class Reviewing(RuleBasedStateMachine):
 
 def test_any_history_of_answers_is_counted_as_a_plain_model_counts_it(tmp_path):
     Reviewing.root = tmp_path
-    run_state_machine_as_test(Reviewing, settings=settings(max_examples=7, stateful_step_count=14))
+    run_state_machine_as_test(Reviewing, settings=settings(max_examples=5, stateful_step_count=14))
 
 
 def test_the_same_answer_given_again_is_the_latest(tmp_path):

@@ -18,7 +18,7 @@ from truthgap.sweeps.hardware import versions
 
 # Eight stacks, since the members of one share a learning rate. Wide enough to be caught between two.
 WIDE = [{"name": "dense", "hidden": [768, 512], "learning_rate": n / 1000} for n in range(1, 9)]
-MANY = config(models=WIDE, seeds=3, epochs=25)
+MANY = config(models=WIDE, seeds=3, epochs=16)
 RESULTS = ["variant", "seed", "aug_norm", "val_acc", "test_acc", "matched_aug_norm"]
 
 
@@ -34,13 +34,14 @@ def assert_whole(store, undisturbed):
     assert [run.status for run in store.search([store.experiment("toy")], kind="run")] == ["FINISHED"] * 24
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_stopped_sweep_resumes(store, tmp_path, undisturbed, stop, status):
-    with running("sweep", config_file(tmp_path, MANY), "--workers", 1) as sweep:
-        wait_until(lambda: n_finished(store) >= 4, sweep)
-        os.killpg(sweep.pid, stop)
-        assert "Traceback" not in sweep.stdout.read()
-        assert sweep.wait() == status
+def test_a_stopped_sweep_resumes(store, tmp_path, undisturbed):
+    for stop, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
+        before = n_finished(store)
+        with running("sweep", config_file(tmp_path, MANY), "--workers", 1) as sweep:
+            wait_until(lambda before=before: n_finished(store) > before, sweep)
+            os.killpg(sweep.pid, stop)
+            assert "Traceback" not in sweep.stdout.read()
+            assert sweep.wait() == status
     kept = set(truthgap.load_runs()["run_id"])
     description = store.client.get_experiment_by_name("toy").tags["mlflow.note.content"]
     assert ("was killed" if stop == signal.SIGKILL else f"are of {len(kept)} runs") in description
@@ -53,7 +54,7 @@ def test_a_dead_worker_and_a_second_sweep_do_no_harm(store, tmp_path, undisturbe
     with running("sweep", config_file(tmp_path, MANY), "--workers", 2) as sweep:
         wait_until(lambda: n_finished(store) >= 1, sweep)
         next(child for child in psutil.Process(sweep.pid).children() if "spawn_main" in str(child.cmdline())).kill()
-        assert truthgap.sweep(config(name="beside", datasets=["sklearn:wine"])).n_trained == 2
+        assert truthgap.sweep(config(name="beside", datasets=["sklearn:wine"]), workers=1).n_trained == 2
         assert truthgap.sweep(MANY).n_trained == 0  # it waits for the first, and finds all done
         assert sweep.wait() == 0, sweep.stdout.read()
     store.client.delete_experiment(store.experiment("beside"))

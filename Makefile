@@ -46,8 +46,10 @@ bench: program
 	$(BIN)/python benchmarks/speed.py $(MIRROR) $(ARGS)
 	$(BIN)/python benchmarks/search.py $(MIRROR)
 
-# Three processes keep two cores busy, since many tests wait for a browser or a server.
+# Three processes keep two cores busy, since many tests wait for a browser or a server. Many start the program
+# anew, which would compile it each time where PYTHONDONTWRITEBYTECODE is set.
 test: install
+	@$(BIN)/python -m compileall -q harness
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install

@@ -34,9 +34,7 @@ ROLES = {
 }
 RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
 _NO_CHOICE = NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
-# A t below this says that rewards avoid the best option, which no task does and a swapped coding does.
-_SWAPPED_T = -4
-_SURE_T = 4  # which chance does not reach, even among hundreds of people
+_SURE_T = 4  # a t that chance does not reach, even among hundreds of people
 _MAX_BLANK = 0.05
 _MAX_MISSED = 0.15
 _MIN_TO_DOUBT = 40
@@ -128,13 +126,13 @@ class TrialReader:
             is_free = following.choice.notna() & following.forced.eq(False)
             effect = (following.choice == trials.choice).astype(float).where(is_free)
             as_read, otherwise = trials.reward, by_person.reward.shift() if is_moved else following.reward
-        sides = pd.DataFrame({"other": effect.where(otherwise > as_read), "own": effect.where(as_read > otherwise)})
-        if _is_higher(sides.other, sides.own):
+        for_other, for_own = effect.where(otherwise > as_read), effect.where(as_read > otherwise)
+        if _is_higher(for_other, for_own):
             remedy = setting("reward_row", "same" if is_moved else "next")
             cause = "were in their own rows already" if is_moved else "were saved a row late"
             said = f"Outcomes go with a neighbouring choice more than with their own, as if they {cause}."
             self.rows.warnings.append(Note(f"{said} If so, use {remedy}.", "late_outcomes"))
-        elif names := self._people_with_higher(sides.other, sides.own, trials):
+        elif names := self._people_with_higher(for_other, for_own, trials):
             said = (
                 "For some people, outcomes go with a neighbouring choice more than with their own: "
                 f"{listing(names, 8)}. If their outcomes were saved in another row than the others', mend their rows."
@@ -297,7 +295,7 @@ class TrialReader:
                     )
                 )
                 return
-        if right.mean() < wrong.mean() and not two_sample(right, wrong).t > _SWAPPED_T and len(trials) >= 20:
+        if right.mean() < wrong.mean() and not two_sample(right, wrong).t > -_SURE_T and len(trials) >= 20:
             problem = f"correct choices are rewarded less often than wrong ones ({rates})"
             if not self._codes.rewarded and not rows.settings.accept_design:
                 raise UserError(

@@ -14,4 +14,4 @@ datasets:
   - real:trec
   - real:triage
   # One of its label sets, since they share their images and would not be independent.
-  - {images: "cifar10n:worst", embedding: facebook/dinov2-small}
+  - {images: "cifar10n:worst", embedding: facebook/dinov2-small, side: 112}

@@ -36,7 +36,7 @@ class Dataset:
     rows: NDArray[np.int64]  # each row's number in the source, counted from 0
     given: NDArray[np.int64] | None = None  # the dataset's own noisy labels, if it has them
     notes: tuple[Note, ...] = ()
-    # Stands for `features` where some come from text: their last digits depend on the processor and its threads.
+    # Stands for `features` where some come from text or a model: their last digits depend on the processor and its threads.
     hash_of_cells: str | None = None
 
     @property

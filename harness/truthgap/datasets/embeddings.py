@@ -233,6 +233,11 @@ def _image_features(model: Any, out: Any) -> Any:
     return states.mean(dim=1) if states.ndim == 3 else states.flatten(2).mean(dim=2)
 
 
+def embedding_identity(model_name: str) -> str:
+    """Stands for the model, and for how its features are taken."""
+    return digest(_VERSION, _identity(model_name))
+
+
 def _identity(model_name: str) -> str:
     """A folder counts by its content, since a user may train the model in it again."""
     return digest_path(Path(model_name)) if Path(model_name).is_dir() else model_name

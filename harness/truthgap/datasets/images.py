@@ -14,7 +14,7 @@ from truthgap.base.errors import Note, UserError, suggestion
 from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
-from truthgap.datasets.embeddings import cached, embed_images
+from truthgap.datasets.embeddings import cached, embed_images, embedding_identity
 from truthgap.datasets.splits import subsample
 
 # --- Read CIFAR-10's training images and CIFAR-10N's human labels from the folder `cifar10n` of a mirror or cache.
@@ -148,6 +148,7 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
         index[rows],
         given,
         tuple(notes),
+        digest(images[rows], embedding_identity(source.embedding), source.side) if source.embedding else None,
     )
 
 

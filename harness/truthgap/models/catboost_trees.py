@@ -15,7 +15,11 @@ from sklearn.utils.validation import validate_data
 
 
 class CatBoostTrees(ClassifierMixin, BaseEstimator):
-    """The arguments are those of `catboost.CatBoostClassifier`."""
+    """The arguments are those of `catboost.CatBoostClassifier`, but for `max_features`.
+
+    Each level of a tree is chosen among about that many random features (CatBoost's `rsm`), so that a wide table costs
+    little more than a narrow one.
+    """
 
     def __init__(
         self,
@@ -23,7 +27,8 @@ class CatBoostTrees(ClassifierMixin, BaseEstimator):
         depth: int = 6,
         learning_rate: float = 0.05,
         l2_leaf_reg: float = 3.0,
-        border_count: int = 64,
+        border_count: int = 32,
+        max_features: int = 24,
         random_state: int | None = None,
     ) -> None:
         self.n_estimators = n_estimators
@@ -31,6 +36,7 @@ class CatBoostTrees(ClassifierMixin, BaseEstimator):
         self.learning_rate = learning_rate
         self.l2_leaf_reg = l2_leaf_reg
         self.border_count = border_count
+        self.max_features = max_features
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -38,7 +44,9 @@ class CatBoostTrees(ClassifierMixin, BaseEstimator):
 
         features, labels = validate_data(self, X, y, dtype=np.float32)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        booster = CatBoostClassifier(**self.get_params(), thread_count=1, verbose=False, allow_writing_files=False)
+        arguments = self.get_params()
+        arguments["rsm"] = min(1, arguments.pop("max_features") / features.shape[1])
+        booster = CatBoostClassifier(**arguments, thread_count=1, verbose=False, allow_writing_files=False)
         booster.fit(features, codes, sample_weight=sample_weight)
         with TemporaryDirectory() as folder:
             booster.save_model(file := str(Path(folder, "model.json")), format="json")

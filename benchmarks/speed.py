@@ -78,6 +78,18 @@ def against_plain(store, dataset, name, sizes, turns):
     return [(plain, each) for each in ours]
 
 
+def own_loss(folder):
+    Path(folder, "own_loss.py").write_text(OWN_LOSS)
+    return load_recipe("dense", {"rule": "own_loss.py:loss"}, Path(folder))
+
+
+def own_against_shipped(store, dataset, folder, n_runs, turns):
+    """CPU seconds a run of cross-entropy, in turns: (shipped, from a user's file)."""
+    recipes = load_recipe("dense"), own_loss(folder)
+    times = [[swept(store, dataset, recipe, n_runs) for recipe in recipes] for _ in range(turns)]
+    return tuple(map(median, zip(*times, strict=True)))
+
+
 def simulated_stack(template, first, size=30):
     """Runs with a real one's settings and tags, and random results, over 30 datasets and 3 recipes."""
     rng = generator(first)
@@ -123,11 +135,10 @@ def shares_of_peak(dataset, name, peak, whole_run):
 
 def more_runs(store, datasets, folder):
     """Stacks of 12 by each engine."""
-    Path(folder, "own_loss.py").write_text(OWN_LOSS)
     names = [name for name in read_config(SweepConfig, "methods", {})[0].models if name != "dense"]
     cases = [(key, "dense", load_recipe("dense")) for key in (SEGMENT, SMALL, LARGE)]
     cases += [(SEGMENT, name, load_recipe(name)) for name in (*names, "elr", "mixup", "volminnet", "dividemix")]
-    cases += [(SEGMENT, "dense with a user's loss", load_recipe("dense", {"rule": "own_loss.py:loss"}, Path(folder)))]
+    cases += [(SEGMENT, "dense with a user's loss", own_loss(folder))]
     for key, name, recipe in cases:
         ours, by_torch = (swept(store, datasets[key], recipe, 12, engine) for engine in ("compiled", "torch"))
         say(f"{datasets[key].name}, {name}: {by_torch / ours:.1f} times less CPU than the torch engine")
@@ -172,6 +183,13 @@ def main():
             "the wide cnae-9": (*wide, 7),
             "writing a run, against the client": (*writers(store), 6),
         }
+        costs = {
+            f"a user's loss, against the same shipped, {size} together": (
+                *own_against_shipped(store, segment, folder, size, given.turns),
+                limit,
+            )
+            for size, limit in ((12, 2), (4, None))
+        }
         peak = multiply_accumulates_a_second()
         shares = [
             {"dataset": datasets[key].name, **shares_of_peak(datasets[key], "dense", peak, seconds)}
@@ -184,7 +202,12 @@ def main():
         {"measure": name, "other": other, "truthgap": ours, "ratio": other / ours, "target": target}
         for name, (other, ours, target) in rows.items()
     )
-    print_frame(table, "CPU seconds")
+    print_frame(table, "CPU seconds: times less than the other")
+    table = pd.DataFrame(
+        {"measure": name, "other": other, "this": this, "ratio": this / other, "limit": limit}
+        for name, (other, this, limit) in costs.items()
+    )
+    print_frame(table, "CPU seconds: times as much as the other")
 
 
 if __name__ == "__main__":

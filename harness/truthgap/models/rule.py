@@ -119,10 +119,13 @@ class LossFunction(Rule):
     """A plain function (logits, labels, **arguments) -> a loss a row."""
 
     def __init__(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
-        self._function, self._arguments = function, arguments
+        self.function, self.arguments = function, arguments
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        return self._function(logits, batch.labels, **self._arguments)
+        return self.of_rows(logits, batch.labels)
+
+    def of_rows(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return self.function(logits, labels, **self.arguments)
 
 
 class StackedRule(_Hooks):
@@ -192,13 +195,13 @@ class EachMember(StackedRule):
         losses = []
         with wrap_user_errors(self._blame):
             for rule, own, part in zip(self._rules, self._logits(logits), self._batches(batch), strict=True):
-                loss = self._checked(rule.loss(own, part), part.labels.shape, 'a loss for each row (reduction="none")')
-                if not loss.requires_grad:
-                    raise UserError(
-                        f'The loss of "{self._name}" has no gradient. Compute it from the logits in torch.', "bad_rule"
-                    )
-                losses.append(loss.flatten())
+                losses.append(self._checked_loss(rule.loss(own, part), part.labels))
         return torch.cat(losses).sum() / batch.labels.shape[1]
+
+    def row_losses(self, rule: LossFunction, logits: Tensor, labels: Tensor) -> Tensor:
+        """Call one member's loss function. Shape (rows, classes) -> (rows,)."""
+        with wrap_user_errors(self._blame):
+            return self._checked_loss(rule.of_rows(logits, labels), labels)
 
     def after_epoch(self, logits: Tensor, epoch: int) -> None:
         with wrap_user_errors(self._blame):
@@ -222,6 +225,14 @@ class EachMember(StackedRule):
         first = slice(None, None, self._n_networks)
         parts = zip(batch.features[first].mT, batch.labels[first], batch.rows[first], strict=True)
         return [Batch(features, labels, rows, batch.epoch) for features, labels, rows in parts]
+
+    def _checked_loss(self, returned: object, labels: Tensor) -> Tensor:
+        loss = self._checked(returned, labels.shape, 'a loss for each row (reduction="none")')
+        if not loss.requires_grad:
+            raise UserError(
+                f'The loss of "{self._name}" has no gradient. Compute it from the logits in torch.', "bad_rule"
+            )
+        return loss if loss.ndim == 1 else loss.flatten()
 
     def _checked(self, returned: object, shape: torch.Size, wanted: str, *, per_network: bool = True) -> Tensor:
         if isinstance(returned, Tensor) and returned.shape in (shape, (self._n_networks, *shape))[: 1 + per_network]:

@@ -137,7 +137,7 @@ def wrap_user_errors(what: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if type(error).__name__ == "OutOfMemoryError":  # torch's, after which a stack is halved
             raise
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
         if isinstance(error, ValueError) and "read-only" in str(error):
             raise WriteToData(f"{what}: it writes to the data that it was given{place}. Work on a copy.") from error
@@ -180,7 +180,7 @@ def _installed_version(reference: str) -> str:
         return versions[0] if len(versions) == 1 else digest(versions or inspect.getsource(found))
 
 
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     homes = [Path(__file__).parents[1], *(Path(sysconfig.get_path(name)) for name in _LIBRARIES)]
     path = Path(file)
     return path.is_absolute() and "site-packages" not in path.parts and not any(map(path.is_relative_to, homes))
@@ -195,7 +195,7 @@ def _find_root(module: str, folders: list[Path]) -> Path | None:
         if files and files[-1].relative_to(root).with_suffix("").parts[: module.count(".") + 1] == (
             *module.split("."),
         ):
-            return root if _is_users(str(files[-1])) else None
+            return root if is_users_file(str(files[-1])) else None
     return None
 
 

@@ -21,7 +21,7 @@ _IN_THIS_PROCESS = threading.Lock()
 class Kernels(NamedTuple):
     run_forward: Callable[..., None]
     run_likeliest: Callable[..., None]
-    run_backward: Callable[..., None]
+    run_step: Callable[..., None]
     run_epoch: Callable[..., None]
 
 
@@ -113,7 +113,7 @@ def _signatures() -> dict[str, tuple[Any, ...]]:
             *(floats(3), integers(1), floats(1), floats(3)),
         ),
         "run_likeliest": (floats(3), integers(2), types.Array(types.bool_, 1, "C"), floats(1)),
-        "run_backward": (weights, training, floats(3), whole),
+        "run_step": (weights, training, floats(3), whole, floats(2), integers(2), floats(3)),
         "run_epoch": (weights, training, epoch, objective, whole),
     }
 

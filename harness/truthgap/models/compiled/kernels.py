@@ -54,16 +54,34 @@ def run_likeliest(logits: Floats, classes: Integers, finite: NDArray[np.bool_], 
         finite[member] = total(zeros) == 0
 
 
-def run_backward(weights: Weights, training: Training, d_logits: Floats, step: int) -> None:
-    """Step every network from the gradient of the logits that `run_forward` last gave."""
-    (_, n_classes, n), stride, dx = d_logits.shape, training.activations.shape[2], address(training.gradients, 0)
-    target = dx + weights.layers[-1].target * stride
+def run_step(
+    weights: Weights, training: Training, d_logits: Floats, step: int, pool: Floats, places: Integers, logits: Floats
+) -> None:
+    """Step every network from the gradient of its last logits, then give the `logits` of its next `places` in the pool.
+
+    Both in one visit, so that its weights come into the cache once. Logits and their gradient are (networks, rows,
+    classes), as users' losses take them. With no rows in one of them, that half is left out.
+    """
+    (_, n, n_classes), n_next, stride = d_logits.shape, logits.shape[1], training.activations.shape[2]
+    dx, scratch, target = address(training.gradients, 0), address(training.scratch, 0), weights.layers[-1].target
     for network in range(len(d_logits)):
-        source = address(d_logits, network)
-        for k in range(n_classes):
-            for first in range(0, n, LANES):
-                store(target + (k * stride + first), load_first(source + (k * n + first), n - first))
-        backward(weights, training, network, address(training.activations, network), dx, n, step)
+        x = address(training.activations, network)
+        if n:
+            source = address(d_logits, network)
+            for k in range(n_classes):
+                d_unit = dx + (target + k) * stride
+                store(d_unit + (n - 1) // LANES * LANES, 0)
+                for row in range(n):
+                    d_unit[row] = source[row * n_classes + k]
+            backward(weights, training, network, x, dx, n, step)
+        if n_next:
+            gather(x, stride, address(pool, 0), pool.shape[1], address(places, network), n_next - 1, n_next, scratch)
+            forward(weights, network, x, stride, n_next)
+            out = address(logits, network)
+            for k in range(n_classes):
+                unit = x + (target + k) * stride
+                for row in range(n_next):
+                    out[row * n_classes + k] = unit[row]
 
 
 def run_epoch(weights: Weights, training: Training, epoch: Epoch, objective: Objective, first_network: int) -> None:

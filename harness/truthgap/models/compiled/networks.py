@@ -78,6 +78,26 @@ class CompiledNetworks:
         pool = x.numpy(force=True).transpose(0, 2, 1).reshape(-1, n_features)
         return self._logits(self.everyone, pool, self.everyone * n, np.full(n_networks, n), n, activations)
 
+    def step(
+        self,
+        training: Training,
+        gradients: NDArray[np.float32],
+        number: int,
+        pool: NDArray[np.floating],
+        places: NDArray[np.int64],
+    ) -> NDArray[np.float32]:
+        """Step by the gradients of the last logits, and return the logits of each network's next `places` in the pool.
+
+        Both have the shape (networks, rows, classes), and either may have no rows.
+        """
+        (n_networks, n_rows, n_classes), (n_places, n_next) = gradients.shape, places.shape
+        fits = n_networks == n_places == len(training.activations) and n_classes == self.n_classes
+        if not fits or max(n_rows, n_next) > training.activations.shape[2]:
+            raise ValueError("the batch does not fit the networks")
+        logits = np.empty((n_networks, n_next, n_classes), np.float32)
+        self._kernels.run_step(self.weights, training, gradients, number, pool, places.copy(), logits)
+        return logits
+
     def start_training(self, l2: Tensor, learning_rate: float, batch_size: int, n_at_once: int) -> Training:
         """With room for the activations of `n_at_once` networks."""
         table, stride, values = self.weights.layers, padded(batch_size, LANES), self.weights.values

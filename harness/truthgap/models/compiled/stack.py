@@ -1,18 +1,21 @@
 """A stack that trains and scores in compiled code wherever it can."""
 
 from math import ceil
+from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from truthgap.models.adam import LeanAdam, adam_step
 from truthgap.models.compiled.cache import kernels
 from truthgap.models.compiled.layout import Epoch
+from truthgap.models.compiled.loss_functions import LossFunctions
 from truthgap.models.compiled.losses import has_compiled_loss, objective
 from truthgap.models.compiled.networks import CompiledNetworks, can_compile
 from truthgap.models.learner import Labels, Rows
-from truthgap.models.rule import Batch
+from truthgap.models.rule import Batch, EachMember, LossFunction
 from truthgap.models.stack import Stack
 
 
@@ -20,7 +23,7 @@ class CompiledStack(Stack):
     """`start` decides what is compiled: nothing on a GPU, in double precision or with layers of the user's own.
 
     If all its rules' losses are compiled, an epoch is one call a rule. Otherwise each step runs the rules' torch
-    hooks between a compiled forward pass and a compiled backward pass with Adam.
+    hooks, or users' loss functions, between a compiled forward pass and a compiled backward pass with Adam.
     """
 
     _compiled: CompiledNetworks | None = None
@@ -44,6 +47,9 @@ class CompiledStack(Stack):
             self._scored = CompiledNetworks(self.average.networks)
             shares = self.average.least_shares.flatten().numpy()
             self._training = self._training._replace(averages=self._scored.weights.values, least_shares=shares)
+        self._functions = None
+        if all(member.recipe.rule_class is LossFunction for member in self.members):
+            self._functions = LossFunctions([cast(EachMember, rule) for rule in self.rules])
         own = list(self.rules.parameters())
         self._rules_optimizer = LeanAdam(own, self.learning_rate) if own else None
         self._steps, self._views = 0, dict[int, dict[str, Tensor]]()
@@ -53,6 +59,8 @@ class CompiledStack(Stack):
             return super().train_epoch(epoch)
         if self._whole_epochs:
             self._train_whole_epoch(self._compiled, epoch)
+        elif self._functions:
+            self._train_with_functions(self._compiled, self._functions)
         else:
             for batch in self._batches(epoch):
                 self._train_step(self._compiled, batch)
@@ -95,7 +103,8 @@ class CompiledStack(Stack):
         if self._logits is None:
             self._step_in_torch(compiled)
         elif (gradient := self._logits.grad) is not None:
-            kernels().run_backward(compiled.weights, self._training, gradient.contiguous().numpy(), self._steps)
+            rows_first, no_places = gradient.numpy().transpose(0, 2, 1).copy(), np.empty((len(gradient), 0), np.int64)
+            compiled.step(self._training, rows_first, self._steps, self._rows.pool.numpy(), no_places)
         if self._rules_optimizer:
             self._rules_optimizer.update()
 
@@ -105,9 +114,23 @@ class CompiledStack(Stack):
         gradients = compiled.take_gradients().addcmul_(values, self.l2[:, None])
         adam_step([values], [gradients], [mean], [square], torch.tensor(float(self._steps)), self.learning_rate)
 
+    def _train_with_functions(self, compiled: CompiledNetworks, functions: LossFunctions) -> None:
+        orders, size, pool, step = self.epoch_orders(), self._batch_size, self._rows.pool.numpy(), self._steps
+        labels, places = self._labels_in(orders), self._rows.starts.numpy() + orders
+        no_gradients = np.empty((len(orders), 0, compiled.n_classes), np.float32)
+        logits = compiled.step(self._training, no_gradients, step, pool, places[:, :size])
+        for end in range(size, orders.shape[1] + size, size):
+            gradients = functions.gradients(logits, labels[:, end - size : end])
+            step += 1
+            logits = compiled.step(self._training, gradients, step, pool, places[:, end : end + size])
+        self._steps = step
+
+    def _labels_in(self, orders: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.stack([given[order] for given, order in zip(self._given, orders, strict=True)]).astype(np.int64)
+
     def _train_whole_epoch(self, compiled: CompiledNetworks, epoch: int) -> None:
         orders, pool, starts = self.epoch_orders(), self._rows.pool.numpy(), self._rows.starts.numpy()[:, 0]
-        labels = np.stack([given[order] for given, order in zip(self._given, orders, strict=True)]).astype(np.int64)
+        labels = self._labels_in(orders)
         for rule, members, networks in self._groups:
             batches = Epoch(pool, starts[members], orders[members], labels[members], self._batch_size, self._steps)
             kernels().run_epoch(

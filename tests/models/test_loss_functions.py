@@ -40,16 +40,17 @@ def loss(logits, labels):
     own = logits * 1
     own.register_hook(lambda gradient: gradient - gradient.mean(0))
     return ce(own, labels)""",
-    "writes": "def loss(logits, labels): return ce(logits.mul_(2), labels.clamp_(max=3))",
+    "writes": "def loss(logits, labels): return ce(logits.mul_(2), labels)",
     "global": "calls = 0\ndef loss(logits, labels):\n    global calls\n    calls += 1\n"
     "    return ce(logits, labels) ** (1 + (calls > 20))",
-    "default": "def loss(logits, labels, seen=[]): return seen.append(1) or ce(logits, labels) ** (1 + (len(seen) > 20))",
+    "default": "def loss(z, y, seen=[]): return seen.append(1) or ce(z, y) ** (1 + (len(seen) > 20))",
+    "decorated": "n = []\n@torch.enable_grad()\ndef loss(z, y): return n.append(1) or ce(z, y) * (len(n) < 40)",
     "class": "class Seen: calls = 0\ndef loss(logits, labels):\n    Seen.calls += 1\n"
     "    return ce(logits, labels) ** (1 + (Seen.calls > 20))",
-    "hidden": "calls = (n for n in range(999))\ndef loss(logits, labels): return ce(logits, labels) ** (1 + (next(calls) > 20))",
+    "hidden": "calls = (n for n in range(999))\ndef loss(z, y): return ce(z, y) ** (1 + (next(calls) > 20))",
     "torch's draws": "def loss(logits, labels): return ce(logits, labels) * torch.rand(len(labels))",
     "rare draws": "def loss(logits, labels): return ce(logits, labels) * (random.random() > 0.1)",
-    "own generator": "rng = np.random.default_rng(0)\ndef loss(logits, labels): return ce(logits, labels) * rng.random()",
+    "own generator": "rng = np.random.default_rng(0)\ndef loss(z, y): return ce(z, y) * rng.random()",
 }
 _copies = count()
 

@@ -6,6 +6,7 @@ One call of such a function can serve a whole stack. Whatever leaves a doubt cou
 import io
 import pickle
 import random
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -56,10 +57,12 @@ class _StatePickler(pickle.Pickler):
         if isinstance(value, FunctionType) and self._is_own(value.__globals__):
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             held = [_variables(value.__globals__), vars(value), value.__defaults__, value.__kwdefaults__, cells]
+        elif isinstance(value, FunctionType):  # a library's decorator may have wrapped one of the user's
+            held = [getattr(value, "__wrapped__", None)]
         elif isinstance(value, ModuleType) and self._is_own(vars(value)):
             held = [_variables(vars(value))]
-        elif isinstance(value, type) and not value.__module__.startswith(("torch", "numpy", "builtins", "truthgap.")):
-            held = [_variables(vars(value))]
+        elif isinstance(value, type) and (home := sys.modules.get(value.__module__)) and self._is_own(vars(home)):
+            held = [_variables(vars(value)), value.__bases__]
         return str, (str(id(value)),), held or None
 
     def _is_own(self, namespace: dict[str, Any]) -> bool:

@@ -144,7 +144,7 @@ def test_a_run_is_the_same_to_the_bit_alone_and_among_other_rules():
         for run, stacked in zip(runs[1::2], job.train_runs(DATASET, runs, save_models=True)[1::2], strict=True):
             (alone,) = job.train_runs(DATASET, [run], save_models=True)
             assert replace(stacked, files={}) == replace(alone, files={})
-            saved = (read_model(record.files["model.npz"], "").fitted for record in (stacked, alone))
+            saved = (read_model(record.files["model/model.npz"], "").fitted for record in (stacked, alone))
             np.testing.assert_array_equal(*(each.predict_proba(DATASET.features, "last") for each in saved), run.name)
 
 

@@ -5,6 +5,7 @@ import pickle
 import zipfile
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import optuna
 import pandas as pd
@@ -54,6 +55,10 @@ def test_its_sweep_search_and_leaderboard_continue(unpacked):
     kept = {run["model"] for run in recorded["runs"] if run["run_id"] in set(again.runs["run_id"])}
     assert (again.n_trained, kept) == (1, {"dense", "boosted_trees", "random_forest"})  # auto has a new version
     assert again.comparison["test_balanced_acc_best"].notna().tolist() == [False, False, True, False]
+    for run_id in set(again.runs["run_id"]) & set(recorded["models"]):  # which have become MLflow models
+        served = mlflow.pyfunc.load_model(str(next(folder.rglob(f"{run_id}/artifacts/model"))))
+        probabilities = served.predict(load_iris(as_frame=True).data[::50], {"probabilities": True})
+        np.testing.assert_allclose(probabilities, recorded["models"][run_id], atol=1e-5)
     journal = open_journal(truthgap.tune(folder / "search.yaml", store=folder).journal)
     kept, rescored = (
         optuna.load_study(study_name=name, storage=journal) for name in ("search (by last epoch)", "search")

@@ -100,7 +100,7 @@ def test_curves_come_from_mlflow_when_their_file_is_gone(store):
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"")], ids=["missing", "empty"])
 def test_a_lost_file_of_a_saved_model_costs_only_itself_and_can_be_made_again(store, damage):
     first, second = truthgap.sweep(config(save_models=True)).runs["run_id"]
-    damage(next(store.folder.rglob(f"{first}/artifacts/model.npz")))
+    damage(next(store.folder.rglob(f"{first}/artifacts/model/model.npz")))
     damage(next(store.folder.rglob(f"{second}/artifacts/predictions.parquet")))
     model = truthgap.load_model(second)
     assert model.predict_proba([[5.1, 3.5, 1.4, 0.2]]).shape == (1, 3)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -36,8 +36,11 @@ class Dataset:
     rows: NDArray[np.int64]  # each row's number in the source, counted from 0
     given: NDArray[np.int64] | None = None  # the dataset's own noisy labels, if it has them
     notes: tuple[Note, ...] = ()
-    # Stands for `features` where some come from text or a model: their last digits depend on the processor and its threads.
+    # Stands for `features` where some come from text or a model: their last digits depend on the processor.
     hash_of_cells: str | None = None
+    # For saved models, which take rows as the source has them: a table's encoder, and how its cells were written.
+    encoder: TableEncoder | None = None
+    input_facts: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def named_notes(self) -> list[Note]:
@@ -202,6 +205,8 @@ def dataset_from_table(
         given_codes[rows] if true_label else None,
         (*table.notes, *notes),
         _hash_of_cells(table, features, rows) if features.words else None,
+        encoder=encoder,
+        input_facts={"headings": table.written_headings, "missing": table.options.missing},
     )
 
 

@@ -19,11 +19,12 @@ from truthgap.base.config import Config, validate
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.base.io import expanded
-from truthgap.base.outputs import write_file
+from truthgap.base.outputs import write_file, write_folder
 from truthgap.datasets.splits import subsample, whole_groups
 from truthgap.models.fitted import Fitted
 from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner, has_epochs
+from truthgap.models.mlflow_model import mlflow_files
 from truthgap.models.model_file import ModelFile, holds_rows_note, model_bytes, read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
@@ -166,12 +167,15 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             encoded = encoder.fit_features(X.take(rows.kept) if len(rows.kept) < len(X) else X)
             features, numeric = encoded.values, encoded.numeric
             self._name_columns(list(X.columns))
+            headings = (X if isinstance(X, Table) else Table("X", X[:1])).written_headings
+            self._input: dict[str, Any] = {"headings": headings}
         elif self.types or isinstance(groups, str):
             raise UserError(
                 "An array has no named columns for `types` or `groups` to name. Pass X as a DataFrame.",
                 "conflicting_settings",
             )
         else:
+            self._input = {"dtype": X.dtype.name} if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" else {}
             features, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
             rows = _LabelledRows.of(len(features), y, sample_weight, groups)
             features, numeric = features[rows.kept], np.ones(features.shape[1], dtype=bool)
@@ -203,6 +207,15 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if self.holds_training_rows:
             warnings.warn(holds_rows_note(self._fitted.recipe.name), stacklevel=2)
 
+    def save_mlflow(self, folder: str | Path) -> None:
+        """Write a folder that `mlflow.pyfunc.load_model` reads, and that predicts from rows such as `fit` took.
+
+        Your own network or estimator goes in with its files. It replaces no file but those that it saved there.
+        """
+        write_folder(folder, mlflow_files(self._model_file()), kind="MLflow model")
+        if self.holds_training_rows:
+            warnings.warn(holds_rows_note(self._fitted.recipe.name), stacklevel=2)
+
     @property
     def holds_training_rows(self) -> bool:
         """Whether training rows can be read from the saved or pickled model, as with nearest neighbours."""
@@ -210,6 +223,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def to_bytes(self) -> bytes:
         """The content of the file that `save` writes."""
+        return model_bytes(self._model_file())
+
+    def _model_file(self) -> ModelFile:
         check_is_fitted(self, "classes_")
         parameters = self.get_params()
         if isinstance(parameters["random_state"], np.random.RandomState):
@@ -221,7 +237,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             "validation_scores": self.validation_scores_,
             "feature_names": getattr(self, "feature_names_in_", None),
         }
-        return model_bytes(ModelFile(self._fitted, self.classes_, facts, self.encoder_))
+        if facts["feature_names"] is not None:
+            facts["feature_names"] = list(facts["feature_names"])
+        return ModelFile(self._fitted, self.classes_, facts | getattr(self, "_input", {}), self.encoder_)
 
     @classmethod
     def load(cls, path: str | Path, *, recipe: str | Path | None = None) -> Self:
@@ -238,6 +256,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         classifier._fitted, classifier.classes_, classifier.encoder_ = saved.fitted, saved.classes, saved.encoder
         classifier.stop_epoch_, missing = saved.facts["stop_epoch"], saved.facts.get("missing")
         classifier.missing_ = None if missing is None else tuple(missing)
+        classifier._input = {key: saved.facts[key] for key in ("headings", "dtype") if key in saved.facts}
         classifier.validation_scores_ = np.array(saved.facts["validation_scores"])
         classifier.n_features_in_ = saved.encoder.n_features_in_ if saved.encoder else len(saved.fitted.scaling.mean)
         if saved.facts["feature_names"] is not None:

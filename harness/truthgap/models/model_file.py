@@ -6,6 +6,7 @@ Reading it unpickles nothing, and imports no code that the file names.
 import io
 import json
 import pickle
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,15 +15,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sklearn
 import torch
 from numpy.typing import NDArray
 
-from truthgap.base.errors import Note, UserError
+from truthgap.base.errors import Note, UserError, listing
 from truthgap.models.fitted import Fitted
 from truthgap.models.recipes import ROLES, Part, Recipe, recipe_from
 from truthgap.models.saved_estimators import dump_estimator, load_estimator
 from truthgap.models.user_code import is_reference, isolated_random_state
+from truthgap.tables import Table, TableOptions
 from truthgap.tables.encoder import TableEncoder, under
 from truthgap.tables.scaling import Scaling
 
@@ -40,6 +43,50 @@ class ModelFile:
     classes: NDArray[Any]
     facts: dict[str, Any]  # plain values, such as `feature_names`
     encoder: TableEncoder | None = None
+
+    @property
+    def input_columns(self) -> list[str | int]:
+        """The columns of a table that it predicts from, by their headings as the table had them."""
+        assert self.encoder
+        headings = self.facts.get("headings") or {}
+        return [headings.get(column.name, column.name) for column in self.encoder.columns_ if column.use != "left out"]
+
+    @property
+    def input_array(self) -> tuple[str, tuple[int, ...]]:
+        """Without an encoder: the type of the array that it was trained on, and the shape of a row."""
+        return self.facts.get("dtype") or "float64", (len(self.fitted.scaling.mean),)
+
+    def predict_proba(self, rows: Any, epoch: str) -> NDArray[np.float64]:
+        """From a DataFrame with the table's own columns, or from an array of unscaled features. -> (rows, classes)"""
+        if epoch not in self.fitted.states:
+            raise UserError(f"epoch must be one of {listing(self.fitted.states)}, not {epoch!r}.", "bad_argument")
+        features = self._from_frame(rows) if isinstance(rows, pd.DataFrame) else rows
+        width = len(self.fitted.scaling.mean)
+        try:
+            values = np.asarray(features, dtype=float)
+        except (TypeError, ValueError) as error:
+            remedy = "Pass a DataFrame with the table's columns." if self.encoder else "It has no table's encoder."
+            raise UserError(f"The model takes {width} numbers a row: {error}. {remedy}", "bad_argument") from None
+        if values.ndim != 2 or values.shape[1] != width:
+            raise UserError(f"The model takes rows of {width} features, not shape {values.shape}.", "bad_argument")
+        return self.fitted.predict_proba(values, epoch)
+
+    def _from_frame(self, frame: pd.DataFrame) -> Any:
+        """Columns are found by name. Those without names, or with the features' own, are features already."""
+        given, names = set(frame.columns), self.facts.get("feature_names") or []
+        if self.encoder is None:
+            return frame[names] if names and given.issuperset(names) else frame
+        if not given.issuperset(self.input_columns):
+            if isinstance(frame.columns, pd.RangeIndex):
+                return frame
+            names = self.encoder.unscaled_names()
+            if given.issuperset(names) and any(column.use in ("nominal", "text") for column in self.encoder.columns_):
+                return frame[names]
+        table = Table("The DataFrame", frame, TableOptions(missing=self.facts.get("missing")))
+        features = self.encoder.features(table).values
+        for note in table.unread.values():
+            warnings.warn(note, stacklevel=4)
+        return features
 
 
 def model_bytes(model: ModelFile) -> bytes:
@@ -82,6 +129,23 @@ def read_model(content: bytes, where: str, own: Recipe | None = None) -> ModelFi
         return _rebuild(header, arrays, where, own)
 
 
+def encoder_bytes(encoder: TableEncoder) -> bytes:
+    """An encoder's own file, for the models that share it."""
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **encoder.state())
+    return file.getvalue()
+
+
+def with_encoder(model: ModelFile, content: bytes, where: str) -> ModelFile:
+    """Join a model with the file that `encoder_bytes` gave, if it was saved with one."""
+    if model.encoder or "headings" not in model.facts:
+        return model
+    with _as_damage(where):
+        _check_size(content, where)
+        with np.load(io.BytesIO(content), allow_pickle=False) as file:
+            return replace(model, encoder=_checked_encoder(dict(file), model.fitted))
+
+
 def read_first_run_model(content: bytes, where: str, own: Recipe | None = None) -> ModelFile:
     """Version 1 of a sweep's saved model, which torch wrote."""
     with _as_damage(where):
@@ -113,7 +177,9 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     name, settings, scaling = header["name"], header["recipe"], Scaling(**under(arrays, "scaling"))
     states: dict[str, Any] = {epoch: found for epoch in ("best", "last") if (found := under(arrays, epoch))}
     if "estimator" in settings:
-        part = Part("estimator", str(settings["estimator"]), settings=settings["arguments"])  # never imported
+        given = own.parts.get("estimator") if own else None
+        # The name is never imported. Code that the caller gave stays with the model, to be saved with it again.
+        part = Part("estimator", str(settings["estimator"]), given.own if given else None, settings["arguments"])
         recipe = Recipe(name, name, {"estimator": part})
         content = arrays["estimator"].tobytes()
         _check_size(content, where)
@@ -130,10 +196,15 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
             f"This is {sklearn.__version__}. Install that version, with the recipe's code as it was, or fit it again.",
             "other_sklearn",
         )
-    encoder = TableEncoder.from_state(state) if (state := under(arrays, "encoder")) else None
-    if encoder and len(encoder.unscaled_names()) != len(scaling.mean):
-        raise ValueError("The encoder does not fit the model.")
+    encoder = _checked_encoder(state, fitted) if (state := under(arrays, "encoder")) else None
     return ModelFile(fitted, arrays["classes"], header["facts"], encoder)
+
+
+def _checked_encoder(state: Arrays, fitted: Fitted) -> TableEncoder:
+    encoder = TableEncoder.from_state(state)
+    if len(encoder.unscaled_names()) != len(fitted.scaling.mean):
+        raise ValueError("The encoder does not fit the model.")
+    return encoder
 
 
 def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Recipe | None) -> Recipe:

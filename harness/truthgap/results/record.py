@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 CURVES = ("train_acc", "val_acc", "gap", "matched_gap", "memorised", "noisy_val_acc", "train_loss")
+PREDICTIONS_FILES = {"last": "predictions.parquet", "best": "predictions_best.parquet"}  # beside a saved model
 HOLDS_ROWS_TAG = "truthgap.model_holds_rows"
 
 

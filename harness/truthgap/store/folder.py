@@ -17,6 +17,13 @@ DATABASE = "mlflow.db"
 ARTIFACTS = "artifacts"
 # The experiment tag that records where the folder's artifacts were when it was last opened.
 ROOT_TAG = "truthgap.artifact_root"
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse", "9p", "afs")
 
 
@@ -85,7 +92,7 @@ def repoint_artifacts(database: Path, folder: Path) -> None:
     new = artifact_root(folder)
     for old in earlier_roots(database, folder):
         with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-            for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for table, column in _PATH_COLUMNS:
                 connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
                     f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",

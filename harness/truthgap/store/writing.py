@@ -33,6 +33,7 @@ CURVES_FILE = "stack_curves.parquet"
 CURVES_TAG = "truthgap.curves"
 HASH_TAG = "truthgap.hash"
 FILES_TAG = "truthgap.files"
+MODEL_TAG = "truthgap.mlflow_model"
 _HOST_TAG = "truthgap.host"
 # A run takes under a second to write, so one that another machine left open this long is dead.
 _ABANDONED_SECONDS = 600
@@ -58,8 +59,16 @@ def attach_files(store: Store, run: StoredRun, files: Mapping[str, bytes]) -> St
     """Add a record's files to a run that was stored without them."""
     with store.errors():
         _upload(files, partial(store.client.log_artifacts, run.run_id))
-        store.client.set_tag(run.run_id, FILES_TAG, "true")
-    return replace(run, tags={**run.tags, FILES_TAG: "true"})
+        for key, value in _file_tags(files).items():
+            store.client.set_tag(run.run_id, key, value)
+    return replace(run, tags={**run.tags, **_file_tags(files)})
+
+
+def _file_tags(files: Mapping[str, bytes]) -> dict[str, str]:
+    tags = {FILES_TAG: "true"} if files else {}
+    if any(name.endswith("/MLmodel") for name in files):
+        tags[MODEL_TAG] = "true"
+    return tags
 
 
 def attach_metrics(store: Store, run: StoredRun, metrics: Mapping[str, float]) -> StoredRun:
@@ -94,7 +103,7 @@ def _written(run: StoredRun) -> float:
 
 def _new_run(store: Store, record: Record, kind: str) -> NewRun:
     tags = {**record.tags, FORMAT_TAG: str(FORMAT), KIND_TAG: kind, HASH_TAG: record.hash}
-    tags |= ({FILES_TAG: "true"} if record.files else {}) | ({} if store.folder else {_HOST_TAG: _host()})
+    tags |= _file_tags(record.files) | ({} if store.folder else {_HOST_TAG: _host()})
     params = {key: str(value) for key, value in record.params.items() if value is not None}
     metrics = {**record.metrics, **({} if record.cpu_seconds is None else {"cpu_seconds": record.cpu_seconds})}
     points = [(key, float(value), 0) for key, value in metrics.items()]
@@ -193,6 +202,7 @@ def _upload(files: Mapping[str, bytes], log_folder: Callable[[str], None]) -> No
         return
     with TemporaryDirectory() as folder:
         for name, content in files.items():
+            (Path(folder) / name).parent.mkdir(exist_ok=True)
             (Path(folder) / name).write_bytes(content)
         log_folder(folder)
 

@@ -20,6 +20,7 @@ from truthgap.sweeps.hardware import Hardware
 from truthgap.sweeps.pack import pack
 from truthgap.sweeps.plan import Run
 from truthgap.sweeps.remote import work
+from truthgap.sweeps.saved_models import add_mlflow_model
 
 # Less work than this is done before workers would have started.
 _WORTH_WORKERS_SECONDS = 12
@@ -71,6 +72,8 @@ class Runner:
         missing = [run for run in runs if self._is_missing(run, save_models, needs)]
         if not save_models:
             self._copy_known([run for run in missing if not self.stored(run)])
+        else:
+            self._add_mlflow_models(runs)
         waiting = defaultdict(list)
         for run in missing:
             if self._is_missing(run, save_models, needs):
@@ -110,6 +113,12 @@ class Runner:
         if found is None or found.status != "FINISHED":
             return found is None
         return (save_models and FILES_TAG not in found.tags) or any(name not in found.metrics for name in needs)
+
+    def _add_mlflow_models(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            if found := self.stored(run):
+                found = add_mlflow_model(self.store, found, run.recipe, self._datasets[run.dataset])
+                self._stored[get_slot(found)] = found
 
     def _write(self, pairs: Sequence[tuple[Run, Record]]) -> None:
         new = []

@@ -1,4 +1,4 @@
-"""Load what the setting `save_models` kept."""
+"""Load what the setting `save_models` kept, and bring what earlier releases kept up to date."""
 
 import io
 import warnings
@@ -13,13 +13,14 @@ import pyarrow
 from numpy.typing import ArrayLike, NDArray
 
 from truthgap.base.errors import Note, UserError, setting
-from truthgap.models.fitted import Fitted
-from truthgap.models.model_file import read_first_run_model, read_model
-from truthgap.models.recipes import load_recipe
+from truthgap.datasets.dataset import Dataset
+from truthgap.models.mlflow_model import ENCODER_FILE, MODEL_FILE, MODEL_FOLDER, model_folders
+from truthgap.models.model_file import ModelFile, read_first_run_model, read_model, with_encoder
+from truthgap.models.recipes import Recipe, load_recipe
+from truthgap.results.record import PREDICTIONS_FILES
 from truthgap.store.connection import Store, StoredRun, StoreError
 from truthgap.store.reading import read_file
-from truthgap.store.writing import FILES_TAG
-from truthgap.sweeps.train import MODEL_FILE, PREDICTIONS_FILES
+from truthgap.store.writing import FILES_TAG, MODEL_TAG, attach_files
 
 _FIRST_MODEL_FILE = "model.pt"
 _REMEDY = "If the file is lost, delete the run in MLflow's UI and sweep again with save_models."
@@ -30,7 +31,7 @@ class SavedModel:
     classes: list[str]
     feature_names: list[str]  # a nominal column has one for each level: "colour=red"
     _predictions_file: bytes = field(repr=False)
-    _fitted: Fitted
+    _model: ModelFile = field(repr=False)
     _epoch: str
     _is_of_other_epoch: bool = False  # earlier releases kept only the last epoch's predictions
 
@@ -50,14 +51,15 @@ class SavedModel:
         warnings.warn(note, stacklevel=3)
         return table.assign(predicted_label=None, **{f"p_{name}": np.nan for name in self.classes})
 
-    def predict_proba(self, features: ArrayLike) -> NDArray[np.float32]:
-        """Unscaled features in the order of `feature_names`, NaN where missing. (rows, features) -> (rows, classes)."""
-        values = np.asarray(features, dtype=float)
-        if values.ndim != 2 or values.shape[1] != len(self.feature_names):
-            raise UserError(
-                f"The model takes rows of {len(self.feature_names)} features, not shape {values.shape}.", "bad_argument"
-            )
-        return self._fitted.predict_proba(values, self._epoch).astype(np.float32)
+    def predict_proba(self, features: pd.DataFrame | ArrayLike) -> NDArray[np.float32]:
+        """Shape (rows, classes), from a DataFrame with the table's own columns, as they were written.
+
+        An array has the unscaled features in the order of `feature_names`, and NaN where one is missing.
+        """
+        return self._model.predict_proba(features, self._epoch).astype(np.float32)
+
+    def predict(self, features: pd.DataFrame | ArrayLike) -> NDArray[np.str_]:
+        return np.asarray(self._model.classes[self.predict_proba(features).argmax(axis=1)])
 
 
 def load_model(
@@ -83,7 +85,8 @@ def load_model(
     Returns
     -------
     SavedModel
-        With `classes`, `feature_names`, `predict_proba(features)` and that epoch's `predictions` for every row.
+        With `classes`, `feature_names`, `predict` and `predict_proba` for the table's raw rows or for an array of
+        its features, and that epoch's `predictions` for every row.
 
     Examples
     --------
@@ -98,19 +101,39 @@ def load_model(
         )
     if epoch not in ("last", "best"):
         raise UserError(f'epoch must be "last" or "best", not {epoch!r}.', "bad_argument")
-    where, own = f"The model of run {run_id}", load_recipe(recipe) if recipe else None
-    if content := _content(opened, run, MODEL_FILE):
-        saved = read_model(content, where, own)
-    elif content := _content(opened, run, _FIRST_MODEL_FILE):
-        saved = read_first_run_model(content, where, own)
-    else:
-        raise UserError(f"{where} is missing, empty or out of reach. {_REMEDY}", "damaged_file")
+    saved = _read(opened, run, load_recipe(recipe) if recipe else None)
     predictions = _content(opened, run, PREDICTIONS_FILES[epoch])
     is_of_other_epoch = not predictions and epoch == "best"
     if is_of_other_epoch:
         predictions = _content(opened, run, PREDICTIONS_FILES["last"])
     classes, feature_names = saved.classes.tolist(), saved.facts["feature_names"]
-    return SavedModel(classes, feature_names, predictions, saved.fitted, epoch, is_of_other_epoch)
+    return SavedModel(classes, feature_names, predictions, saved, epoch, is_of_other_epoch)
+
+
+def add_mlflow_model(store: Store, run: StoredRun, recipe: Recipe, dataset: Dataset) -> StoredRun:
+    """Give a run that an earlier release saved the MLflow model of its weights. Its own files stay as they are."""
+    if FILES_TAG not in run.tags or MODEL_TAG in run.tags:
+        return run
+    try:
+        saved = _read(store, run, recipe)
+    except UserError:  # `load_model` says what is wrong with it
+        return run
+    if saved.facts["feature_names"] != dataset.feature_names:  # the same values, under other headings or levels
+        return run
+    return attach_files(store, run, model_folders(dataset, [saved.fitted])[0])
+
+
+def _read(store: Store, run: StoredRun, own: Recipe | None) -> ModelFile:
+    where = f"The model of run {run.run_id}"
+    if MODEL_TAG in run.tags:
+        if content := _content(store, run, f"{MODEL_FOLDER}/{MODEL_FILE}"):
+            encoder_file = _content(store, run, f"{MODEL_FOLDER}/{ENCODER_FILE}")
+            return with_encoder(read_model(content, where, own), encoder_file, where)
+    elif content := _content(store, run, MODEL_FILE):
+        return read_model(content, where, own)
+    elif content := _content(store, run, _FIRST_MODEL_FILE):
+        return read_first_run_model(content, where, own)
+    raise UserError(f"{where} is missing, empty or out of reach. {_REMEDY}", "damaged_file")
 
 
 def _content(store: Store, run: StoredRun, name: str) -> bytes:

@@ -22,11 +22,11 @@ from truthgap.models.fitted import Fitted
 from truthgap.models.gap_callback import GapCallback
 from truthgap.models.learner import Learner, Member, Rows, State
 from truthgap.models.learners import build_learner, chosen_engine, engine_mode
-from truthgap.models.model_file import ModelFile, model_bytes
+from truthgap.models.mlflow_model import model_folders
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
 from truthgap.models.training import UNSCORED, BestEpoch, Scorer, Watched, fit, one_quiet_core, predicted_classes
 from truthgap.models.user_code import isolated_random_state
-from truthgap.results.record import HOLDS_ROWS_TAG, Record
+from truthgap.results.record import HOLDS_ROWS_TAG, PREDICTIONS_FILES, Record
 from truthgap.sweeps.hardware import versions
 from truthgap.sweeps.plan import Run
 from truthgap.tables.scaling import Scaling
@@ -86,19 +86,15 @@ class NoisyView:
 
 # --- The files that the setting `save_models` keeps for a run.
 
-MODEL_FILE = "model.npz"
-PREDICTIONS_FILES = {"last": "predictions.parquet", "best": "predictions_best.parquet"}
 
-
-def _model_files(learner: Learner, views: Sequence[NoisyView], best: Mapping[int, State]) -> list[bytes]:
+def _model_files(learner: Learner, views: Sequence[NoisyView], best: Mapping[int, State]) -> list[dict[str, bytes]]:
     """For each member, with the learner as it now stands as the last epoch."""
-    files = []
-    for member, view in enumerate(views):
-        dataset, recipe = view.split.dataset, learner.members[member].recipe
-        classes = np.array(dataset.classes, dtype=object)
-        fitted = Fitted.of(recipe, len(classes), view.split.scaling, last=learner.state_of(member), best=best[member])
-        files.append(model_bytes(ModelFile(fitted, classes, {"feature_names": dataset.feature_names})))
-    return files
+    dataset = views[0].split.dataset
+    models = [
+        Fitted.of(member.recipe, len(dataset.classes), view.split.scaling, last=learner.state_of(i), best=best[i])
+        for i, (member, view) in enumerate(zip(learner.members, views, strict=True))
+    ]
+    return model_folders(dataset, models)
 
 
 def _prediction_files(learner: Learner, views: Sequence[NoisyView], device: str) -> list[bytes]:
@@ -220,16 +216,14 @@ def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: 
 def _files(trained: Trained, views: Sequence[NoisyView], device: str) -> list[dict[str, bytes]]:
     """What `save_models` keeps for each member. The learner is left at its last epoch."""
     learner = trained.learner
-    by_name = {
-        MODEL_FILE: _model_files(learner, views, trained.best.states),
-        PREDICTIONS_FILES["last"]: _prediction_files(learner, views, device),
-    }
+    models = _model_files(learner, views, trained.best.states)
+    by_name = {PREDICTIONS_FILES["last"]: _prediction_files(learner, views, device)}
     last_states = [learner.state_of(member) for member in range(len(views))]
     trained.best.restore()
     by_name[PREDICTIONS_FILES["best"]] = _prediction_files(learner, views, device)
     for member, state in enumerate(last_states):
         learner.load_state_of(member, state)
-    return [{name: files[member] for name, files in by_name.items()} for member in range(len(views))]
+    return [model | {name: files[member] for name, files in by_name.items()} for member, model in enumerate(models)]
 
 
 def _test_results(trained: Trained, views: Sequence[NoisyView], device: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from truthgap.base.errors import Note, UserError, listing, suggestion
-from truthgap.tables.cells import Mark, is_number, level_key, truth_value
+from truthgap.tables.cells import MISSING, Mark, is_number, level_key, truth_value
 from truthgap.tables.scaling import Scaling
 from truthgap.tables.table import Table
 from truthgap.tables.text import TextModel, is_prose
@@ -115,6 +115,10 @@ def write_features(table: Table, column: Column, rows: NDArray[np.int64], out: N
         if None not in by_truth and len(by_truth) == len(exact):  # so True, yes and 1 mean the same here
             places = [by_truth.get(truth_value(level), -1) for level in levels.names]
         codes = np.array([*places, -1])[levels.codes[rows]]
+        if declared := {level: at for level, at in exact.items() if level and level.lower() in MISSING}:
+            # A level such as "NA" was learnt from a declared category. It is that level among plain words too.
+            spelt = table.cells[name].iloc[rows].astype(object).map(declared).fillna(-1).to_numpy(dtype=np.int64)
+            codes = np.where(codes < 0, spelt, codes) if table.options.missing is None else codes
         out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
         new = [level for level, at in zip(levels.names, places, strict=True) if at < 0]
         if new and len(column.levels) < MAX_LEVELS:

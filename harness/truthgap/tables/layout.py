@@ -245,6 +245,7 @@ def table_in(
     (cells, places), lines = _frame(header, body, name, notes), [row.line for row in body]
     source = replace(source, places=places, header_line=header.line if header else None)
     table = Table(name, cells, options, lines=lines, notes=notes, source=source, has_header=header is not None)
+    table.header_cells = header.cells if header else ()
     table.row_numbers = np.searchsorted(all_lines, lines) + 1
     return table
 

@@ -281,6 +281,7 @@ class Table:
         self._columns_parsed: dict[str, ParsedColumn] = {}
         self._headings = [cells.tidy(heading) or f"unnamed {n}" for n, heading in enumerate(frame.columns, 1)]
         self.columns = _told_apart(self._headings)
+        self.header_cells: Sequence[object] = frame.columns.tolist()  # before they were tidied
         self.cells = frame.set_axis(self.columns, axis=1).reset_index(drop=True)
 
     def __len__(self) -> int:
@@ -293,6 +294,16 @@ class Table:
         part.lines = self.lines and [self.lines[row] for row in rows]
         part._columns_parsed = {}
         return part
+
+    @property
+    def written_headings(self) -> dict[str, str | int]:
+        """For each column whose heading was tidied or is a number, the heading that another reader would give it."""
+        written: dict[str, str | int] = {}
+        for cell in self.header_cells:
+            heading = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+            if isinstance(heading, str | int):
+                written.setdefault(cells.tidy(heading), heading)
+        return {name: written[name] for name in self.columns if written.get(name, name) != name}
 
     def note(self, text: Note) -> None:
         if text not in self._noted:

@@ -101,7 +101,7 @@ def test_the_page_stands_alone_and_shows_users_text_as_text(saved, browser):
     assert "Hard rows and wrong rows can look alike" in text
     assert "%" not in page.inner_text(".tiles")
     assert page.inner_text("#rows tbody td") == str(result.suspects["row"].iloc[0] + 2)
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert requests == [page.url]
 

@@ -172,7 +172,7 @@ def test_a_studys_result_of_an_earlier_version_is_shown_as_outdated_and_settles_
 def test_a_large_report_keeps_each_chapters_first_figure_and_says_what_it_left_out():
     figure = Figure("", "x" * 3000, b"")
     chapters = [Chapter(name, "", Section(figures=dict.fromkeys("abc", figure))) for name in ("new", "old")]
-    fitted = within_room(chapters, 3 * len(figure.uri))
+    fitted = within_room(chapters, 3 * figure.pictures.size)
     assert [list(each.content.figures) for each in fitted] == [["a", "b"], ["a"]]
     assert "2 of its figures" in fitted[1].content.notes[0]
     assert len(chapters[1].content.figures) == 3

@@ -16,7 +16,19 @@ from truthgap.analyses.study import Request
 from truthgap.analyses.systems import SYSTEMS, closest_to_paper
 from truthgap.base.errors import Note, UserError
 from truthgap.base.hashing import digest, generator
-from truthgap.results.figures import FEEDBACK, GAP, INK, SERIES, TRUTH, Figure, literal, panels, zero_line
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    SERIES,
+    TRUTH,
+    Figure,
+    legend,
+    literal,
+    log_scale,
+    panels,
+    zero_line,
+)
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, StudyResult, Value
 from truthgap.store.results import DamagedResult
@@ -187,9 +199,10 @@ def agreement(alpha_slow: float, ratios: Floats, peaks: Floats, noisy: Mapping[s
     peak.plot(ratios, peaks, "o", color=GAP, ms=3, label="simulated, no noise")
     for (reading, values), color in zip(noisy.items(), (FEEDBACK, TRUTH), strict=True):
         peak.plot(ratios, values, "--", color=color, label=f"{noise:.0%} noise, slow sees {reading}")
-    peak.set(xscale="log", xlabel="ratio of the rates", ylabel="peak gap", title="Closed form against simulation")
-    curve.legend()
-    peak.legend()
+    log_scale(peak)
+    peak.set(xlabel="ratio of the rates", ylabel="peak gap", title="Closed form against simulation")
+    legend(curve)
+    legend(peak)
     return Figure.of(axes, "The two-timescale learner (simulated). With noise, a peak is the mean of the runs' peaks.")
 
 
@@ -197,9 +210,9 @@ def phase_diagram(ratios: Floats, noises: Floats, peaks: Mapping[str, Floats]) -
     axes = panels(2, sharey=True)
     for ax, (reading, grid) in zip(axes, peaks.items(), strict=True):
         cells = ax.pcolormesh(ratios, noises, grid, cmap="Oranges", vmin=0, vmax=1, rasterized=True)
-        ax.set(xscale="log", xlabel="ratio of the rates", title=READING_TITLES[reading])
-    axes[0].set_ylabel("noise rate")
-    axes[0].figure.colorbar(cells, ax=axes, label="peak of the mean gap")
+        log_scale(ax)
+        ax.set(xlabel="ratio of the rates", ylabel="noise rate", title=READING_TITLES[reading])
+        ax.figure.colorbar(cells, ax.inset_axes((1.04, 0, 0.05, 1)), label="peak of the mean gap")
     return Figure.of(axes, "The phase diagram (simulated), under both readings of the model.")
 
 
@@ -217,11 +230,10 @@ def placement(curves: Mapping[str, pd.DataFrame], fits: Mapping[str, RateFit], c
         zero_line(ax)
         fill = "white" if fit.problem else color
         on_curve.plot(fit.ratio, curve["mean"].max(), "o", color=color, markerfacecolor=fill, label=literal(name))
-    axes[0].legend()
-    on_curve.set(
-        xscale="log", xlabel="fitted ratio of the rates", ylabel="observed peak gap", title="On the ratio curve"
-    )
-    on_curve.legend()
+    legend(axes[0])
+    log_scale(on_curve)
+    on_curve.set(xlabel="fitted ratio of the rates", ylabel="observed peak gap", title="On the ratio curve")
+    legend(on_curve)
     return Figure.of(
         on_curve, "The two rates fitted to each gap curve. A hollow point is a bad fit: its ratio means little."
     )

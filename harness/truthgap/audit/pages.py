@@ -36,11 +36,15 @@ from truthgap.results.figures import (
     Figure,
     band,
     house_style,
+    legend,
+    name_rows,
     panels,
     shade_gap,
     zero_line,
 )
+from truthgap.results.formatting import shortened
 from truthgap.results.pages import render
+from truthgap.stats import SHARE, SIGNED_SHARE
 from truthgap.tables.cells import MISSING
 
 # --- The figures of an audit's page.
@@ -51,7 +55,7 @@ def _percent() -> FuncFormatter:
 
 
 def plot_scores(suspects: pd.DataFrame) -> Figure:
-    (ax,) = panels(height=2.6)
+    (ax,) = panels(height=1.7)
     judged = suspects.dropna(subset="score")
     parts = [judged.loc[judged["flagged"] == flagged, "score"] for flagged in (False, True)]
     # 30 bins put an edge on the threshold of a third.
@@ -60,7 +64,7 @@ def plot_scores(suspects: pd.DataFrame) -> Figure:
     ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.set(xlabel="Score: how strongly the label is doubted", ylabel="Rows (logarithmic)", xlim=(0, 1))
     ax.xaxis.set_major_formatter(_percent())
-    ax.legend(loc="upper center", ncols=2)
+    legend(ax)
     return Figure.of(ax, "How sure the audit is. Rows near either end are clear cases; those between are open.")
 
 
@@ -68,14 +72,14 @@ def plot_memorisation(curves: Curves) -> Figure:
     """The networks' accuracy on training and held-out rows, by epoch."""
     accuracy, gap = axes = panels(2)
     epochs = np.arange(curves.train_acc.shape[1]) + 1
-    band(accuracy, epochs, curves.train_acc, FEEDBACK, "rows it trains on")
-    band(accuracy, epochs, curves.noisy_val_acc, TRUTH, "rows it has not seen")
+    band(accuracy, epochs, curves.train_acc, FEEDBACK, "rows it trains on", within=SHARE)
+    band(accuracy, epochs, curves.noisy_val_acc, TRUTH, "rows it has not seen", within=SHARE)
     shade_gap(accuracy, epochs, curves.train_acc.mean(axis=0), curves.noisy_val_acc.mean(axis=0))
     accuracy.axvline(curves.stop_epoch, color=INK, linestyle="--", linewidth=1, label=f"stop: {curves.stop_epoch}")
     accuracy.set(title="Agreement with your labels", ylabel="Accuracy")
     accuracy.set_ylim(max(accuracy.get_ylim()[0], 0), min(accuracy.get_ylim()[1], 1.005))
 
-    band(gap, epochs, curves.matched_gap, GAP)
+    band(gap, epochs, curves.matched_gap, GAP, within=SIGNED_SHARE)
     zero_line(gap)
     gap.axhline(metrics.ONSET_THRESHOLD, color=FEEDBACK, linestyle=":", linewidth=1, label="threshold")
     if not curves.onset.censored:
@@ -87,14 +91,14 @@ def plot_memorisation(curves: Curves) -> Figure:
         ax.set_xlabel("Epoch (passes through the table)")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_formatter(_percent())
-        ax.legend()
+        legend(ax)
     return Figure.of(
         axes, f"Means of {len(curves.train_acc)} networks, each kept from a part of the rows, with 95% intervals."
     )
 
 
 def plot_ranking(comparison: pd.DataFrame) -> Figure:
-    accuracy, behind = axes = panels(2, sharey=True)
+    accuracy, behind = axes = panels(2)
     places, colors = np.arange(len(comparison)), np.where(comparison["clearly_worse"], FEEDBACK, TRUTH).tolist()
     for ax, value, low, high in (
         (accuracy, "noisy_val_acc", "low", "high"),
@@ -102,11 +106,10 @@ def plot_ranking(comparison: pd.DataFrame) -> Figure:
     ):
         ax.hlines(places, comparison[low], comparison[high], colors)
         ax.scatter(comparison[value], places, color=colors, s=20)
-        ax.xaxis.set_major_locator(MaxNLocator(5))
+        name_rows(ax, comparison["recipe"])
+        ax.xaxis.set_major_locator(MaxNLocator(3))
         ax.xaxis.set_major_formatter(_percent())
     accuracy.scatter(comparison["balanced_acc"], places, color=colors, s=24, marker="x", linewidths=1)
-    accuracy.set_yticks(places, comparison["recipe"])
-    accuracy.invert_yaxis()
     accuracy.set_xlabel("Accuracy (•) and balanced accuracy (x)")
     behind.set_xlabel("Behind the best, in the mean of the two")
     zero_line(behind, vertical=True)
@@ -245,14 +248,16 @@ def _in_percent(table: pd.DataFrame, column: str) -> pd.DataFrame:
 def _recalls(comparison: pd.DataFrame) -> pd.DataFrame:
     """A row a class and a column a recipe, in percent."""
     recalls = comparison.set_index("recipe").filter(regex=f"^{RECALL}").T
-    recalls = (100 * recalls).round().astype(int).rename(index=lambda name: _brief(name.removeprefix(RECALL)))
+    recalls = (100 * recalls).round().astype(int).rename(index=lambda name: name.removeprefix(RECALL))
+    recalls = recalls.rename(index=shortened(recalls.index, SHOWN_CHARACTERS))
     return recalls.reset_index(names="your label")
 
 
 def _readable(table: pd.DataFrame) -> pd.DataFrame:
     table = table.drop(columns=ROW) if FILE_ROW in table else table
     labels = [name for name in table if name.endswith("_label") or name in ("consensus", "runner_up", "voted")]
-    table = table.assign(**{name: table[name].astype(object).map(_brief) for name in labels})
+    texts = table[labels].astype(object).map(_text)
+    table = table.assign(**texts.map(shortened(texts.to_numpy().ravel(), SHOWN_CHARACTERS).get))
     return table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " ")))
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,18 @@ from truthgap.base.parallel import Pool
 from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.results.comparison import MEASURABLE_GAP, TOLD_NOTE, condition_name
-from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, literal, panels, zero_line
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    NULL,
+    TRUTH,
+    Figure,
+    legend,
+    name_rows,
+    panels,
+    zero_line,
+)
 from truthgap.results.formatting import show_interval
 from truthgap.results.result import Basis, ResultTable, Section, StudyResult
 from truthgap.stats.ranks import MIN_FOR_MEDIAN_INTERVAL, median_interval
@@ -176,7 +186,7 @@ def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
     )
     section.findings.append(" ".join(shares))
 
-    axes = panels(len(found), columns=4, height=2.6)
+    axes = panels(len(found))
     for ax, (system, result) in zip(axes, found.items(), strict=True):
         curve = result.tables[system.curve].frame.astype(float)
         ax.plot(curve["x"], curve["mean"], color=GAP)
@@ -185,15 +195,15 @@ def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
         zero_line(ax)
     section.figures["curves"] = Figure.of(axes, "The gap over time in each system: mean and 95% interval.")
 
-    prevalence, forest = axes = panels(2, height=1.4 + 0.45 * len(found), width=9.6)
-    _dots(prevalence, measurable, NULL, 0.12, "gap above 0.005")
-    _dots(prevalence, above_null, GAP, -0.12, "gap above its null")
+    prevalence, forest = axes = panels(2)
+    _dots(prevalence, measurable, NULL, -0.15, "gap above 0.005")
+    _dots(prevalence, above_null, GAP, 0.15, "gap above its null")
     prevalence.set(xlim=(0, 1.02), xlabel="share of datasets or people", title="Prevalence")
-    prevalence.set_yticks(-np.arange(len(found)), [system.title for system in found])
-    prevalence.figure.legend(loc="outside lower left", ncols=2)
+    name_rows(prevalence, [system.title for system in found], spacing=0.5)
+    legend(prevalence)
     _dots(forest, outcomes, INK)
     forest.set(xlim=(-1, 1), xlabel="Spearman's rho", title="Gap against outcome")
-    forest.set_yticks(-np.arange(len(found)), [f"{system.title},\n{system.outcome}" for system in found])
+    name_rows(forest, [f"{system.title}: {system.outcome}" for system in found], spacing=0.5)
     zero_line(forest, vertical=True)
     caption = (
         "How common the gap is and what it goes with, with 95% intervals. A longer recovery time is a slower recovery."
@@ -206,10 +216,9 @@ def _dots(
     ax: Axes, intervals: dict[System, stats.Interval], color: str, shift: float = 0, label: str | None = None
 ) -> None:
     value, low, high = np.array([(each.value, each.low, each.high) for each in intervals.values()]).T
-    rows = shift - np.arange(len(value))
+    rows = shift + np.arange(len(value))
     ax.hlines(rows, low, high, color=color)
     ax.plot(value, rows, "o", color=color, label=label)
-    ax.set_ylim(0.5 - len(value), 0.5)
 
 
 # --- The folded details: a chapter for each result of a study and for each experiment.
@@ -313,7 +322,7 @@ def within_room(chapters: Sequence[Chapter], room: int) -> list[Chapter]:
         tables = {name: table.frame.head(200).size for name, table in content.tables.items() if table.in_report}
         parts += [(n, number, "table", name, size * _MARKUP_OF_A_CELL) for n, (name, size) in enumerate(tables.items())]
         figures = enumerate(content.figures.items())
-        parts += [(n, number, "figure", name, len(figure.uri)) for n, (name, figure) in figures]
+        parts += [(n, number, "figure", name, figure.pictures.size) for n, (name, figure) in figures]
     fitted = [replace(chapter, content=Section().add(chapter.content)) for chapter in chapters]
     lost = [0] * len(chapters)
     for _, number, kind, name, size in sorted(parts):
@@ -348,8 +357,7 @@ MAX_RECIPES = 12
 class Opening:
     lead: int  # the place of its chapter
     findings: list[str]
-    figures: list[Figure]
-    caption: str
+    figure: Figure | None
     others: list[tuple[int, str]]  # the place of a chapter, and its first finding if there is room
     n_unnamed: int
 
@@ -370,13 +378,14 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Openin
         return None
     first, *rest = sorted(made, key=precedence)
     lead = chapters[first]
+    figure: Figure | None
     if lead.experiment:
-        candidates, (figures, caption) = _findings(lead.experiment, lead), _recipes_compared(lead.experiment)
+        candidates, figure = _findings(lead.experiment, lead), _recipes_compared(lead.experiment)
     else:
-        drawn = [figure for name, figure in lead.content.figures.items() if name not in lead.content.design][:1]
-        candidates, figures, caption = lead.content.findings, drawn, drawn[0].caption if drawn else ""
+        drawn = (each for name, each in lead.content.figures.items() if name not in lead.content.design)
+        candidates, figure = lead.content.findings, next(drawn, None)
 
-    left = WORDS - _n_words(lead.title, lead.made_from, caption)
+    left = WORDS - _n_words(lead.title, lead.made_from, figure.caption if figure else "")
     findings: list[str] = []
     for finding in candidates[:MAX_FINDINGS]:
         if _n_words(finding) <= left or not findings:
@@ -390,7 +399,7 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Openin
         if _n_words(title) <= left:
             others.append((place, finding))
             left -= _n_words(title, finding)
-    return Opening(first, findings, figures, caption, others, len(rest) - len(others))
+    return Opening(first, findings, figure, others, len(rest) - len(others))
 
 
 def _n_words(*texts: str) -> int:
@@ -404,8 +413,7 @@ def _findings(experiment: Experiment, chapter: Chapter) -> list[str]:
     return [chapter.content.findings[0], *(finding for section in sections for finding in section.findings)]
 
 
-def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
-    """Two narrow figures, which stand side by side or, on a phone, one above the other."""
+def _recipes_compared(experiment: Experiment) -> Figure:
     runs = under(experiment.finished, experiment.noisiest)
     unit = get_unit(runs)
     means = runs.groupby(["variant", unit])[["test_acc", "test_acc_best", "memorised", "aug_norm"]].mean()
@@ -417,30 +425,27 @@ def _recipes_compared(experiment: Experiment) -> tuple[list[Figure], str]:
         "test accuracy": {"test_acc_best": ("stopped early", TRUTH), "test_acc": ("last epoch", INK)},
         "memorisation": {"memorised": ("wrong labels memorised", FEEDBACK), "aug_norm": ("AUG_norm", GAP)},
     }
-    figures = []
-    for label, results in series.items():
-        (ax,) = panels(height=1.15 + 0.3 * len(order), width=4.6)
+    axes = panels(len(series))
+    for ax, (label, results) in zip(axes, series.items(), strict=True):
         for number, (result, (meaning, color)) in enumerate(results.items()):
             samples = [means.loc[variant, result] for variant in order]
             intervals = [
                 median_interval(each) if unit == "dataset" else stats.mean_interval(each, within=(0, 1))
                 for each in samples
             ]
-            rows = -np.arange(len(order)) + 0.3 * ((len(results) - 1) / 2 - number)
+            rows = np.arange(len(order)) + 0.3 * (number - 0.5)
             ax.hlines(
                 rows, [each.low for each in intervals], [each.high for each in intervals], color=color, alpha=0.45
             )
             ax.plot([each.value for each in intervals], rows, "os"[number], color=color, markersize=5, label=meaning)
-        names = [literal(experiment.label(variant)) for variant in order]
-        ax.set_yticks(-np.arange(len(order)), [fill(each, 26) for each in names])
-        ax.set(xlabel=label, ylim=(0.4 - len(order), 0.6))
-        ax.locator_params(axis="x", nbins=5)
-        ax.figure.legend(loc="outside upper right", ncols=2)
-        figures.append(Figure.of(ax, f"Each recipe's {label}"))
+        name_rows(ax, map(experiment.label, order), spacing=0.28)
+        ax.set_xlabel(label)
+        ax.locator_params(axis="x", nbins=3)
+        legend(ax)
     n_units = runs[unit].nunique()
     has_intervals = n_units >= (MIN_FOR_MEDIAN_INTERVAL if unit == "dataset" else 2)
     spread = ", with 95% intervals," if has_intervals else ", too few for an interval,"
     caption = f"{name} over {counted(n_units, unit)}{spread}" if n_units > 1 else "One seed"
     caption += f" at {condition_name(*experiment.noisiest)}."
     caption += f" The first {MAX_RECIPES} of {len(accuracy)} recipes." if len(accuracy) > MAX_RECIPES else ""
-    return figures, caption + (f" {TOLD_NOTE}" if experiment.told & set(order) else "")
+    return Figure.of(axes, caption + (f" {TOLD_NOTE}" if experiment.told & set(order) else ""))

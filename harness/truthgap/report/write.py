@@ -102,7 +102,7 @@ def write_report(
         "report.html",
         opening=opening,
         conclusions=conclusions,
-        chapters=within_room(chapters, ROOM - sum(len(figure.uri) for figure in opening.figures) if opening else ROOM),
+        chapters=within_room(chapters, ROOM - (opening.figure.pictures.size if opening and opening.figure else 0)),
         n_experiments=len(experiments),
         studies=declared,
         problems=done.problems,

@@ -125,5 +125,10 @@ def latex_text(text: str) -> str:
 def _settable(sign: str) -> str:
     """The sign, or its code point if pdflatex would stop at it."""
     letter, *accents = list(unicodedata.normalize("NFD", sign))
-    is_known = sign < "\u0180" and letter.isascii() and all(accent in _LATEX_ACCENTS for accent in accents)
+    is_known = (
+        sign < "\u0180"
+        and letter.isascii()
+        and sign.isprintable()
+        and all(accent in _LATEX_ACCENTS for accent in accents)
+    )
     return sign if is_known or sign in _LATEX_SIGNS else f"(U+{ord(sign):04X})"

@@ -5,10 +5,11 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import matplotlib
-import matplotlib.figure
 import numpy as np
 import pandas as pd
 from cycler import cycler
@@ -17,7 +18,11 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from truthgap.stats import mean_band
+from truthgap.results.layout import arrange, cut, legend, literal, log_scale, name_columns, name_rows, panels
+from truthgap.stats import ANY, Range, mean_band
+
+# So that a drawing imports from one place.
+__all__ = ["legend", "literal", "log_scale", "name_columns", "name_rows", "panels"]
 
 # --- The one look of all figures: teal for truth, grey for feedback, shading for the gap.
 
@@ -47,6 +52,18 @@ _STYLE: dict[Any, Any] = {
 
 
 @dataclass(frozen=True)
+class Pictures:
+    """A figure as a page shows it: a picture a panel."""
+
+    uris: list[str]
+    columns: int | None  # None for a figure in one piece, as earlier releases stored them
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.uris))
+
+
+@dataclass(frozen=True)
 class Figure:
     """A finished figure, as it is stored, shown and exported."""
 
@@ -54,10 +71,13 @@ class Figure:
     svg: str
     pdf: bytes
 
-    @property
-    def uri(self) -> str:
+    @cached_property
+    def pictures(self) -> Pictures:
         """For a page. As an image, a figure can neither run a script nor clash with another's identifiers."""
-        return f"data:image/svg+xml;base64,{b64encode(self.svg.encode()).decode()}"
+        rows = cut(self.svg)
+        svgs = [panel for row in rows for panel in row] or [self.svg]
+        uris = [f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}" for svg in svgs]
+        return Pictures(uris, max(map(len, rows), default=None))
 
     @classmethod
     def of(cls, axes: Axes | list[Axes], caption: str) -> Self:
@@ -65,10 +85,7 @@ class Figure:
         drawing = (axes[0] if isinstance(axes, list) else axes).get_figure(root=True)
         assert drawing is not None
         svg, pdf = io.StringIO(), io.BytesIO()
-        # Laid out once, here: with an engine attached, every save draws the figure twice.
-        if engine := drawing.get_layout_engine():
-            engine.execute(drawing)
-        drawing.set_layout_engine(None)
+        arrange(drawing)
         drawing.savefig(svg, format="svg", metadata={"Date": None})
         drawing.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(caption, svg.getvalue(), pdf.getvalue())
@@ -79,26 +96,6 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
-def literal(text: object) -> str:
-    """A user's text as a label: matplotlib would read what stands between dollar signs as mathematics."""
-    return str(text).replace("$", r"\$")
-
-
-def panels(
-    n: int = 1, *, columns: int = 3, height: float = 2.9, width: float | None = None, **shared: Any
-) -> list[Axes]:
-    """`n` axes in rows of at most `columns`. `shared` takes `sharex` and `sharey`."""
-    columns = min(n, columns)
-    rows = -(-n // columns)
-    drawing = matplotlib.figure.Figure(
-        (width or (6.0, 8.2, 9.6)[min(columns, 3) - 1], height * rows), layout="constrained"
-    )
-    axes = list(drawing.subplots(rows, columns, squeeze=False, **shared).ravel())
-    for unused in axes[n:]:
-        unused.remove()
-    return axes[:n]
-
-
 def band(
     ax: Axes,
     x: ArrayLike,
@@ -106,15 +103,19 @@ def band(
     color: str,
     label: str | None = None,
     *,
-    is_share: bool = False,
+    within: Range = ANY,
     **line: Any,
 ) -> None:
-    """The mean of `samples` (units, len(x)) with its 95% interval."""
-    mean, low, high = mean_band(samples)
-    if is_share:
-        low, high = low.clip(min=0), high.clip(max=1)
+    """The mean of `samples` (units, len(x)) with its 95% interval, which ends `within` the measure's range."""
+    mean, low, high = mean_band(samples, within=within)
     ax.plot(x, mean, color=color, label=label, **line)
     ax.fill_between(np.asarray(x), low, high, color=color, alpha=0.18, linewidth=0)
+
+
+def mean_with_bar(ax: Axes, x: ArrayLike, samples: ArrayLike, color: str, *, within: Range = ANY, **marks: Any) -> None:
+    """As `band`, for separate values of x."""
+    mean, low, high = mean_band(samples, within=within)
+    ax.errorbar(x, mean, np.nan_to_num([mean - low, high - mean]).clip(min=0).reshape(2, -1), color=color, **marks)
 
 
 def shade_gap(ax: Axes, x: ArrayLike, feedback: ArrayLike, truth: ArrayLike) -> None:
@@ -128,7 +129,9 @@ def zero_line(ax: Axes, *, vertical: bool = False) -> None:
     (ax.axvline if vertical else ax.axhline)(0, color=NULL, linewidth=0.8, zorder=0)
 
 
-def scatter_with_fit(ax: Axes, x: ArrayLike, y: ArrayLike, color: str, label: str | None = None) -> None:
+def scatter_with_fit(
+    ax: Axes, x: ArrayLike, y: ArrayLike, color: str, label: str | None = None, *, within: Range = ANY
+) -> None:
     """Points, and their least-squares line with its 95% interval."""
     points = np.array([x, y], dtype=float)
     xs, ys = points[:, np.isfinite(points).all(axis=0)]
@@ -139,39 +142,53 @@ def scatter_with_fit(ax: Axes, x: ArrayLike, y: ArrayLike, color: str, label: st
     grid = np.linspace(xs.min(), xs.max(), 40)
     line = fit.intercept + fit.slope * grid
     half = stats.t.ppf(0.975, len(xs) - 2) * fit.stderr * np.sqrt(xs.var() + (grid - xs.mean()) ** 2)
-    ax.plot(grid, line, color=color)
-    ax.fill_between(grid, line - half, line + half, color=color, alpha=0.18, linewidth=0)
+    ax.plot(grid, line.clip(*within), color=color)
+    ax.fill_between(
+        grid, (line - half).clip(*within), (line + half).clip(*within), color=color, alpha=0.18, linewidth=0
+    )
 
 
 # --- The critical-difference diagram of a ranking.
 
-_BAR_HEIGHT = 0.42  # in lines of text
+_BAR_SPACING = 0.045  # as a share of the plot's width
+_MAX_ROOM_FOR_BARS = 0.55
 
 
 def critical_difference(
     ranks: pd.Series, ties: Sequence[tuple[int, int]], caption: str, colors: Mapping[str, str] | None = None
 ) -> Figure:
-    """`ranks` and `ties` are a `Ranking`'s. `colors` sets some names apart."""
-    half, depth = (len(ranks) + 1) // 2, 1.1 + _BAR_HEIGHT * len(ties)
-    (ax,) = panels(height=0.8 + 0.21 * (half + depth), width=8.2 if len(ranks) < 12 else 9.6)
-    margin = 0.1 + 0.03 * len(ranks)
-    edges = ranks.iloc[0] - margin, ranks.iloc[-1] + margin
-    for place, (name, value) in enumerate(ranks.items()):
-        left = place < half
-        edge, y = edges[not left], -depth - (place if left else len(ranks) - 1 - place)
-        own = (colors or {}).get(str(name))
-        line = own or (FEEDBACK if len(ranks) < 12 else NULL)
-        ax.plot([value, value, edge], [0, y, y], color=line, linewidth=0.9, clip_on=False)
-        label = f"\N{NO-BREAK SPACE}{literal(name)} ({value:.1f})\N{NO-BREAK SPACE}"
-        weight = "bold" if own else "normal"
-        ax.text(edge, y, label, ha="right" if left else "left", va="center", color=own or INK, weight=weight)
-    for row, (start, end) in enumerate(ties):
-        span = [ranks.iloc[start] - margin / 8, ranks.iloc[end] + margin / 8]
-        ax.plot(span, [-0.5 - _BAR_HEIGHT * row] * 2, color=TRUTH, linewidth=2.6, solid_capstyle="round")
-    ax.set(xlim=edges, ylim=(-depth - half, 0), yticks=[], xlabel="mean rank (1 is best)")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    ax.xaxis.tick_top()
-    ax.xaxis.set_label_position("top")
-    ax.spines[["left", "bottom"]].set_visible(False)
-    ax.spines["top"].set_visible(True)
+    """A row a name, and beside them a bar for each group of `ties`, as a `Ranking` has them.
+
+    `colors` sets some names apart.
+    """
+    (ax,) = panels()
+    name_rows(ax, ranks.index)
+    for row, (label, (name, value)) in enumerate(zip(ax.get_yticklabels(), ranks.items(), strict=True)):
+        color = (colors or {}).get(str(name))
+        label.set_color(color or INK)
+        ax.plot(value, row, "o", color=color or FEEDBACK, markersize=6 if color else 4, clip_on=False)
+        # On the side of the point that has more room.
+        is_late = value > (1 + len(ranks)) / 2
+        beside: dict[str, Any] = {"ha": "right" if is_late else "left", "va": "center", "color": FEEDBACK, "size": 8}
+        ax.annotate(f"{value:.1f}", (value, row), (-5 if is_late else 5, 0), textcoords="offset points", **beside)
+    ax.set(xlim=(1 - 0.06 * len(ranks), 1.03 * len(ranks)), xlabel="mean rank (1 is best)")
+    ticks = MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]).tick_values(1, len(ranks))
+    ax.set_xticks([1, *(tick for tick in ticks if 1 < tick <= len(ranks))])
+    ax.grid(axis="y", color=NULL, alpha=0.25)
+
+    lanes = _lanes(ties)
+    spacing = min(_BAR_SPACING, _MAX_ROOM_FOR_BARS / (1 + max(lanes, default=0)))
+    for (first, last), lane in zip(ties, lanes, strict=True):
+        bar: dict[str, Any] = {"color": TRUTH, "linewidth": 45 * spacing, "solid_capstyle": "butt", "clip_on": False}
+        ax.plot([1.06 + lane * spacing] * 2, [first - 0.3, last + 0.3], transform=ax.get_yaxis_transform(), **bar)
     return Figure.of(ax, caption)
+
+
+def _lanes(spans: Sequence[tuple[int, int]]) -> list[int]:
+    """For each span, the first lane in which it touches no earlier one."""
+    ends: dict[int, int] = {}
+    lanes = []
+    for first, last in spans:
+        lanes.append(next(lane for lane in count() if ends.get(lane, -1) < first))
+        ends[lanes[-1]] = last
+    return lanes

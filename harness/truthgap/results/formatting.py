@@ -1,6 +1,7 @@
 """Write values, sentences and tables for people, so that a user's text stays text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from numbers import Real
 
@@ -38,6 +39,14 @@ def show_interval(interval: Interval) -> str:
 def show_p(p: float) -> str:
     """`p = 0.015` or `p < 0.001`."""
     return "p < 0.001" if p < 0.001 else f"p = {show(p)}"
+
+
+def shortened(names: Iterable[str], most: int) -> dict[str, str]:
+    """Each name in at most `most` signs, with its middle left out. Names that would become equal stay whole."""
+    head, tail = most // 2, (most - 1) // 2
+    short = {name: name if len(name) <= most else f"{name[:head]}…{name[-tail:]}" for name in names}
+    counts = Counter(short.values())
+    return {name: cut if counts[cut] == 1 else name for name, cut in short.items()}
 
 
 def runs_as_formula(cell: object) -> bool:

@@ -16,6 +16,12 @@ from truthgap.base.hashing import generator
 
 Alternative = Literal["two-sided", "greater", "less"]
 SIGNIFICANCE = 0.05
+# Where a measure's values can lie, and so where its intervals end.
+Range = tuple[float, float]
+ANY: Range = (-inf, inf)
+NOT_NEGATIVE: Range = (0, inf)
+SHARE: Range = (0, 1)
+SIGNED_SHARE: Range = (-1, 1)  # a difference of shares, or a correlation
 _BATCH_CELLS = 2_000_000  # of resampled values that are in memory at once
 
 
@@ -59,17 +65,19 @@ class NullTest:
     p: float
 
 
-def mean_band(samples: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+def mean_band(
+    samples: ArrayLike, *, within: Range = ANY
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
     """Mean and 95% t interval over the first axis. Shape (units, ...) -> three of (...)."""
     values = np.asarray(samples, dtype=float)
     n = np.isfinite(values).sum(axis=0)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # fewer than two values: NaN
         mean = np.nanmean(values, axis=0)
         half = stats.t.ppf(0.975, n - 1) * np.nanstd(values, axis=0, ddof=1) / np.sqrt(n)
-    return mean, mean - half, mean + half
+    return mean, np.clip(mean - half, *within), np.clip(mean + half, *within)
 
 
-def mean_interval(values: ArrayLike, *, within: tuple[float, float] = (-inf, inf)) -> Interval:
+def mean_interval(values: ArrayLike, *, within: Range = ANY) -> Interval:
     """Mean with its t interval, which ends where the quantity does: `within=(0, 1)` for an accuracy."""
     return Interval(*map(float, np.clip(mean_band(values), *within)))
 

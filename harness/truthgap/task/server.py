@@ -25,7 +25,7 @@ from truthgap.base.errors import UserError, setting
 from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress, silent
 from truthgap.base.settings import Flag
-from truthgap.results.figures import Figure, band, house_style, panels
+from truthgap.results.figures import Figure, band, house_style, legend, panels
 from truthgap.task.recording import (
     MAX_OBSERVATIONS,
     RecordingFolder,
@@ -61,17 +61,16 @@ def review(table: Path, subject: str, task_name: str, position: int) -> dict[str
     def draw(axes: list[Axes]) -> Figure:
         played, locked = axes
         draw_session(played, sessions, row, normative[position], "you")
-        played.set(title="This session", ylim=(-0.05, 1.4))
-        played.legend(ncols=2, loc="upper center", borderaxespad=0, labelspacing=0.2)
+        played.set_title("This session")
         for rate, color, label in zip(rates, (PEOPLE, OBSERVER), ("you", "observer"), strict=True):
             band(locked, windows.lags, windows.curves(rate), color, label, marker=".")
         label_lags(locked, "learning rate")
         locked.set_title("Learning rate around changes")
-        locked.legend()
+        legend(locked)
         return Figure.of(axes, "Your estimates and your learning rate, beside the observer's.")
 
     with house_style():
-        figure, narrow = draw(panels(2, height=3.2)), draw(panels(2, columns=1, height=2.4, width=3.5))
+        figure, narrow = draw(panels(2)), draw(panels(2, columns=1, height=1.6))
     own_rate, observer_rate = (float(mean_of_known(rate.ravel())) for rate in rates)
     return {
         "score": score(sessions.estimate[row], normative[position], sessions.hidden[row]),

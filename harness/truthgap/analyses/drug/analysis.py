@@ -35,7 +35,7 @@ from truthgap.analyses.study import Request
 from truthgap.analyses.trials.comparisons import compare, with_facts
 from truthgap.analyses.trials.design import validate_no_row_filters
 from truthgap.analyses.trials.figures import Curve
-from truthgap.analyses.trials.measures import accuracy_null, chance_null
+from truthgap.analyses.trials.measures import accuracy_null, chance_null, get_range
 from truthgap.analyses.trials.reliability import reliability_section
 from truthgap.base.errors import Note, UserError, setting
 from truthgap.metrics import gap
@@ -102,7 +102,7 @@ def main_effects(crossover: Crossover, settings: Settings) -> Section:
             }
         )
         for arm, condition in enumerate(crossover.conditions):
-            level = stats.mean_interval(measured[index, arm])
+            level = stats.mean_interval(measured[index, arm], within=get_range(key))
             section.record(f"{key}_{_ARMS[arm]}_", mean=level.value, sd=pd.Series(measured[index, arm]).std())
             levels.append(
                 {

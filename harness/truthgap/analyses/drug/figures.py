@@ -9,18 +9,33 @@ from scipy.stats import t as student
 
 from truthgap.analyses.drug.data import Crossover, DrugSession, Floats
 from truthgap.analyses.drug.measures import MEASURES, SHOWN_TIMES, Specification, by_condition
+from truthgap.analyses.trials.measures import get_range
 from truthgap.metrics import gap
-from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, SERIES, Figure, band, literal, panels, zero_line
-from truthgap.stats import SIGNIFICANCE, mean_band
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    NULL,
+    SERIES,
+    Figure,
+    band,
+    legend,
+    literal,
+    mean_with_bar,
+    name_columns,
+    panels,
+    zero_line,
+)
+from truthgap.stats import ANY, SIGNED_SHARE, SIGNIFICANCE, Range
 
 _CONDITIONS = (SERIES[4], SERIES[2])
 _TITLES = {"slope": "Slope", "aug": "AUG_pos"}
 
 
-def _means(ax: Axes, samples: Floats, color: str) -> None:
+def _means(ax: Axes, samples: Floats, color: str, within: Range = ANY) -> None:
     """Each column's mean with its 95% interval."""
-    mean, _, high = mean_band(samples)
-    ax.errorbar(range(len(mean)), mean, high - mean, color=color, marker="s", linestyle="", capsize=3, zorder=3)
+    x = range(samples.shape[1])
+    mean_with_bar(ax, x, samples, color, within=within, marker="s", linestyle="", capsize=3, zorder=3)
 
 
 def gap_curves(crossover: Crossover, specification: Specification) -> tuple[np.ndarray, Floats]:
@@ -42,14 +57,14 @@ def effects(crossover: Crossover, specification: Specification, measured: Floats
     course, *paired = axes = panels(3)
     trial, curves = gap_curves(crossover, specification)
     for arm, (condition, color) in enumerate(zip(crossover.conditions, _CONDITIONS, strict=True)):
-        band(course, trial, curves[:, arm].T, color, literal(condition))
+        band(course, trial, curves[:, arm].T, color, literal(condition), within=SIGNED_SHARE)
     zero_line(course)
     course.set(title="The gap within a session", xlabel="Trial", ylabel="Reward minus accuracy, smoothed")
-    course.legend()
+    legend(course)
     for ax, (key, label), own in zip(paired, MEASURES.items(), measured, strict=True):
         ax.plot(own * SHOWN_TIMES[key], color=NULL, linewidth=0.6, marker="o", markersize=2.5)
-        _means(ax, own.T * SHOWN_TIMES[key], INK)
-        ax.set_xticks([0, 1], [literal(condition) for condition in crossover.conditions])
+        _means(ax, own.T * SHOWN_TIMES[key], INK, get_range(key))
+        name_columns(ax, crossover.conditions)
         ax.set(title=_TITLES[key], xlabel="Condition", ylabel=label, xlim=(-0.4, 1.4))
     caption = (
         "The time course, as far as three quarters of the sessions last, and each person's two values. "
@@ -65,16 +80,18 @@ def pairs(changes: Mapping[str, Floats], noise: pd.Series) -> Figure:
         ax.plot(own, color=NULL, linestyle="", marker="o", markersize=2.5)
         _means(ax, own.T, GAP)
         zero_line(ax)
-        ax.set_xticks(range(len(own)), [f"{literal(pair)}\n{noise[pair]:.0%}" for pair in changes])
+        name_columns(ax, [f"{pair}\n{noise[pair]:.0%}" for pair in changes])
         ax.set(title=_TITLES[key], xlabel="Stimulus pair and its noise rate", ylabel=f"{label}, difference")
         ax.set_xlim(-0.5, len(own) - 0.5)
     return Figure.of(axes, "Treatment minus control within each pair: each person, and the mean with its 95% interval.")
 
 
 def specification_curve(frame: pd.DataFrame) -> Figure:
-    axes = panels(4, columns=2, height=2.5)
+    axes = panels(2, height=1.7)
     choices = [(column, level) for column in ("window", "edges", "trials") for level in frame[column].unique()]
-    for top, bottom, (key, label) in zip(axes[:2], axes[2:], MEASURES.items(), strict=True):
+    for top, (key, label) in zip(axes, MEASURES.items(), strict=True):
+        depth = 0.09 * len(choices)
+        bottom = top.inset_axes((0, -0.05 - depth, 1, depth))  # one panel, so that the two stay together
         ranked = frame.dropna(subset=f"{key}_p").sort_values(f"{key}_p", ignore_index=True)
         x, mean, n = ranked.index.to_numpy() + 1, ranked[f"{key}_mean"] * SHOWN_TIMES[key], ranked[f"{key}_n"]
         half = student.ppf(0.975, n - 1) * ranked[f"{key}_sd"] * SHOWN_TIMES[key] / np.sqrt(n)
@@ -88,8 +105,8 @@ def specification_curve(frame: pd.DataFrame) -> Figure:
             made = (ranked[column] == level).to_numpy()
             bottom.scatter(x[made], np.full(made.sum(), row), s=7, c=colors[made], marker="s")
         names = [f"window {level}" if column == "window" else level for column, level in choices]
-        bottom.set_yticks(range(len(choices)), names, fontsize=7)
-        bottom.set(xlabel="Specification, by rising p", ylim=(len(choices) - 0.5, -0.5), xlim=top.get_xlim())
+        bottom.set_yticks(range(len(choices)), names, fontsize=8)
+        bottom.set(xlabel="By rising p", ylim=(len(choices) - 0.5, -0.5), xlim=top.get_xlim())
     caption = (
         "Treatment minus control under each specification, with two-sided 95% intervals, above the choices that make "
         f"it. Orange has p < {SIGNIFICANCE} in the stated direction; the ring marks the main analysis."

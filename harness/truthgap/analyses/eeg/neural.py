@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from truthgap import metrics, stats
 from truthgap.analyses.eeg.measures import REGIONS, TRUTHS, Floats, Neural, PersonTask, dominance, gap_of_noise
 from truthgap.analyses.eeg.settings import Settings
-from truthgap.results.figures import INK, NULL, SERIES, Figure, literal, panels, scatter_with_fit, zero_line
+from truthgap.results.figures import INK, NULL, SERIES, Figure, legend, literal, panels, scatter_with_fit, zero_line
 from truthgap.results.result import Keyed, Section, keyed_under
 
 # --- One part of the study's result, and the group statistics that the parts share.
@@ -93,7 +93,10 @@ def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Sec
                 continue
             prefix = f"{task}.{name}_auroc"
             keyed = keyed_under(prefix)
-            test, interval = null_test(mean_draws(people, f"{name}_auroc")), stats.mean_interval(aurocs)
+            test, interval = (
+                null_test(mean_draws(people, f"{name}_auroc")),
+                stats.mean_interval(aurocs, within=stats.SHARE),
+            )
             against_chance = stats.one_sample(aurocs - _CHANCE, "greater")
             section.record(prefix, _excess=test.excess, _t=against_chance.t, _t_p=against_chance.p)
             row = {
@@ -137,7 +140,10 @@ def _add_switch_sweep(section: Section, by_task: dict[str, list[Neural]], settin
         p_values = []
         for switch in settings.hmm_switch_sweep:
             aurocs = np.array([one.variants.get(("hmm", f"{switch:g}"), np.nan) for one in people])
-            test, interval = stats.one_sample(aurocs - _CHANCE, "greater"), stats.mean_interval(aurocs)
+            test, interval = (
+                stats.one_sample(aurocs - _CHANCE, "greater"),
+                stats.mean_interval(aurocs, within=stats.SHARE),
+            )
             p_values.append(test.p)
             if test.n:
                 rows.append(
@@ -277,7 +283,7 @@ def noise_section(by_task: dict[str, list[PersonTask]], settings: Settings) -> S
         ax.set(
             xlabel="Share of positive feedback − share of positive expectations", ylabel="AUG_pos of random features"
         )
-        ax.legend(frameon=True)
+        legend(ax)
         caption = (
             "Without any signal, each decoder returns its label's base rate, and the neural gap is their "
             "difference. A point is a person."
@@ -387,13 +393,20 @@ def _add_sweep(section: Section, by_task: dict[str, list[Neural]], settings: Set
     for task, color in task_colors(by_task).items():
         people = with_gap(by_task[task])
         commitment = [one.person.commitment for one in people]
-        scatter_with_fit(scatter, get_draws(people, "neural_aug_pos")[:, 0], commitment, color, literal(task))
+        scatter_with_fit(
+            scatter,
+            get_draws(people, "neural_aug_pos")[:, 0],
+            commitment,
+            color,
+            literal(task),
+            within=stats.SIGNED_SHARE,
+        )
     scatter.set(title="By person", xlabel="Neural AUG_pos", ylabel="Commitment")
-    scatter.legend(frameon=True)
+    legend(scatter)
     ax.plot(sweep["threshold"], sweep["r"], "o-", color=INK, markersize=3, label="data")
     ax.fill_between(sweep["threshold"], sweep["low"], sweep["high"], color=INK, alpha=0.12, linewidth=0)
     ax.plot(sweep["threshold"], nulls["Null ρ"], "--", color=NULL, label="permuted features")
     zero_line(ax)
     ax.set(title="By exclusion threshold", xlabel="Largest share of one expectation let in", ylabel="Spearman's ρ")
-    ax.legend()
+    legend(ax)
     section.figures["cross_modal"] = Figure.of(ax, "Commitment against the neural gap, with 95% intervals.")

@@ -16,7 +16,7 @@ from truthgap.analyses.eeg.settings import Settings, channel_key
 from truthgap.analyses.eeg.signals import Health, Signals, within
 from truthgap.base.errors import Note, listing
 from truthgap.base.io import natural_order
-from truthgap.results.figures import INK, NULL, SERIES, Figure, band, literal, panels, zero_line
+from truthgap.results.figures import INK, NULL, SERIES, Figure, band, legend, literal, name_rows, panels, zero_line
 from truthgap.results.result import ResultTable, Section
 
 # --- Where on the scalp positive and negative feedback differ.
@@ -107,14 +107,14 @@ def _scalp_maps(maps: dict[str, pd.Series], montage: mne.channels.DigMontage, ca
             values.to_numpy(), info, axes=ax, vlim=(-limit, limit), image_interp="linear", show=False
         )
         ax.set_title(literal(task))
-        ax.figure.colorbar(image, ax=ax, shrink=0.7, label="Positive − negative (µV)")
+        ax.figure.colorbar(image, ax.inset_axes((1.05, 0.1, 0.05, 0.8)), label="Positive − negative (µV)")
     return Figure.of(axes, caption)
 
 
 # --- The quality page: who needs a look, kept epochs, ERPs, and who was left out and why.
 
 _MAX_NAMED_IN_NOTES = 6
-_MAX_TICK_LABELS = 60
+_PEOPLE_A_PANEL = 20
 _MAX_MARKED_CHANNELS = 0.1  # as a share of the cap
 _MIN_LAPSE_SHARE, _MIN_LAPSE_EPOCHS = 0.05, 3  # from which a channel's fault is more than a glitch
 
@@ -278,19 +278,21 @@ def _add_epochs(section: Section, sample: EEGTrials, settings: Settings) -> None
     )
 
     subjects = list(sample.frame["subject"].unique())
-    (ax,) = panels()
+    axes = panels(-(-len(subjects) // _PEOPLE_A_PANEL))
     width = 0.8 / len(sample.tasks)
-    for index, (task, color) in enumerate(task_colors(sample.tasks).items()):
-        heights = [100 * shares.get((subject, task), np.nan) for subject in subjects]
-        ax.bar(np.arange(len(subjects)) - 0.4 + (index + 0.5) * width, heights, width, color=color, label=literal(task))
-    step = 1 + (len(subjects) - 1) // _MAX_TICK_LABELS
-    labels = [literal(subject[:20]) for subject in subjects[::step]]
-    ax.set_xticks(range(0, len(subjects), step), labels, rotation=90, fontsize=6 if len(labels) > 25 else None)
-    ax.axhline(100 * settings.min_kept_share, color=INK, linewidth=0.8, linestyle="--")
-    ax.set(xlabel="Subject", ylabel="Epochs kept (%)", ylim=(0, 100))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
-    caption = "The share of each person's trials that has features. Below the dashed line, a person needs a look."
-    section.figures["quality_epochs_kept"] = Figure.of(ax, caption)
+    for ax, start in zip(axes, range(0, len(subjects), _PEOPLE_A_PANEL), strict=True):
+        own = subjects[start : start + _PEOPLE_A_PANEL]
+        for index, (task, color) in enumerate(task_colors(sample.tasks).items()):
+            percents = [100 * shares.get((subject, task), np.nan) for subject in own]
+            ax.barh(
+                np.arange(len(own)) - 0.4 + (index + 0.5) * width, percents, width, color=color, label=literal(task)
+            )
+        name_rows(ax, own)
+        ax.axvline(100 * settings.min_kept_share, color=INK, linewidth=0.8, linestyle="--")
+        ax.set(ylabel="Subject", xlabel="Epochs kept (%)", xlim=(0, 100))
+    legend(axes[0])
+    caption = "The share of each person's trials that has features. Short of the dashed line, a person needs a look."
+    section.figures["quality_epochs_kept"] = Figure.of(axes, caption)
 
 
 def _erp_sites(sample: EEGTrials, settings: Settings) -> list[str]:
@@ -316,5 +318,5 @@ def _erps(sample: EEGTrials, sites: list[str], settings: Settings) -> Figure:
     for ax in axes:
         zero_line(ax)
         ax.axvline(0, color=INK, linewidth=0.6)
-    next(ax for ax in axes if ax.get_legend_handles_labels()[0]).legend()
+    legend(next(ax for ax in axes if ax.get_legend_handles_labels()[0]))
     return Figure.of(axes, "ERPs of the kept epochs: the mean over people with its 95% interval; each person in grey.")

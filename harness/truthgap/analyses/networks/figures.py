@@ -19,7 +19,9 @@ from truthgap.results.figures import (
     TRUTH,
     Figure,
     band,
+    legend,
     literal,
+    mean_with_bar,
     panels,
     scatter_with_fit,
     shade_gap,
@@ -46,24 +48,19 @@ def accuracy_curves(experiment: Experiment, condition: tuple[str, float]) -> Fig
     runs = under(experiment.finished, condition)
     experiment.curves(runs, "gap")  # read once for all recipes, which share their stacks' files
     groups = list(runs.groupby("variant"))
-    axes = panels(
-        min(len(groups), MAX_PANELS), columns=3 if len(groups) in (3, 5, 6, 9) else 4, height=2.3, sharey=True
-    )
+    axes = panels(min(len(groups), MAX_PANELS), height=1.5, sharey=True)
     for ax, (variant, own) in zip(axes, groups, strict=False):
         train, val = experiment.unit_curves(own, "train_acc"), experiment.unit_curves(own, "val_acc")
         epochs = np.arange(1, train.shape[1] + 1)
-        band(ax, epochs, train, FEEDBACK, "training, given labels")
-        band(ax, epochs, val, TRUTH, "validation, true labels")
+        band(ax, epochs, train, FEEDBACK, "training, given labels", within=stats.SHARE)
+        band(ax, epochs, val, TRUTH, "validation, true labels", within=stats.SHARE)
         shade_gap(ax, epochs, train.mean(axis=0), val.mean(axis=0))
         _epoch_axis(ax, len(epochs))
-        title = literal(experiment.label(variant))
-        ax.set_title(title.replace(" ", "\n", variant.count(" ") > 0), fontsize=9)
+        ax.set(title=literal(experiment.label(variant)), ylabel="accuracy")
         ax.grid(axis="y", color=NULL, alpha=0.3)
-        if ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            ax.set_ylabel("accuracy")
     low, high = axes[0].get_ylim()
     axes[0].set_ylim(max(low, 0), min(high, 1))
-    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    legend(axes[0])
     rest = f" The first {MAX_PANELS} of {len(groups)} recipes." if len(groups) > MAX_PANELS else ""
     rest += f" {TOLD_NOTE}" if experiment.told & set(runs["variant"]) else ""
     spread = f"mean and 95% interval over {get_unit(runs)}s" if len(train) > 1 else "one seed"
@@ -71,7 +68,7 @@ def accuracy_curves(experiment: Experiment, condition: tuple[str, float]) -> Fig
 
 
 def memorisation(experiment: Experiment, runs: pd.DataFrame, caption: str) -> Figure:
-    axes = panels(2, height=3.2, width=9.6)
+    axes = panels(2)
     for ax, name, label in zip(axes, ("matched_gap", "memorised"), ("matched gap", "memorised share"), strict=True):
         for variant, own in list(runs.groupby("variant"))[:MAX_LINES]:
             band_of = stats.mean_band(experiment.unit_curves(own, name))
@@ -81,14 +78,17 @@ def memorisation(experiment: Experiment, runs: pd.DataFrame, caption: str) -> Fi
             ax.fill_between(epochs, low, high, color=line.get_color(), alpha=0.07, linewidth=0)
         _epoch_axis(ax, len(epochs))
         ax.set_ylabel(label)
+        legend(ax)
     zero_line(axes[0])
-    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
+    n_recipes = runs["variant"].nunique()
+    if n_recipes > MAX_LINES:
+        caption += f" The first {MAX_LINES} of {n_recipes} recipes."
     return Figure.of(axes, caption)
 
 
 def gap_against_accuracy(means: pd.DataFrame, within: pd.DataFrame, remark: str) -> Figure:
     overall, own = axes = panels(2)
-    scatter_with_fit(overall, means["aug_norm"], means["val_acc"], INK)
+    scatter_with_fit(overall, means["aug_norm"], means["val_acc"], INK, within=stats.SHARE)
     overall.set(xlabel="AUG_norm", ylabel="validation accuracy", title="Across datasets")
     scatter_with_fit(own, within["aug_norm"], within["val_acc"], GAP)
     own.set(xlabel="AUG_norm minus the dataset's mean", ylabel="accuracy, likewise", title="Within datasets")
@@ -101,13 +101,13 @@ def prevalence(means: pd.DataFrame, counts: pd.DataFrame) -> Figure:
     for name, color in (("strong", GAP), ("weak", "#f0c9a0"), ("absent", NULL)):
         bars.bar(rates, counts[name], bottom=below, color=color, label=name)
         below = below + counts[name].to_numpy()
-    bars.set(xlabel="noise rate", ylabel="conditions", ylim=(0, 1.2 * below.max()))
-    bars.legend(ncols=3, loc="upper center")
+    bars.set(xlabel="noise rate", ylabel="conditions")
+    legend(bars)
     for variant, own in means.groupby("variant"):
         mean = own.groupby("noise_rate")["aug_norm"].mean()
         lines.plot(mean.index, mean, "o-", ms=3, label=variant)
     lines.set(xlabel="noise rate", ylabel="mean AUG_norm", xticks=counts.index)
-    lines.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    legend(lines)
     return Figure.of(axes, f"The gap in {len(means)} conditions: strong from an AUG_norm of 0.05, weak from 0.005.")
 
 
@@ -117,17 +117,15 @@ def alpha_grid(runs: pd.DataFrame, forms: Sequence[str], results: Mapping[str, s
         for ax, result in zip(axes, results, strict=True):
             by_seed = where(runs, model=form).pivot_table(index="seed", columns="alpha", values=result)
             if len(by_seed):
-                mean, low, _ = stats.mean_band(by_seed)
-                ax.errorbar(
-                    by_seed.columns * shift, mean, np.nan_to_num(mean - low), fmt="o-", ms=4, color=color, label=form
-                )
+                within = stats.NOT_NEGATIVE if result == "t_star" else stats.SHARE
+                mean_with_bar(ax, by_seed.columns * shift, by_seed, color, within=within, fmt="o-", ms=4, label=form)
     alphas = sorted(runs["alpha"].dropna().unique())
     for ax, (result, label) in zip(axes, results.items(), strict=True):
         ax.axhline(dense[result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
         ax.set(xscale="log", xlabel="alpha", ylabel=T_STAR_LABEL if result == "t_star" else label)
         ax.set_xticks(alphas, map("{:g}".format, alphas))
         ax.minorticks_off()
-    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    legend(axes[0])
     return Figure.of(axes, "The alpha grid: means over the five datasets, with 95% intervals over seeds.")
 
 
@@ -138,7 +136,7 @@ def win_rates(by_form: Mapping[str, Mapping[float, stats.Interval]]) -> Figure:
         ax.errorbar(np.array(list(wins)) + shift, value, np.abs([value - low, high - value]), fmt="o-", label=form)
     ax.axhline(0.5, color="grey", linestyle=":")
     ax.set(xlabel="noise rate", ylabel="share of datasets won against dense", ylim=(0, 1), xticks=list(wins))
-    ax.legend(loc="lower right")
+    legend(ax)
     return Figure.of(
         ax, "How often each sparse-residual form beats dense at the last epoch, with 95% Wilson intervals."
     )
@@ -149,10 +147,9 @@ def image_noise(means: pd.DataFrame, caption: str) -> Figure:
     for ax, result, label in zip(axes, ("aug_norm", "t_star"), ("AUG_norm", T_STAR_LABEL), strict=True):
         for (kind, rate, dataset), own in means.groupby(["noise_type", "noise_rate", "dataset"]):
             name = dataset if kind == "natural" else condition_name(kind, rate)
-            ax.scatter(own[result], own["val_acc"], s=20, label=name)
-        ax.set_xlabel(label)
-    axes[0].set_ylabel("validation accuracy")
-    axes[0].legend()
+            ax.scatter(own[result], own["val_acc"], s=20, label=literal(name))
+        ax.set(xlabel=label, ylabel="validation accuracy")
+    legend(axes[0])
     return Figure.of(axes, caption)
 
 
@@ -166,6 +163,6 @@ def foreign_curves(runs: Sequence[pd.DataFrame]) -> Figure:
     for ax, label in zip(axes, ("accuracy", "gap"), strict=True):
         _epoch_axis(ax, max(map(len, runs)))
         ax.set_ylabel(label)
-    accuracy.legend(["training", "validation"])
+    legend(accuracy, accuracy.lines[:2], ["training", "validation"])
     zero_line(gaps)
     return Figure.of(axes, f"A line a run, for up to {MAX_FOREIGN_RUNS} runs.")

@@ -97,7 +97,8 @@ def raw_curves(curves: dict[str, Curve], predicted: tuple[str, Floats] | None) -
     first = next(iter(shown.values()))
     table = {"lag" if first.x_label == figures.LAG else "trial": first.by_person.columns.to_numpy()}
     for key, curve in shown.items():
-        table |= dict(zip((key, f"{key}_low", f"{key}_high"), stats.mean_band(curve.by_person), strict=True))
+        band = stats.mean_band(curve.by_person, within=stats.NOT_NEGATIVE if key == "rt" else stats.SHARE)
+        table |= dict(zip((key, f"{key}_low", f"{key}_high"), band, strict=True))
     if predicted:
         table["accuracy_predicted"] = stats.mean_band(predicted[1])[0]
     caption = "Unsmoothed curves, as means over people with 95% intervals."

@@ -32,7 +32,7 @@ from truthgap.base.outputs import check_folder
 from truthgap.base.progress import Progress, silent
 from truthgap.base.settings import Flag, from_keywords, pairs
 from truthgap.results.export import export_result
-from truthgap.results.figures import NULL, Figure, house_style, literal, panels
+from truthgap.results.figures import NULL, Figure, house_style, legend, literal, panels
 from truthgap.results.result import ResultTable, Section, StudyResult, Value, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import censored_last
@@ -426,7 +426,7 @@ def _design(plan: Plan, pilot: Mapping[str, Any]) -> Section:
 
 
 def _power_curves(curves: Mapping[int, Mapping[str, Floats]], who: str, target: float) -> Figure:
-    axes = panels(len(curves), height=3.4, sharey=True)
+    axes = panels(len(curves), sharey=True)
     for ax, (n_trials, own) in zip(axes, curves.items(), strict=True):
         for label, curve in own.items():
             ax.plot(_SIZES, curve, label=literal(label), linestyle="--" if label in MEASURES.values() else "-")
@@ -434,5 +434,5 @@ def _power_curves(curves: Mapping[int, Mapping[str, Floats]], who: str, target: 
         ax.set(title=f"{n_trials:,} trials", xlabel=who.capitalize(), ylabel="Power", xscale="log", ylim=(0, 1.02))
         ax.set_xticks([5, 10, 20, 50, 100, 200, 500])
         ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
-    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    legend(axes[0])
     return Figure.of(axes, "The share of simulated studies that detect a difference in each measure, uncorrected.")

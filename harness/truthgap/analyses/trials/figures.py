@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from truthgap.analyses.trials.measures import get_range
 from truthgap.base.hashing import generator
 from truthgap.results.figures import (
     FEEDBACK,
@@ -18,16 +18,20 @@ from truthgap.results.figures import (
     TRUTH,
     Figure,
     band,
+    legend,
     literal,
+    mean_with_bar,
+    name_columns,
+    name_rows,
     panels,
     scatter_with_fit,
     zero_line,
 )
-from truthgap.stats import mean_interval
+from truthgap.stats import ANY, SHARE
 
 LEVEL_COLORS = [SERIES[n] for n in (2, 4, 5, 3, 6, 7)]  # those that differ most come first
-_ROOM_FOR_NAMES = 20  # letters under one panel
-MAX_TRIALS_SHOWN = 300
+_ROOM_FOR_NAMES = 40  # letters under one panel
+MAX_TRIALS_SHOWN = 150
 
 
 @dataclass(frozen=True)
@@ -48,41 +52,39 @@ def curves_by_level(curves: Sequence[Curve], rows: pd.DataFrame, levels: Sequenc
     shown = [(curve, frame.reindex(keys)) for curve, frame in frames if frame is not None]
     if not shown:
         return None
-    axes = panels(len(shown), height=3.1)
+    axes = panels(len(shown))
     for ax, (curve, frame) in zip(axes, shown, strict=True):
         x = frame.columns.to_numpy(dtype=float)
         for level, color in zip(levels, LEVEL_COLORS, strict=False):
-            band(ax, x, frame[(rows.level == level).to_numpy()].to_numpy(dtype=float), color, is_share=curve.is_share)
+            members = frame[(rows.level == level).to_numpy()].to_numpy(dtype=float)
+            band(ax, x, members, color, within=SHARE if curve.is_share else ANY)
         if x.min() < 0:
             zero_line(ax, vertical=True)
         ax.set(xlabel=curve.x_label, ylabel=literal(curve.y_label))
-    legend_of_levels(axes[0], levels)
+        legend_of_levels(ax, levels)
     return Figure.of(axes, f"Means over the people of each {kind}, with 95% intervals.")
 
 
 def legend_of_levels(ax: Axes, names: Sequence[str]) -> None:
-    """Under the whole figure, where there is room for long names."""
     marks = [Line2D([], [], color=color, linewidth=4) for color in LEVEL_COLORS[: len(names)]]
-    columns = len(names) if sum(map(len, names)) < 60 else 1
-    labels = [literal(fill(name, 80)) for name in names]
-    ax.figure.legend(marks, labels, loc="outside lower center", ncols=columns)
+    legend(ax, marks, [literal(name) for name in names])
 
 
 def each_person(
     rows: pd.DataFrame, measures: Mapping[str, str], *, levels: Sequence[str] = (), along: pd.Series | None = None
 ) -> Figure:
     """A panel a measure: a dot a row, either by its `level` or `along` a covariate."""
-    axes = panels(len(measures), columns=4, height=2.4)
+    axes = panels(len(measures), height=1.7)
     is_lettered = sum(map(len, levels)) > _ROOM_FOR_NAMES
     ticks = [chr(ord("A") + n) if is_lettered else level for n, level in enumerate(levels)]
     for ax, (key, label) in zip(axes, measures.items(), strict=True):
         if along is None:
             _by_level(ax, rows, key, levels)
-            ax.set_xticks(range(len(ticks)), map(literal, ticks))
+            name_columns(ax, ticks)
         else:
-            scatter_with_fit(ax, along, rows[key], INK)
+            scatter_with_fit(ax, along, rows[key], INK, within=ANY if f"{key}_censored" in rows else get_range(key))
             ax.set_xlabel(literal(along.name))
-        ax.set_ylabel(literal(fill(label, 28)))
+        ax.set_ylabel(literal(label))
     if is_lettered:
         legend_of_levels(axes[0], [f"{tick}: {level}" for tick, level in zip(ticks, levels, strict=True)])
     if along is not None:
@@ -109,10 +111,7 @@ def _by_level(ax: Axes, rows: pd.DataFrame, key: str, levels: Sequence[str]) -> 
         if (never := censored[:, place]).any():
             ax.scatter(x[never, place], np.full(never.sum(), top), s=18, color=color, marker="^", linewidths=0)
             continue  # the mean of the others would flatter
-        mean = mean_interval(values[:, place])
-        ax.errorbar(
-            place + 0.26, mean.value, np.nan_to_num(mean.high - mean.value), color=INK, marker="o", markersize=3
-        )
+        mean_with_bar(ax, place + 0.26, values[:, place], INK, within=get_range(key), marker="o", markersize=3)
     ax.set_xlim(-0.5, len(levels) - 0.4)
 
 
@@ -120,15 +119,15 @@ def choices_of_session(
     who: str, choice: np.ndarray, reward: np.ndarray, best: np.ndarray | None, options: Sequence[str]
 ) -> Figure:
     """`choice` and `best` index `options`."""
-    (ax,) = panels(1, height=2.1, width=9.6)
+    (ax,) = panels()
     shown = slice(MAX_TRIALS_SHOWN)
     trial, won = np.arange(1, len(choice) + 1)[shown], reward[shown] == 1
     if best is not None:
         ax.plot(trial, best[shown], color=TRUTH, drawstyle="steps-mid", label="best option")
-    ax.scatter(trial[won], choice[shown][won] + 0.1, s=14, color=FEEDBACK, label="rewarded choice")
-    ax.scatter(trial[~won], choice[shown][~won] - 0.1, s=14, color=INK, marker="x", linewidths=0.8, label="unrewarded")
-    ax.set_yticks(range(len(options)), [literal(name[:20]) for name in options])
-    ax.set(xlabel="Answered trial", ylabel="Option", ylim=(-0.4, len(options) - 0.2 + 0.1 * len(options)))
-    ax.legend(ncols=3, loc="upper right", borderaxespad=0)
+    ax.scatter(trial[won], choice[shown][won] - 0.15, s=8, color=FEEDBACK, label="rewarded choice")
+    ax.scatter(trial[~won], choice[shown][~won] + 0.15, s=8, color=INK, marker="x", linewidths=0.8, label="unrewarded")
+    name_rows(ax, options, spacing=0.6)
+    ax.set(xlabel="Answered trial", ylabel="Option")
+    legend(ax)
     part = f"The first {MAX_TRIALS_SHOWN} trials of a session" if len(choice) > MAX_TRIALS_SHOWN else "A session"
     return Figure.of(ax, f"{part} of {who}, as it was read. Check that it looks like your task.")

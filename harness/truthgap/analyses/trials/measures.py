@@ -7,8 +7,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from truthgap.base.hashing import generator
 from truthgap.metrics import gap
+from truthgap.stats import ANY, NOT_NEGATIVE, SHARE, SIGNED_SHARE, Range
 
 Floats = NDArray[np.float64]
+
+_RANGES = {
+    SHARE: (
+        *("accuracy", "noise_rate", "win_stay", "lose_shift", "later_perseveration"),
+        *("auroc", "update_frequency", "alpha", "alpha_gain", "alpha_loss", "decay", "counterfactual", "hazard"),
+    ),
+    NOT_NEGATIVE: ("aug_pos", "aug", "t_recovery", "rt_median", "error", "beta"),
+    SIGNED_SHARE: ("commitment", "accuracy_effect"),
+}
+
+
+def get_range(key: str) -> Range:
+    """Where the values of a measure can lie. Its key may start with a task or a model: `plain_alpha`."""
+    endings = {within: tuple(f"_{name}" for name in names) for within, names in _RANGES.items()}
+    return next((within for within in endings if f"_{key}".replace(".", "_").endswith(endings[within])), ANY)
 
 
 def stays(choice: ArrayLike, next_choice: ArrayLike, reward: ArrayLike) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

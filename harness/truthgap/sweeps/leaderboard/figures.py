@@ -1,11 +1,7 @@
 """A leaderboard's figures."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from truthgap.results.comparison import BASELINE
 from truthgap.results.figures import (
@@ -16,7 +12,10 @@ from truthgap.results.figures import (
     TRUTH,
     Figure,
     critical_difference,
-    literal,
+    legend,
+    log_scale,
+    name_columns,
+    name_rows,
     panels,
     zero_line,
 )
@@ -50,27 +49,26 @@ def accuracy_against_time(standings: Standings) -> dict[str, Figure]:
     table = standings.table[standings.table["cpu_seconds"] > 0].drop(MAJORITY, errors="ignore")
     if table.empty:
         return {}
-    (ax,) = panels(height=max(3.2, 0.9 + 0.17 * len(table)), width=8.2)
-    seconds, accuracy, colours = table["cpu_seconds"], table["test_acc"], _colours(standings)
-    ax.vlines(
-        seconds, accuracy - (table["lead"] - table["low"]), accuracy + (table["high"] - table["lead"]), NULL, lw=1
-    )
-    ax.axhline(standings.table.at[BASELINE, "test_acc"], color=FEEDBACK, linestyle="--", linewidth=0.8, label=BASELINE)
-    by_cost = table.sort_values("cpu_seconds")
-    front = by_cost[by_cost["test_acc"] >= by_cost["test_acc"].cummax()]
-    ax.step(front["cpu_seconds"], front["test_acc"], where="post", color=TRUTH, lw=1, label="best for the time")
-    ax.scatter(seconds, accuracy, s=22, c=[colours.get(name, FEEDBACK) for name in table.index], zorder=3)
-    ax.set(xscale="log", xlabel="CPU seconds for all settings on one dataset", ylabel="mean test accuracy")
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-    _name_at_the_side(ax, seconds, accuracy, colours)
-    caption = (
-        f"Accuracy against CPU time: {standings.where}. A vertical line is the 95% interval of the difference from "
-        f"{BASELINE}."
-    )
-    return {f"{standings.condition.key}_time": Figure.of(ax, caption)}
+    table, colours = table.sort_values("test_acc", ascending=False, kind="stable"), _colours(standings)
+    lead, time = axes = panels(2)
+    rows, seconds = np.arange(len(table)), table["cpu_seconds"]
+    colour = [colours.get(name, FEEDBACK) for name in table.index]
+    lead.hlines(rows, table["low"], table["high"], NULL, lw=1)
+    lead.scatter(table["lead"].fillna(0), rows, s=18, c=colour, zorder=3)
+    zero_line(lead, vertical=True)
+    lead.set_xlabel(f"lead over {BASELINE} in test accuracy")
+    lead.locator_params(axis="x", nbins=3)
+    is_best = (seconds == seconds.cummin()).to_numpy()  # whatever is more accurate takes longer
+    time.scatter(seconds, rows, s=18, c=colour, zorder=3)
+    time.scatter(seconds[is_best], rows[is_best], s=70, facecolors="none", edgecolors=INK, label="best for its time")
+    log_scale(time)
+    time.set_xlabel("CPU seconds for all settings on one dataset")
+    legend(time)
+    for ax in axes:
+        name_rows(ax, table.index)
+        ax.grid(axis="y", color=NULL, alpha=0.25)
+    caption = f"Accuracy and CPU time: {standings.where}. A line is the 95% interval of the lead, over datasets."
+    return {f"{standings.condition.key}_time": Figure.of(axes, caption)}
 
 
 def gap(by_recipe: pd.DataFrame, rhos: pd.DataFrame) -> Figure:
@@ -83,42 +81,22 @@ def gap(by_recipe: pd.DataFrame, rhos: pd.DataFrame) -> Figure:
         ax.set(title=title, xlabel="mean AUG_norm", ylabel="mean test accuracy")
     axes[1].sharey(axes[0])
     axes[0].autoscale()
-    axes[1].legend()
-    names = {
-        "last_epoch": "last\nepoch",
-        "stopped": "stopped\nearly",
-        "beyond_validation": "matched, given\nvalidation",
-    }
+    legend(axes[0])
+    names = {"last_epoch": "last epoch", "stopped": "stopped early", "beyond_validation": "matched, given validation"}
     spread = np.linspace(-0.25, 0.1, len(rhos))
     for place, key in enumerate(names):
         mean, low, high = np.clip(mean_band(rhos[key]), -1, 1)
         axes[2].scatter(place + spread, rhos[key], s=9, color=NULL)
         axes[2].plot([place + 0.22] * 2, [low, high], [place + 0.22], [mean], "o", color=INK, ms=4)
-    axes[2].set_xticks(range(len(names)), names.values())
-    axes[2].set(title="Within each dataset", ylabel="rho of gap and accuracy", ylim=(-1.05, 1.05))
+    name_columns(axes[2], names.values())
+    axes[2].set(title="Within each dataset", ylabel="rho of gap and accuracy", xlim=(-0.5, 2.5), ylim=(-1.05, 1.05))
     zero_line(axes[2])
     return Figure.of(
         axes,
-        "Gap against accuracy. Left and middle: a point a recipe. Right: a point a dataset, with the mean's interval.",
+        "Gap against accuracy. A point is a recipe, or in the last panel a dataset, beside the mean's 95% interval.",
     )
 
 
 def _colours(standings: Standings) -> dict[str, str]:
     better, worse = (dict.fromkeys(standings.with_verdict(sign), colour) for sign, colour in ((1, TRUTH), (-1, GAP)))
     return {BASELINE: INK} | better | worse
-
-
-def _name_at_the_side(ax: Axes, x: pd.Series, y: pd.Series, colours: Mapping[str, str]) -> None:
-    """In one column, in the order of `y`, since dozens of names beside their points would cover each other."""
-    line = {"arrowstyle": "-", "color": NULL, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkB": 3}
-    for name, height in zip(y.sort_values().index, np.linspace(0.02, 0.98, len(y)), strict=True):
-        ax.annotate(
-            literal(name),
-            (x[name], y[name]),
-            (1.06, height),
-            textcoords="axes fraction",
-            va="center",
-            color=colours.get(name, INK),
-            weight="bold" if name in colours else "normal",
-            arrowprops=line,
-        )

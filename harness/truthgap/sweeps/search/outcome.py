@@ -13,7 +13,19 @@ from truthgap import stats
 from truthgap.base.errors import Note, listing
 from truthgap.models.recipes import load_recipe
 from truthgap.results.comparison import BASELINE, show_t_star
-from truthgap.results.figures import FEEDBACK, GAP, INK, NULL, TRUTH, Figure, house_style, panels
+from truthgap.results.figures import (
+    FEEDBACK,
+    GAP,
+    INK,
+    NULL,
+    TRUTH,
+    Figure,
+    house_style,
+    legend,
+    literal,
+    log_scale,
+    panels,
+)
 from truthgap.results.formatting import show, show_interval, show_p
 from truthgap.results.result import ResultTable, StudyResult, Value, prefixed
 from truthgap.stats import SIGNIFICANCE, mean_band
@@ -41,10 +53,10 @@ def against_setting(
         ax.plot(settings, np.where(bound, np.nan, mean), "o", color=color, ms=4)
         ax.plot(settings, np.where(bound, mean, np.nan), "^", color=color, ms=5, fillstyle="none")
         ax.axhline(by_seed[BASELINE][result].mean(), color=FEEDBACK, linestyle="--", label=BASELINE)
-        ax.set(xlabel=name, ylabel=axis)
+        ax.set(xlabel=literal(name), ylabel=axis)
         if log:
-            ax.set_xscale("log")
-    axes[0].legend()
+            log_scale(ax)
+    legend(axes[0])
     caption = f"Each complete trial against {name}: the mean and its 95% interval over seeds."
     bounds = " A triangle is only a lower bound of T*, since the gap never opened in some of its runs."
     return Figure.of(axes, caption + (bounds if censored.any() else ""))
@@ -56,7 +68,7 @@ def history(trials: pd.DataFrame, label: str) -> Figure:
     ax.step(trials["trial"], trials["accuracy"].cummax().ffill(), where="post", color=TRUTH, label="best so far")
     ax.set(xlabel="trial", ylabel=label)
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    ax.legend()
+    legend(ax)
     return Figure.of(ax, "The search's history.")
 
 
@@ -66,7 +78,7 @@ def plot_front(trials: pd.DataFrame, label: str) -> Figure:
     ax.scatter(trials["aug_norm"], trials["accuracy"], s=16, color=NULL, label="trial")
     ax.plot(best["aug_norm"], best["accuracy"], "o-", color=TRUTH, drawstyle="steps-post", label="Pareto front")
     ax.set(xlabel="AUG_norm", ylabel=label)
-    ax.legend()
+    legend(ax)
     return Figure.of(ax, "Accuracy against memorisation. No trial beats one on the front in both.")
 
 

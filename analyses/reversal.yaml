@@ -100,13 +100,13 @@ claims:
     null_p: sensitivity_max_accuracy_null_p
     substitute: qualitatively consistent is read as a large effect under every smoother
     sampling: *d
-  - text: Correlation of AUG_pos with recovery time
+  - text: Correlation of AUG_pos with recovery time, among those who recover
     where: Fig. 3b
-    result: gap_recovery_rho
+    result: paper_gap_recovery_rho
     published: "0.20"
-    null_p: gap_recovery_null_p
+    null_p: paper_gap_recovery_null_p
     supports: recovery
-    sampling: &recovered {statistic: correlation, n: [gap_recovery_n], paper_n: 288}
+    sampling: &recovered {statistic: correlation, n: [paper_gap_recovery_n], paper_n: 288}
   - text: A larger gap goes with faster recovery (rho with recovery time)
     where: Results; Fig. 3b
     result: gap_recovery_rho
@@ -114,12 +114,12 @@ claims:
     null_p: gap_recovery_null_p
     supports: recovery
     decides: true
-    sampling: *recovered
-  - text: Correlation of AUG_pos with recovery time given noise rate
+    sampling: {statistic: correlation, n: [gap_recovery_n], paper_n: 288}
+  - text: Correlation of AUG_pos with recovery time given noise rate, among those who recover
     where: Extended Data Fig. 6b
-    result: gap_recovery_partial_rho
+    result: paper_gap_recovery_partial_rho
     published: "0.18"
-    null_p: gap_recovery_partial_null_p
+    null_p: paper_gap_recovery_partial_null_p
     supports: recovery
     sampling: *recovered
   - text: Correlation of AUG_pos with recovery speed given noise rate

@@ -2,6 +2,7 @@
 
 python benchmarks/calibration.py comparisons [STUDIES]
 python benchmarks/calibration.py changepoint [STUDIES]
+python benchmarks/calibration.py outcomes [FOLDER of public reversal data]
 """
 
 import sys
@@ -17,6 +18,10 @@ from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.measures import locked_gaps
 from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.changepoint.tasks import MagnitudeTask, delta_rule
+from truthgap.analyses.learning_models import simulate
+from truthgap.analyses.reversal.data import read_sources
+from truthgap.analyses.reversal.settings import Settings as ReversalSettings
+from truthgap.analyses.trials.outcomes import MIN_EVIDENCE, other_row
 from truthgap.base.hashing import generator
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import Effect, along_covariate, between_groups, within_people
@@ -78,6 +83,36 @@ def changepoint(n_studies: int) -> None:
             print(f"{f'noise {noise}, {kind}':32}", *(f"{share:7.1%}" for share in shares), flush=True)
 
 
+def reversal_learners(n_trials: int, pays: float, beta: tuple[float, float], n: int = 1000) -> pd.DataFrame:
+    rng, best = generator("late outcomes", n_trials, pays, beta), np.arange(n_trials) // 20 % 2
+    payoff = np.tile(np.where(best[:, None] == np.arange(2), pays, 1 - pays), (n, 1, 1))
+    played = simulate({"alpha": rng.uniform(0.15, 0.85, n), "beta": rng.uniform(*beta, n)}, payoff, rng)
+    columns = {"choice": played.choice, "reward": played.reward, "correct": 1.0 * (played.choice == best)}
+    trials = pd.DataFrame({name: own.ravel() for name, own in columns.items()})
+    return trials.assign(subject=trials.index // n_trials, file=0, forced=False)
+
+
+def outcomes(public: Path | None) -> None:
+    """Each person is judged as if they were alone in their file."""
+    samples = {
+        "140 trials, 80/20": reversal_learners(140, 0.8, (3, 8)),
+        "60 trials, 80/20": reversal_learners(60, 0.8, (3, 8)),
+        "140 trials, 70/30": reversal_learners(140, 0.7, (3, 8)),
+        "140 trials, random choices": reversal_learners(140, 0.8, (0, 0)),
+    }
+    samples |= {own.name: own.frame for own in (read_sources(public, ReversalSettings()) if public else ())}
+    print("People asked about: as saved, late, late with an empty first outcome; then the same without the truth")
+    for name, trials in samples.items():
+        person, answered = pd.factorize(trials.subject)[0], trials.reward.notna()
+        late = trials.reward.groupby([trials.subject, trials.file]).shift()
+        counts = []
+        for known in (trials, trials.drop(columns=["correct", "best"], errors="ignore")):
+            for reward in (trials.reward, late.fillna(0), late):
+                evidence = other_row(known.assign(reward=reward.where(answered)), answered, reward.isna())
+                counts.append((evidence(person) > MIN_EVIDENCE).sum())
+        print(f"{name:28} of {person.max() + 1:5}:", *(f"{count:5}" for count in counts), flush=True)
+
+
 if __name__ == "__main__":
     threadpool_limits(1, "blas")
     match sys.argv[1:]:
@@ -85,5 +120,7 @@ if __name__ == "__main__":
             comparisons(int(count[0]) if count else 1000)
         case ["changepoint", *count]:
             changepoint(int(count[0]) if count else 200)
+        case ["outcomes", *folder]:
+            outcomes(Path(folder[0]) if folder else None)
         case _:
             sys.exit(__doc__)

@@ -1,17 +1,18 @@
 """Change-point tasks as other labs run them. The learners are delta rules, so their rates are known."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from advice import advised
-from refusals import refused
+from advice import follow
 
 from truthgap import analyze
 from truthgap.analyses.changepoint.data import read_sessions
 from truthgap.analyses.changepoint.measures import locked_gaps, measure, reliability
 from truthgap.analyses.changepoint.settings import Settings
 from truthgap.analyses.changepoint.tasks import MagnitudeTask, apparent_learning_rate, delta_rule
-from truthgap.base.errors import UserError
 from truthgap.base.settings import from_keywords
 from truthgap.tables import Table
 
@@ -44,38 +45,27 @@ def rates(result):
     return result.tables["people"].frame.learning_rate.to_numpy()
 
 
-def test_predictions_made_before_the_outcome_are_asked_about_and_shifted(run):
-    after = played()
-    before = after.assign(estimate=after.groupby("subject").estimate.shift(fill_value=0.5))
-    with pytest.raises(UserError, match="`estimate_timing=before`"):
-        run(before)
-    assert rates(run(before, estimate_timing="before")) == pytest.approx(RATES)
-    with pytest.raises(UserError, match="`estimate_timing=after`"):
-        run(after, estimate_timing="before")
-
-
 def test_angles_are_asked_about_and_analysed_on_the_circle(run):
     frame = played(0.06, circular=True)
     frame[["outcome", "hidden", "estimate"]] *= 360
-    with pytest.raises(UserError, match="`circular`"):
-        run(frame, scale=(0, 360))
-    result = run(frame, scale=(0, 360), circular=True)
+    result = follow(partial(run, frame), "sessions.check_geometry:circular", {"scale": (0, 360)})
     assert rates(result) == pytest.approx(RATES)
     assert result.values["magnitude.noise"] == pytest.approx(0.06, rel=0.06)
 
 
-def test_the_noise_comes_from_a_column_that_must_fit_the_outcomes(run):
-    frame = played(0.05).assign(sd=0.05, variance=0.05**2)
-    assert run(frame, noise_column="sd").values["magnitude.noise"] == pytest.approx(0.05)
-    with refused("doubtful_design"):
-        run(frame, noise_column="variance")
+def test_groups_are_compared_without_a_hidden_value_and_the_note_says_how_to_name_one(run):
+    frame, results = played(), []
+    frame = frame.assign(age=np.where(frame.subject < 3, "adult", "child"), jump=frame.hidden.diff() != 0)
 
+    def compared(**flags):
+        results.append(run(frame.rename(columns={"hidden": "mu"}), **flags))
+        return results[-1]
 
-def test_groups_are_compared_without_a_hidden_value(run):
-    frame = played().drop(columns="hidden")
-    result = run(frame.assign(age=np.where(frame.subject < 3, "adult", "child")), group="age")
-    assert result.values["group.magnitude.learning_rate_difference"] == pytest.approx(0.3)
-    assert result.values["magnitude.gap.aug_pos"] is None
+    follow(
+        compared, "analysis._notes:hidden analysis._notes:change", {"group": "age"}, {"hidden": "mu", "change": "jump"}
+    )
+    assert results[0].values["group.magnitude.learning_rate_difference"] == pytest.approx(0.3)
+    assert [result.values["magnitude.gap.aug_pos"] is None for result in results] == [True, False]
 
 
 @pytest.mark.parametrize("noise", [0.01, 0.1])
@@ -110,11 +100,15 @@ def test_no_rate_is_computed_across_a_row_that_a_threshold_took(run):
 def test_the_index_of_a_dataframe_counts_as_columns():
     result = analyze("changepoint", played().set_index(["subject", "trial"])[::-1], settings=QUICK)
     assert rates(result) == pytest.approx(RATES)
+    assert result.source == "Your table of 900 rows"
 
 
-def planted_rates_in(frame, **flags):
-    (sessions,), _ = read_sessions(Table("trials", frame), Settings(**from_keywords(Settings, flags)))
-    return sessions.person_means(apparent_learning_rate(sessions.estimate, sessions.outcome))
+def reader(frame):
+    def read(**flags):
+        (sessions,), trials = read_sessions(Table("trials", frame), Settings(**from_keywords(Settings, flags)))
+        return SimpleNamespace(sessions=sessions, notes=trials.notes)
+
+    return read
 
 
 def drifting_second_half(frame):
@@ -131,16 +125,101 @@ def with_holes(frame):
     return frame.assign(hidden=frame.hidden.mask(frame.trial % 9 == 4)).drop(columns="trial")
 
 
+def predictions(frame):
+    return frame.assign(estimate=frame.groupby("subject").estimate.shift(fill_value=0.5))
+
+
+def drifting(frame):
+    jumps = frame.groupby("subject").hidden.diff() != 0
+    return frame.assign(jump=jumps, mu=frame.hidden, hidden=frame.hidden + 1e-4 * np.sin(frame.trial))
+
+
+def in_units(times):
+    return lambda frame: frame.assign(**{role: frame[role] * times for role in ("outcome", "hidden", "estimate")})
+
+
+def unnumbered(frame):
+    return restarting(frame).drop(columns="trial")
+
+
 @pytest.mark.parametrize(
-    ("rewrite", "flag"), [(drifting_second_half, "drop"), (restarting, "session"), (with_holes, "drop")]
+    ("offers", "rewrite", "given", "answers", "n_sessions"),
+    [
+        ("data._check_drift:drop", drifting_second_half, {}, {}, 6),
+        ("data._check_drift:hidden", drifting, {}, {"hidden": "mu"}, 6),
+        ("data._check_drift:change", drifting, {}, {"change": "jump"}, 6),
+        (
+            "data._check_drift:change#2",
+            lambda f: drifting_second_half(f).assign(jump=False).eval("estimate = estimate.where(block == 1)"),
+            {},
+            {"change": "jump"},
+            6,
+        ),
+        ("data._times:restarts_with", restarting, {}, {}, 12),
+        ("data.read_rows:drop", with_holes, {}, {}, 6),
+        ("data.read_rows:session", unnumbered, {}, {"session": "half"}, 12),
+        (
+            "data.read_rows:trial",
+            lambda f: f.rename(columns={"trial": "n"})[::-1],
+            {"accept_design": True},
+            {"trial": "n"},
+            6,
+        ),
+        (
+            "data._sessions:session",
+            lambda f: pd.concat([f.assign(half=n) for n in (1, 2)]).drop(columns="trial"),
+            {},
+            {"session": "half"},
+            12,
+        ),
+        ("data._sessions:trial", lambda f: f.assign(n=f.trial, trial=2 * f.trial), {}, {"trial": "n"}, 6),
+        ("data._on_unit_scale:scale", in_units(300), {}, {"scale": (0, 300)}, 6),
+        (
+            "sessions.check_geometry:scale",
+            in_units(6),
+            {"circular": True, "scale": (0, 360)},
+            {"scale": (0, 6), "circular": None},
+            6,
+        ),
+        ("sessions.check_timing:estimate_timing", predictions, {}, {}, 6),
+        ("sessions.check_timing:estimate_timing#3", lambda f: f, {"estimate_timing": "before"}, {}, 6),
+        ("columns.match_columns:*", lambda f: f.assign(hidden_parameter=0.5), {}, {"hidden": "hidden"}, 6),
+    ],
 )
-def test_following_the_advice_gives_the_planted_rates(rewrite, flag):
-    frame = rewrite(played())
-    with pytest.raises(UserError) as raised:
-        planted_rates_in(frame)
-    # A second session is taken to start at the centre, which costs its first rate.
-    tolerance = 0.01 if flag == "session" else 1e-6
-    assert planted_rates_in(frame, **advised(raised.value, flag)) == pytest.approx(RATES, abs=tolerance)
+def test_following_the_advice_gives_the_planted_rates(offers, rewrite, given, answers, n_sessions, monkeypatch):
+    monkeypatch.setattr("truthgap.analyses.changepoint.data.LONGEST_SESSION", 200)
+    sessions = follow(reader(rewrite(played())), offers, given, answers).sessions
+    found = apparent_learning_rate(sessions.estimate, sessions.outcome)[:, 1:]  # a later session starts elsewhere
+    assert (sessions.person_means(found), len(sessions.person)) == (pytest.approx(RATES), n_sessions)
+
+
+def test_estimates_that_lag_are_left_in_their_rows_if_the_user_says_so():
+    frame = predictions(played())
+    sessions = follow(reader(frame), "sessions.check_timing:estimate_timing#2").sessions
+    assert sessions.estimate.ravel() == pytest.approx(frame.estimate.to_numpy())
+
+
+def test_the_noise_comes_from_a_column_that_must_fit_the_outcomes():
+    noise = np.where(np.arange(150) < 75, 0.02, 0.06)
+    frame = played(noise).assign(sd=np.tile(noise, 6), variance=np.tile(noise**2, 6))
+    told = follow(reader(frame), "sessions.with_noise:noise_column#2", answers={"noise_column": "sd"}).sessions
+    assert told.noise[0] == pytest.approx(noise)
+    given, answers = {"noise_column": "variance"}, {"noise_column": None}
+    estimated = follow(reader(frame), "sessions.with_noise:noise_column", given, answers).sessions
+    assert estimated.noise.mean() == pytest.approx(np.sqrt(np.mean(noise**2)), rel=0.1)
+
+
+def test_the_observer_is_told_each_conditions_own_hazard_unless_one_is_stated():
+    often = MagnitudeTask(hazard=0.3, shortest_run=1).generate(6, 150).hidden.ravel()
+    frame = played()
+    volatile = frame.assign(hidden=often, outcome=often + frame.outcome - frame.hidden)
+    volatile["estimate"] = delta_rule(volatile.outcome.to_numpy().reshape(6, -1), RATES).clip(0, 1).ravel()
+    read, given = reader(pd.concat([frame.assign(pace="calm"), volatile.assign(pace="wild")])), {"condition": "pace"}
+    sessions = read(**given).sessions
+    for rows, task in ((slice(0, None, 2), MagnitudeTask()), (slice(1, None, 2), MagnitudeTask(hazard=0.3))):
+        assert sessions.observe().cpp[rows] == pytest.approx(task.observe(sessions.outcome[rows]).cpp, abs=0.03)
+    stated = follow(read, "sessions.with_hazard:*", given, {"magnitude.hazard": 0.2}).sessions
+    assert (stated.hazard, stated.task.hazard) == (None, 0.2)
 
 
 @pytest.mark.parametrize(("n_people", "is_tested"), [(4, False), (6, True)])

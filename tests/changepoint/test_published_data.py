@@ -29,10 +29,16 @@ REFERENCE = {
 
 
 @pytest.fixture(scope="module")
-def result(shared_data):
+def published(shared_data):
+    return read_sessions(shared_data / "ada-learn", Settings())
+
+
+@pytest.fixture(scope="module")
+def result(shared_data, published):
     settings = Settings(null_draws=20, permutations=200, bootstraps=2000, fixed_rates=())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(study, "study_figures", lambda *_: {})  # the simulated example draws them
+        patch.setattr(study, "read_sessions", lambda *_: published)
         return study.analyze(Request(shared_data / "ada-learn", data_access()), settings)
 
 
@@ -48,8 +54,8 @@ def test_the_data_is_recognised_and_the_published_pattern_holds(result):
     assert result.values["probability.last_raised_observation"] == 8
 
 
-def test_the_fine_grid_gives_its_reference_values(shared_data):
-    (_, sessions), _ = read_sessions(shared_data / "ada-learn", Settings())
+def test_the_fine_grid_gives_its_reference_values(published):
+    (_, sessions), _ = published
     beliefs = ProbabilityTask(grid=401).observe(sessions.outcome)
     rates = apparent_learning_rate(sessions.estimate, sessions.outcome)
     assert bias_share(sessions, beliefs.estimate, 20).value == pytest.approx(0.155, abs=5e-4)

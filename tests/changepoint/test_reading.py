@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from refusals import refused
 
@@ -86,9 +85,10 @@ def test_no_rate_spans_a_missing_estimate_or_a_skipped_row(read, frame):
     ("rewrite", "message"),
     [
         (lambda f: f.rename(columns={"estimate": "estimat"}), 'Did you mean "estimat".*`estimate`'),
-        (lambda f: f.assign(hidden_parameter=0.5), "both hidden and hidden_parameter"),
         (lambda f: f.drop(columns="session"), "line 32.*twice.*`session`"),
         (lambda f: f.assign(estimate=f.estimate * 100), "line 2.*outside 0 to 1.*`scale`"),
+        (lambda f: f.assign(change=np.roll(f.change, -1)), "marks no change"),
+        (lambda f: f[120:].assign(hidden=1 - f.hidden), "other way"),
         (lambda f: f.assign(trial=f.trial * 10), "skips most numbers"),
         (lambda f: f.assign(estimate=np.nan), "is empty"),
         (lambda f: with_cell(f, 130, "outcome", 2), "line 132.*no outcome of the probability task"),
@@ -98,7 +98,6 @@ def test_no_rate_spans_a_missing_estimate_or_a_skipped_row(read, frame):
         (lambda f: with_cell(f, 3, "trial", 3.5), "line 5.*not a trial's number"),
         (lambda f: with_cell(f, 3, "change", "maybe"), '"maybe" is neither true nor false'),
         (lambda f: with_cell(f, 3, "estimate", "0.4o1"), "line 5.*not a number"),
-        (lambda f: pd.concat([f[:30]] * 334).drop(columns="trial"), "limits are 10,000 a session"),
     ],
 )
 def test_a_fault_is_refused_with_its_place_and_remedy(read, frame, rewrite, message):
@@ -109,11 +108,9 @@ def test_a_fault_is_refused_with_its_place_and_remedy(read, frame, rewrite, mess
 @pytest.mark.parametrize(
     ("rewrite", "note"),
     [
-        (lambda f: f.assign(change=np.roll(f.change, -1)), "marks no change"),
+        (lambda f: f.assign(hidden=f.hidden + 1e-4 * f.trial), "marks no change"),
         (lambda f: f[:120].assign(outcome=f.hidden + 3 * (f.outcome - f.hidden)), "Outcomes scatter by"),
         (lambda f: with_cell(f, 29, "subject", "anm"), "far shorter than the others: anm"),
-        (lambda f: f[:120].assign(change=True), "`magnitude.hazard`"),
-        (lambda f: pd.concat([f, f.assign(session=f.session + 2)]).assign(hidden=lambda g: 1 - g.hidden), "other way"),
     ],
 )
 def test_data_that_the_observer_does_not_fit_is_noted(read, frame, rewrite, note):

@@ -1,13 +1,16 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from advice import follow
 from hypothesis import given
 from hypothesis import strategies as st
 from refusals import refused
 from scipy import stats
 
+import truthgap
 from truthgap.analyses.claims import judge
 from truthgap.analyses.drug import analysis
 from truthgap.analyses.drug import analysis as drug_study
@@ -17,7 +20,9 @@ from truthgap.analyses.drug.measures import Specification, difference, observed,
 from truthgap.analyses.drug.settings import Settings
 from truthgap.analyses.study import Request, read_study
 from truthgap.analyses.trials.measures import accuracy_null
+from truthgap.base.settings import from_keywords
 from truthgap.datasets.access import data_access
+from truthgap.tables import Table
 
 MAIN = Specification.of(Settings())
 
@@ -152,14 +157,65 @@ def test_events_pair_each_response_with_the_feedback_that_follows_it(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         events = pd.DataFrame({"onset": range(len(codes)), "value": codes})
         events[::-1].to_csv(tmp_path / f"{name}_events.tsv", sep="\t", index=False)
-    source = read_source(tmp_path, Settings())
+    other = {
+        "events": {"correct": "a", "wrong": "b", "reward": "c", "no_reward": "d"},
+        "conditions": {"1": "sess1_Drug"},
+    }
+    (tmp_path / "other.yaml").write_text(json.dumps(other))
+    given, answers = {"mapping": str(tmp_path / "other.yaml")}, {"mapping": None}
+    source = follow(
+        lambda **flags: read_source(tmp_path, Settings(**flags)), "data.read_events:mapping", given, answers
+    )
     (session,) = source.sessions
     assert (source.basis, session.condition, session.pair.tolist()) == ("own", "cabergoline", ["AB", "EF", "AB"])
     np.testing.assert_equal([session.correct, session.reward], [[1, np.nan, 0], [1, np.nan, 0]])
     assert {"Left out responses without feedback: 1.", "Left out feedback without a response: 1."} < set(source.notes)
 
 
-def test_the_simulated_example_is_labelled():
-    result = analyze(None, curve_windows=())
+@pytest.mark.usefixtures("store")
+def test_the_simulated_example_is_offered_without_data_and_is_labelled():
+    quick = {"curve_windows": [], "permutations": 19, "sign_flips": 19}
+    result = follow(partial(truthgap.analyze, "drug"), "run._find_input:simulated", {"settings": quick})
     assert result.basis == "simulated"
     assert result.notes[0].startswith("Simulated data")
+
+
+def without_accuracy(trials):
+    return trials.assign(choice=trials.correct, good=1.0).rename(columns={"correct": "hit"})
+
+
+@pytest.mark.parametrize(
+    ("offer", "rewrite", "answers"),
+    [
+        ("data._read_tables:condition", lambda t: t.rename(columns={"condition": "arm"}), {"condition": "arm"}),
+        ("data._conditions:condition", lambda t: t.assign(arm=t.condition, condition="all"), {"condition": "arm"}),
+        ("data._read_tables:correct", without_accuracy, {"correct": "hit"}),
+        ("data._read_tables:best", without_accuracy, {"best": "good"}),
+        ("data._conditions:treatment", lambda t: t.replace({"placebo": "sugar"}), {"treatment": "drug"}),
+        ("data._conditions:control", lambda t: t.replace({"placebo": "sugar"}), {"control": "sugar"}),
+    ],
+)
+def test_following_the_advice_gives_each_arm_its_trials(trials, offer, rewrite, answers):
+    trials = trials[trials.subject == "simulated 1"].reset_index(drop=True)
+
+    def run(**flags):
+        settings = Settings(**from_keywords(Settings, flags))
+        return Crossover.of(read_source(Table("trials", rewrite(trials)), settings).sessions, settings)
+
+    treated, untreated = follow(run, offer, answers=answers).sessions
+    assert [*treated.correct, *untreated.correct] == trials.correct.tolist()
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_shorter_window_is_offered_and_an_effect_against_the_prediction_is_said():
+    correct = np.ones(16)
+    falling = [DrugSession(str(n), "drug", correct, 1.0 * (np.arange(16) < 6 + n)) for n in range(5)]
+    level = [DrugSession(str(n), "placebo", correct, correct) for n in range(5)]
+
+    def run(**flags):
+        settings = Settings(partial_windows=False, permutations=19, **flags)
+        return analysis.main_effects(Crossover.of(falling + level, settings), settings)
+
+    section = follow(run, "analysis.main_effects:window", answers={"window": 4})
+    assert section.values["n_subjects"] == 5
+    assert "slope is lower, against the prediction" in section.findings[0]

@@ -1,11 +1,13 @@
 """Faulty electrodes, wrong units, and features that a recording cannot give."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from advice import follow
 
 from eeg.making import CHANNELS, WIN_LOSS, in_bids, make_features, neural_values, read, recording, save, settings
-from truthgap import UserError
 from truthgap.analyses.eeg.quality import quality_section
 
 
@@ -72,15 +74,15 @@ def test_a_feature_that_cannot_be_had_is_left_out_and_the_rest_are_decoded(tmp_p
     assert neural_values(sample)["reward.feedback_auroc"] > 0.9
 
 
-@pytest.mark.parametrize(("factor", "size"), [(1e-6, "small"), (1e-3, "small"), (1e3, "large"), (1e6, "large")])
-def test_amplitudes_that_are_not_eeg_get_a_question_whose_answer_mends_them(tmp_path, factor, size):
+@pytest.mark.parametrize("factor", [1e-6, 1e-3, 1e3])
+def test_amplitudes_that_are_not_eeg_get_a_question_whose_answer_mends_them(tmp_path, factor):
     raw = recording()
     expected = make_features(save(raw, tmp_path / "a.set"), tmp_path)
     in_bids(tmp_path / "bids", "1", raw.apply_function(lambda volts: volts * factor))
-    with pytest.raises(UserError, match=f"unit right.*too {size}") as question:
-        read(tmp_path / "bids", tmp_path)
-    answer = str(question.value).partition("`rescale=")[2].partition("`")[0]
-    assert make_features(tmp_path / "bids", tmp_path, rescale=answer) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    run = partial(make_features, tmp_path / "bids", tmp_path)
+    assert follow(run, "channels.get_scale:rescale") == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    if factor == 1e-3:  # taken as they are
+        assert follow(run, "channels.get_scale:rescale#2")[:, 2] == pytest.approx(factor * expected[:, 2], abs=1e-5)
 
 
 def test_a_wrong_gain_gets_a_question_and_its_answer_leaves_sound_recordings_alone(tmp_path):

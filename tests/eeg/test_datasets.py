@@ -1,13 +1,16 @@
 """Which files are found, which sidecars apply to them, what is pooled, and what the quality page says."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from advice import follow
 from refusals import refused
 
 from eeg.making import WIN_LOSS, in_bids, read, recording, save, settings
 from truthgap import UserError
 from truthgap.analyses.eeg.quality import quality_section
-from truthgap.analyses.eeg.recordings import find_recordings
+from truthgap.analyses.eeg.recordings import find_recordings, recordings_at
 from truthgap.analyses.trials.files import inherited_table
 
 CODES = WIN_LOSS["tasks"]["reward"]
@@ -110,11 +113,19 @@ def test_loose_files_of_one_person_are_neither_two_people_nor_pooled(tmp_path, p
     with pytest.raises(UserError, match=r"Subject p1 has 2: post, pre.*one_file_a_person"):
         read(root, tmp_path)
     assert dict(read(root, tmp_path, pool="session").frame["subject"].value_counts()) == {"p1": 24, "p2": 12}
-    assert read(root, tmp_path, one_file_a_person=True).frame["subject"].nunique() == 3
+    apart = follow(partial(read, root, tmp_path), "recordings.note_on_paths:one_file_a_person")
+    assert apart.frame["subject"].nunique() == 3
     assert (
         "different sessions (post, pre)"
         in read(root, tmp_path, drop="file=*p1_pre*" if "_" in pattern else "file=pre/p1").notes[0]
     )
+
+
+def test_a_name_before_a_word_for_a_sitting_is_one_person(tmp_path):
+    for name in ("ann_pre", "ann_post", "bo_pre", "cy"):
+        (tmp_path / f"{name}.set").touch()
+    found = {(own.subject, own.labels.get("session")) for own in recordings_at(tmp_path)}
+    assert found == {("ann", "pre"), ("ann", "post"), ("bo", "pre"), ("cy", None)}
 
 
 def test_a_header_without_its_data_and_a_file_cut_short_are_named(tmp_path):

@@ -27,8 +27,6 @@ def read(tmp_path):
         (CLEAN.assign(feedback=CLEAN["feedback"].map({1: "Win", 0: "loss"})), None, {}),
         (CLEAN.assign(feedback=CLEAN["feedback"] * 10), None, {"positive": "10"}),
         (CLEAN.assign(expectation=2 * CLEAN["expectation"] + CLEAN["trial"] % 2), None, {}),
-        (CLEAN.assign(expectation=4 * CLEAN["expectation"] + 2), None, {"expects_from": 5}),
-        (CLEAN.rename(columns={"feedback": "outcome"}), None, {"columns": {"feedback": "outcome"}}),
     ],
 )
 def test_other_spellings_give_the_same_trials(read, frame, csv, table):
@@ -39,18 +37,14 @@ def test_other_spellings_give_the_same_trials(read, frame, csv, table):
 @pytest.mark.parametrize(
     ("frame", "table", "message"),
     [
-        (CLEAN.drop(columns="feedback"), {}, "`column=feedback=NAME`"),
-        (CLEAN.drop(columns=["theta", "beta", "p300"]), {}, "`feature`"),
         (CLEAN, {"features": ["thta"]}, 'Did you mean "theta"'),
         (CLEAN, {"features": ["feedback"]}, "cannot be a feature"),
-        (CLEAN.assign(feedback=CLEAN["feedback"] + 1), {}, "`positive`"),
         (CLEAN.assign(feedback=CLEAN["feedback"] - 1), {}, "`positive`"),
         (CLEAN.assign(feedback=CLEAN["feedback"].mask(CLEAN.index == 4, 9)), {}, "line 6.*two values"),
         (CLEAN.assign(expectation=CLEAN["trial"]), {}, "expects_from"),
         (CLEAN.assign(expectation=CLEAN["expectation"] + 1), {}, "expects_from"),
         (CLEAN.assign(trial=CLEAN["trial"] % 6), {}, "line 8 repeats trial 1 of p1"),
         (CLEAN.assign(task=CLEAN["trial"]), {}, "limit of 8"),
-        (CLEAN.join(pd.DataFrame(0.5, CLEAN.index, [f"theta{n}" for n in range(40)])), {}, "limit of 32"),
     ],
 )
 def test_what_is_unclear_is_refused_with_its_remedy(read, frame, table, message):
@@ -83,13 +77,7 @@ def test_a_folder_of_peoples_tables_is_one_table(read, tmp_path):
     pd.testing.assert_frame_equal(found[columns], read(CLEAN).frame[columns])
 
 
-def test_a_tables_sessions_are_pooled_only_when_asked(tmp_path):
-    def trials(**changes):
-        return read_feature_table(tmp_path / "features.csv", settings(**changes)).frame
-
+def test_a_tables_sessions_are_joined_in_their_order(tmp_path):
     pd.concat([CLEAN.assign(visit=2), CLEAN.assign(visit=1)]).to_csv(tmp_path / "features.csv", index=False)
-    with pytest.raises(UserError, match=r"Subject p1 has 2: 1, 2.*`keep=visit=1`"):
-        trials()
-    assert len(trials(keep="visit=1")) == 24
-    assert list(trials(session="visit")["run"][:24]) == ["1"] * 12 + ["2"] * 12
-    assert dict(trials(condition="visit")["task"].value_counts()) == {"reward.1": 24, "reward.2": 24}
+    trials = read_feature_table(tmp_path / "features.csv", settings(session="visit")).frame
+    assert list(trials["run"][:24]) == ["1"] * 12 + ["2"] * 12

@@ -1,9 +1,12 @@
 """Cuts, trigger channels and ready epochs."""
 
+from functools import partial
+
 import mne
 import numpy as np
 import pandas as pd
 import pytest
+from advice import follow
 from scipy.io import savemat
 
 from eeg.making import WIN_LOSS, in_bids, make_features, read, recording, save
@@ -100,7 +103,10 @@ def test_ready_epochs_are_taken_as_they_are_unless_more_is_asked(tmp_path, name)
 
     assert sample.frame["p300"].to_numpy() == pytest.approx(p300(), abs=1e-3)
     epochs.set_eeg_reference(verbose="error").apply_baseline((-26 / 128, 0), verbose="error")
-    assert make_features(file, tmp_path, redo=["reference", "baseline"])[:, 2] == pytest.approx(p300(), abs=1e-3)
+    again = follow(
+        partial(read, file, tmp_path / "new"), "signals.measure:redo", answers={"redo": ["reference", "baseline"]}
+    )
+    assert again.frame["p300"].to_numpy() == pytest.approx(p300(), abs=1e-3)
     assert rejected(read(file, tmp_path, signal={"reject_microvolts": 150})) == {1: "over 150 µV"}
     assert abs(make_features(file, tmp_path, redo="filter")[2:, 2].mean()) < 5
 

@@ -1,24 +1,28 @@
 """Designs beyond the paper's, and what a lab needs for its own: each against what was planted or counted by hand."""
 
+import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from advice import follow
 from refusals import noted, refused
 from scipy import stats
 
 from truthgap import power
 from truthgap.analyses.learning_models import Choices, Task, get_model
 from truthgap.analyses.reversal import analysis
-from truthgap.analyses.reversal.data import Person, follows_performance, read_sources
-from truthgap.analyses.reversal.power import p_values
+from truthgap.analyses.reversal.data import Person, follows_performance
+from truthgap.analyses.reversal.pilot import read_pilot
+from truthgap.analyses.reversal.power import PowerSettings, _design, make_plan, p_values
 from truthgap.analyses.reversal.reliability import split_halves
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.reversal.user_model import check_model, load_models
 from truthgap.analyses.study import Request
 from truthgap.analyses.trials.reliability import split_half_reliability
+from truthgap.base.progress import silent
 from truthgap.datasets.access import data_access
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -72,40 +76,20 @@ def test_forced_trials_are_not_scored_even_where_their_truth_is_empty(analyze):
     assert np.corrcoef(result.tables["regressors"].frame.value_chosen, frame.value)[0, 1] > 0.95
 
 
-@pytest.mark.parametrize(
-    ("name", "codes", "answer"),
-    [("kind", ["free", "forced"], "kind"), ("free_choice", [1, 0], "free_choice"), ("forced", [1, 2], "forced=2,3")],
-)
-def test_other_marks_of_forced_trials_are_asked_about_and_the_answer_mends_it(tmp_path, name, codes, answer):
-    frame = learners(forced=0.3)
-    frame.drop(columns="forced").assign(**{name: np.take(codes, frame.forced)}).to_csv(tmp_path / "t.csv", index=False)
-    with pytest.raises(ValueError, match=f"`forced={name}"):
-        read_sources(tmp_path / "t.csv", Settings())
-    (source,) = read_sources(tmp_path / "t.csv", Settings(columns={"forced": answer}))
-    assert np.concatenate([person.forced for person in source.people]).tolist() == (frame.forced == 1).tolist()
-
-
 def test_amounts_are_learnt_and_exported_as_amounts(analyze):
     frame = learners(4, 200, alpha=0.4, beta=0.4, points=True)
-    result = analyze(frame, codes={"rewarded": ">0"}, fit_models=True, regressors_model="plain")
+    results = []
+
+    def run(**flags):
+        results.append(analyze(frame, codes={"rewarded": ">0"}, fit_models=True, regressors_model="plain", **flags))
+        return results[-1]
+
+    binary, result = follow(run, "models.comparison:amounts"), results[0]
     assert result.values["plain_alpha_median"] == pytest.approx(0.4, abs=0.08)
     errors = result.tables["regressors"].frame.prediction_error - (frame.reward - frame.value)
     assert errors.abs().mean() < 1
-
-    # The note offers the way back to wins and losses.
-    assert noted(result.notes, "amounts_learnt")
-    binary = analyze(frame, codes={"rewarded": ">0"}, fit_models=True, amounts=False)
+    assert "amount" not in binary.tables["regressors"].frame
     assert set(binary.tables["regressors"].frame.reward) == {0, 1}
-
-
-@pytest.mark.parametrize("lacking", [[], ["best"]])
-def test_outcomes_a_row_late_are_asked_about_and_the_answer_mends_it(analyze, lacking):
-    frame = learners(4, 200)
-    late = frame.assign(reward=frame.groupby("subject").reward.shift()).drop(columns=lacking)
-    with pytest.raises(ValueError, match="`reward_row=next`"):
-        analyze(late)
-    all_but_the_last = frame[frame.index % 200 < 199]
-    assert analyze(late, reward_row="next").values["win_stay"] == pytest.approx(win_stay(all_but_the_last))
 
 
 def test_people_below_an_accuracy_are_left_out_named_and_counted(analyze):
@@ -116,6 +100,17 @@ def test_people_below_an_accuracy_are_left_out_named_and_counted(analyze):
     assert result.values["accuracy"] == pytest.approx(accuracy[1:].mean())
     assert "100 answered trials of 1 participant whose mean accuracy is below 0.6" in result.methods
     assert any("0 (b)" in answer for answer in result.answers)
+
+
+def test_those_who_never_recover_stay_in_every_correlation_but_the_papers(analyze):
+    result = analyze(learners(6, 80, beta=[0, 0, 6, 7, 8, 9]))
+    people, values = result.tables["people"].frame, result.values
+    assert people.t_recovery.isna().sum() >= 2
+    last = people.t_recovery.fillna(np.inf)
+    assert values["gap_recovery_rho"] == pytest.approx(stats.spearmanr(people.aug_pos, last).statistic)
+    assert values["early_recovery_rho"] == pytest.approx(stats.spearmanr(people.early_gap, last).statistic)
+    assert (values["gap_recovery_partial_n"], values["paper_gap_recovery_n"]) == (6, people.t_recovery.count())
+    assert result.tables["system_units"].frame.outcome.tolist() == stats.rankdata(last).tolist()
 
 
 def test_response_times_are_summarised_by_person_and_around_reversals(analyze):
@@ -209,14 +204,23 @@ def test_the_delta_rule_as_a_users_model_is_the_plain_one(tmp_path):
     [
         ("(reward - self.values)", "(reward - self.values.mean())", "bad_model"),
         ("self.alpha * chosen", "(self.alpha if reward else 0) * chosen", "user_code_failed"),
-        ("self.beta * self.values", "np.log(-self.values)", "user_code_failed"),
+        ("self.beta * self.values", "np.log(-self.values)", "bad_model"),
         ("(0, 20)", "(0, np.inf)", "bad_model"),
     ],
 )
 def test_a_faulty_model_is_refused(tmp_path, old, new, code):
     (tmp_path / "mine.py").write_text(DELTA.replace(old, new))
-    with refused(code):
+    with refused(code) as raised:
         check_model(load_models([f"{tmp_path}/mine.py:Delta"])[0], two_sessions())
+    assert ("np.where" in str(raised.value)) == (" if " in new)
+
+
+def test_a_shipped_model_given_as_ones_own_is_offered_for_the_regressors(analyze):
+    def run(**flags):
+        return analyze(learners(1, 20).drop(columns="best"), fit_models=True, **flags)
+
+    result = follow(run, "user_model.load_models:regressors_model", {"model": "decay"}, {"model": None})
+    assert result.values["regressors_model"] == "decay"
 
 
 def test_parameters_that_only_count_as_a_product_are_named(tmp_path):
@@ -250,13 +254,76 @@ def test_studies_drawn_from_normal_pools_have_the_power_of_the_t_test(within):
     assert found == pytest.approx(stats.nct.sf(stats.t.ppf(0.975, df), df, shift), abs=0.045)
 
 
-def test_power_takes_a_pilots_model_and_task_and_grows_with_the_difference(analyze):
-    pilot = analyze(learners(6, 60, beta=4), fit_models=True)
+def test_power_takes_a_pilots_trials_and_grows_with_the_difference():
+    pilot = learners(6, 60, beta=4, forced=0.2).drop(columns="value")
     small = {"model": "plain", "trials": 60, "learners": 150, "settings": {"studies": 200}}
     some, none = (power(pilot, difference={"alpha": size}, **small) for size in (-0.3, 0))
     assert some.values["trials_60.alpha_power_40"] > 0.8
     assert none.values["trials_60.alpha_power_40"] < 0.12
     assert none.values["trials_60.alpha_people"] is None
-    assert "every 20 trials" in some.tables["design"].frame["As simulated"].tolist()
-    with refused("bad_setting"):
-        power(pilot, difference={"alpha": 2}, **small)
+    assert {"every 20 trials", f"{pilot.forced.mean():.0%}"} < set(some.tables["design"].frame["As simulated"])
+
+
+PILOT = {"n_subjects": 5, "n_trials": 500, "n_sessions": 10, "n_forced": 100}
+PILOT |= {"reward_rate_correct": 0.7, "reward_rate_wrong": 0.3, "block_length_median": 20}
+PILOT |= {"plain_alpha_population_mean": 0.5, "plain_alpha_population_sd": 0.1}
+PILOT |= {"plain_beta_population_mean": 5, "plain_beta_population_sd": 1}
+LOWER = {"difference": "alpha=-0.1"}
+
+
+def test_learners_play_the_pilots_sessions_and_forced_trials():
+    task = make_plan(PILOT, PowerSettings(**LOWER)).task(100, 3, np.random.default_rng(0))
+    assert np.flatnonzero(task.restart[0]).tolist() == [0, 50]
+    assert (np.flatnonzero(np.diff(task.payoff[0, :, 0])) + 1).tolist() == [20, 40, 70, 90]
+    assert (task.forced >= 0).sum(axis=1).tolist() == [20] * 3
+
+
+@pytest.mark.parametrize(
+    ("offers", "changes", "given", "answers"),
+    [
+        ("power.make_plan:difference", {}, {}, {}),
+        ("power.make_plan:difference#2", {}, {"difference": "alpha=2"}, LOWER),
+        ("power.make_plan:parameter", {"plain_alpha_population_sd": 0.6}, LOWER, {"parameter": "alpha=0.5,0.1"}),
+        ("power._from_pilot:parameter", {"plain_alpha_population_sd": None}, LOWER, {"parameter": "0.5,0.1"}),
+        (
+            "power._design:parameter",
+            {"plain_alpha_population_sd": 0.2, "group.n": 1},
+            LOWER,
+            {"parameter": "alpha=0.5,0.1"},
+        ),
+        (
+            "power.make_plan:reward_rates power.make_plan:block_length",
+            {"reward_rate_correct": None},
+            LOWER,
+            {"reward_rates": "0.7,0.3", "block_length": 20},
+        ),
+    ],
+)
+def test_the_advice_of_power_gives_the_planned_study(offers, changes, given, answers):
+    def run(**flags):
+        return _design(make_plan(PILOT | changes, PowerSettings(**flags)), PILOT | changes)
+
+    planned = set(follow(run, offers, given, answers).tables["design"].frame["As simulated"])
+    assert {"mean 0.5, SD 0.1; against 0.4", "70% of correct choices, 30% of wrong ones", "every 20 trials"} < planned
+
+
+def test_the_advice_of_power_on_a_model_of_ones_own_and_on_its_folder(tmp_path):
+    (tmp_path / "mine.py").write_text(DELTA)
+    given = LOWER | {"model": "Delta", "parameter": ["alpha=0.5,0.1", "beta=5,1"]}
+    answers = {"model": f"{tmp_path}/mine.py:Delta"}
+    plan = follow(lambda **flags: make_plan({}, PowerSettings(**flags)), "power.make_plan:model", given, answers)
+    assert plan.model.name == "Delta"
+
+    (tmp_path / "pilot").mkdir()
+    (tmp_path / "pilot/values.json").write_text(json.dumps(PILOT))
+    small = LOWER | {"trials": 20, "learners": 100, "settings": {"studies": 100}, "out": tmp_path / "pilot"}
+    follow(lambda **flags: power(tmp_path / "pilot", **flags), "power.power:out", small, {"out": tmp_path / "plan"})
+    assert json.loads((tmp_path / "pilot/values.json").read_text()) == PILOT
+    assert (tmp_path / "plan/index.html").is_file()
+
+
+def test_a_pilot_with_amounts_is_refused_unless_they_were_not_learnt(analyze):
+    def run(**flags):
+        return read_pilot(analyze(learners(1, 20, points=True), codes={"rewarded": ">0"}, **flags), None, silent)
+
+    assert follow(run, "pilot.read_pilot:amounts")["n_trials"] == 20

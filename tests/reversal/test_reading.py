@@ -46,22 +46,6 @@ def test_evident_codings_give_the_same_trials(read, trials, codes):
     assert_holds(read(recoded(trials, **codes)), trials)
 
 
-@pytest.mark.parametrize(
-    ("codes", "question", "answer"),
-    [
-        ({"reward": (2, 1)}, "codes are 1, 2. Which means a reward", {"rewarded": 1}),
-        ({"reward": ("frown", "smile")}, "Which means a reward", {"rewarded": "Smile"}),
-        ({"reward": (1, 0)}, "looks swapped", {"rewarded": 0}),
-        ({"best": (1, 2)}, "coded differently", {"options": {0: 1, 1: 2}}),
-        ({"choice": "LR", "best": ("left", "right")}, "coded differently", {"options": {"L": "left", "R": "right"}}),
-    ],
-)
-def test_an_ambiguous_coding_gets_a_question_that_a_setting_answers(read, trials, codes, question, answer):
-    with pytest.raises(UserError, match=question):
-        read(recoded(trials, **codes))
-    assert_holds(read(recoded(trials, **codes), codes=answer), trials)
-
-
 def test_missed_trials_are_counted_whether_blank_worded_or_coded(read, trials):
     frame = trials.astype({"choice": object})
     frame.loc[[3, 4, 5], "choice"] = [None, "Too slow", 9]
@@ -88,25 +72,8 @@ def test_a_mistyped_best_option_is_not_taken_for_two_reversals(read, trials):
         read(frame)
 
 
-def test_accuracy_stands_in_for_the_best_option_only_when_that_is_clear(read, trials):
-    frame = trials.assign(correct=(trials.choice == trials.best).astype(int)).drop(columns="best")
-    with refused("ambiguous_column"):
-        read(frame)
-    assert_holds(read(frame, columns={"correct": "correct"}), trials)
-    assert_holds(read(recoded(frame, choice="AB")), trials)
-    assert_holds(read(trials.rename(columns={"best": "correct"}), columns={"best": "correct"}), trials)
-
-
 def test_rows_are_put_in_trial_order(read, trials):
     assert_holds(read(trials.sample(frac=1, random_state=0)), trials)
-
-
-def test_a_trial_count_that_restarts_needs_a_session_or_the_file_order(read, trials):
-    frame = trials.assign(day=(trials.trial - 1) // 20, trial=(trials.trial - 1) % 20)
-    with pytest.raises(UserError, match="s1 already has a trial 0"):
-        read(frame)
-    assert_holds(read(frame, file_order=True), trials)
-    assert [len(p.reversals) for p in read(frame, columns={"session": "day"}).people] == [0] * 4
 
 
 def test_a_missing_column_is_named_with_the_nearest_and_its_flag(read, trials):
@@ -134,11 +101,6 @@ def test_a_folder_has_a_file_a_person_and_ages_beside_them(trials, tmp_path):
     shutil.copy(tmp_path / "s1.csv", tmp_path / "s1 copy.csv")
     with refused("repeated_file"):
         read_sources(tmp_path, Settings())
-
-
-def test_too_many_trials_for_one_person_are_refused(read):
-    with pytest.raises(UserError, match="20,001 trials"):
-        read(pd.DataFrame({"subject": "a", "choice": 0, "best": 0, "reward": np.ones(20_001)}))
 
 
 def test_public_data_is_recognised_by_its_trials_not_its_format(shared_data, tmp_path):

@@ -8,6 +8,7 @@ from truthgap.analyses.reversal import analysis as reversal_study
 from truthgap.analyses.reversal.settings import Settings
 from truthgap.analyses.study import Request, read_study
 from truthgap.datasets.access import data_access
+from truthgap.results.result import Section
 
 QUICK = {"permutations": 19, "sensitivity_windows": [], "simulations": 2, "starts": 1}
 # From a separate implementation: eckstein2022, fitzgerald2017, reiter2017.
@@ -28,7 +29,8 @@ def analyze(path, **settings):
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_the_three_public_sources_give_the_reference_values(shared_data):
+def test_the_three_public_sources_give_the_reference_values(shared_data, monkeypatch):
+    monkeypatch.setattr(reversal_study, "reliability", lambda *_: Section())  # which has none, and takes longest
     values = analyze(shared_data / "prl", permutations=99, fit_models=False).values
     for reference, tolerance in ((REFERENCE, 6e-6), (REFERENCE_NULLS, 0.002)):
         for key, expected in reference.items():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from advice import follow
 from refusals import refused
 
 from truthgap.analyses.changepoint.data import read_sessions
@@ -95,8 +96,15 @@ def test_a_starting_server_names_lost_sessions_and_other_settings(server, folder
 def test_the_analysis_says_when_it_pools_sessions_of_different_intervals(server, serve, folder):
     for each in (server, server, serve(observations=4, interval=1)):
         post(each, begin(each), responses())
-    notes = read_sessions(folder, Settings())[1].notes
-    assert "are pooled: interval 1500 ms (2 of 3), interval 1000 ms (1 of 3)" in " ".join(notes)
+
+    def read(**flags):
+        return read_sessions(folder, Settings(**flags))[1]
+
+    assert "are pooled: interval 1500 ms (2 of 3), interval 1000 ms (1 of 3)" in " ".join(read().notes)
+    assert len(follow(read, "data.keep_finished_sessions:keep").frame) == 8
+    compared = follow(read, "data.keep_finished_sessions:condition")
+    assert compared.frame.condition.value_counts().to_dict() == {"1500": 8, "1000": 4}
+    assert "pooled" not in " ".join(compared.notes)
 
 
 def test_files_have_their_types_whatever_the_windows_registry_says(server, monkeypatch):
@@ -197,6 +205,24 @@ def test_a_table_saved_in_another_form_is_not_added_to(serve, folder, resave):
     pd.read_csv(VERSION_1).assign(subject="Zoë").to_csv(folder / "observations.csv", index=False, **resave)
     with refused("damaged_file"):
         serve()
+
+
+@pytest.mark.parametrize(
+    ("offer", "name"), [("recording.__init__:out", ""), ("recording._saved:out", "observations.csv")]
+)
+def test_another_folder_is_offered_where_this_one_cannot_be_recorded_into(folder, tmp_path, offer, name):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("a;b\n1;2\n")
+    follow(lambda out: task_server(out, port=0), offer, {"out": folder}, {"out": tmp_path / "new"}).server_close()
+    assert ((folder / name).read_text(), (tmp_path / "new").is_dir()) == ("a;b\n1;2\n", True)
+
+
+def test_another_port_is_offered_for_one_in_use(server, folder):
+    other = follow(
+        lambda port: task_server(folder, port=port), "server.task_server:port", {"port": server.port}, {"port": 0}
+    )
+    other.server_close()
+    assert other.port != server.port
 
 
 def test_a_port_in_use_is_one_message(server, truthgap_cli, folder):

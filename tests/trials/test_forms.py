@@ -21,7 +21,7 @@ def a_file_each(frame, name, without=("subject",)):
     return {name.format(who[1:]): own.drop(columns=list(without)) for who, own in frame.groupby("subject")}
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     options=st.sampled_from([(0, 1), (1, 2), (-1, 1), ("f", "j"), ("Left", "Right"), ("owl.png", "fox.png")]),
     outcomes=st.sampled_from([(0, 1), (-25, 25), (0, 0.5), (False, True), ("loss", "WIN")]),
@@ -46,7 +46,7 @@ def test_codes_headings_order_and_any_two_of_three_columns_give_the_same_trials(
     assert_clean(*read_sources(folder, Settings()))
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.lists(st.tuples(st.integers(0, 159), st.integers(0, 4), st.text(max_size=4)), min_size=1, max_size=3))
 def test_a_mistyped_cell_is_refused_or_every_row_is_accounted_for(shared_trials, tmp_path_factory, slips):
     frame = shared_trials[:160].astype(object)

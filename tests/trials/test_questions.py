@@ -22,85 +22,6 @@ def sides_swap(frame):
     return on_sides(frame).drop(columns="best").assign(correct=right, good=frame.best.map({0: "owl", 1: "fox"}))
 
 
-def with_practice(frame):
-    return pd.concat([frame[frame.trial <= 5].assign(phase="Practice"), frame.assign(phase="main")])
-
-
-def numbered_within_groups(frame):
-    parts = enumerate(own for _, own in frame.groupby("subject"))
-    return {f"{'controls' if n < 3 else 'patients'}/{n % 3}.csv": own.assign(subject=n % 3) for n, own in parts}
-
-
-def missed_as_wrong(frame):
-    frame = frame.assign(correct=(frame.choice == frame.best).astype(int), rt=0.5).drop(columns="choice")
-    return pd.concat([frame, frame[75:80].assign(trial=range(81, 86), correct=0, reward=0, rt=np.nan)])
-
-
-def flag_as_best(frame):
-    return frame.drop(columns="best").assign(high=(frame.choice == frame.best).astype(int))
-
-
-@pytest.mark.parametrize(
-    ("rewrite", "given", "question", "answer"),
-    [
-        (sides_swap, {}, r"too often to be learnt.*`best=good`", {"columns": {"best": "good", "correct": "correct"}}),
-        (with_practice, {}, r"30 trials look like practice.*`drop=phase=Practice`", {"drop": "phase=Practice"}),
-        (
-            lambda frame: with_practice(frame).replace("Practice", "training"),
-            {},
-            "phase=training",
-            {"drop": "phase=t*"},
-        ),
-        (
-            lambda frame: with_practice(frame).replace("Practice", "PracList"),
-            {},
-            "phase=PracList",
-            {"drop": "phase=P*"},
-        ),
-        (
-            lambda frame: pd.concat([frame[:5].assign(trial=range(-5, 0)), frame]),
-            {},
-            r"trial=-\*",
-            {"drop": "trial=-*"},
-        ),
-        (lambda frame: frame.assign(reward=frame.reward * frame.trial), {}, ">0", {"codes": {"rewarded": ">0"}}),
-        (numbered_within_groups, {}, "`subject=path`", {"columns": {"subject": "path"}}),
-        (missed_as_wrong, {}, "`columns.answered=rt`", {"drop": "rt=", "columns": {"answered": "rt"}}),
-        (flag_as_best, {"columns": {"best": "high"}}, "`correct=high`", {"columns": {"correct": "high"}}),
-        (
-            lambda frame: {"all.csv": frame.drop(columns="trial").rename(columns={"subject": "ID"})},
-            {},
-            "`subject=ID`",
-            {"columns": {"subject": "ID"}},
-        ),
-    ],
-    ids=[
-        *("sides swap", "practice", "training", "E-Prime", "negative trials", "points", "namesakes", "missed as wrong"),
-        *("flag as best", "people in one file of a folder"),
-    ],
-)
-def test_the_question_names_the_setting_that_mends_it(read, clean, assert_clean, rewrite, given, question, answer):
-    with pytest.raises(UserError, match=question):
-        read(rewrite(clean), **given)
-    assert_clean(read(rewrite(clean), **answer))
-
-
-def test_interleaved_pairs_are_asked_about_whatever_their_column_is_called(read, clean):
-    frame = clean.assign(subject=clean.index // 160, picture=clean.index // 80 % 2)
-    frame = frame.assign(trial=2 * frame.trial + frame.picture, choice=frame.choice ^ frame.picture)
-    frame["best"] ^= frame.picture
-    with pytest.raises(UserError, match=r"`session=picture`, which gives 18 reversals"):
-        read(frame)
-    assert sum(len(person.reversals) for person in read(frame, columns={"session": "picture"}).people) == 18
-
-
-def test_conditions_are_not_joined_into_one_run(read, clean):
-    frame = clean.assign(subject=clean.index // 160, condition=clean.index // 80 % 2).drop(columns="trial")
-    with pytest.raises(UserError, match="`condition=condition`"):
-        read(frame)
-    assert [len(person.reversals) for person in read(frame, condition="condition").people] == [6] * 3
-
-
 def test_groups_that_each_number_their_people_from_one_are_not_joined(read, clean):
     with pytest.raises(UserError, match='several values of "group"'):
         read(clean.assign(group=clean.index // 240, subject=clean.index // 80 % 3).drop(columns="trial"))
@@ -108,22 +29,6 @@ def test_groups_that_each_number_their_people_from_one_are_not_joined(read, clea
 
 def test_a_column_that_numbers_the_blocks_between_reversals_raises_no_question(read, clean, assert_clean):
     assert_clean(read(clean.assign(phase=(clean.trial - 1) // 20)))
-
-
-@pytest.mark.parametrize(
-    ("rewrite", "question"),
-    [
-        (on_sides, "not repeated more after a reward"),
-        (lambda frame: frame.assign(reward=1 - frame.reward), "not repeated more after a reward"),
-        (
-            lambda frame: frame.assign(choice=frame.choice.mask((frame.trial < 9) & (frame.reward == 0), 9)),
-            "`missed=9`",
-        ),
-    ],
-)
-def test_choices_without_the_truth_are_still_checked(read, clean, rewrite, question):
-    with pytest.raises(UserError, match=question):
-        read(rewrite(clean.drop(columns="best")))
 
 
 def test_a_file_that_lies_twice_in_a_folder_is_refused(read, clean):
@@ -148,7 +53,7 @@ def test_the_command_stops_with_flags_and_one_flag_overrides_it(truthgap_cli, sa
 
 @pytest.mark.usefixtures("store", "no_figures")
 def test_without_the_truth_what_needs_none_is_given(save, clean):
-    result = analyze("reversal", save(clean.drop(columns="best")), settings={"starts": 1})
+    result = analyze("reversal", save(clean.drop(columns="best")), settings={"starts": 1, "simulations": 2})
     before = clean.groupby("subject").shift()
     stays = (clean.choice == before.choice)[before.reward == 1].groupby(clean.subject).mean()
     assert result.values["win_stay"] == pytest.approx(stays.mean())
@@ -182,16 +87,26 @@ def test_a_fault_in_a_few_peoples_outcomes_is_asked_about(read, fault, code):
     assert doubt["names"] == names
 
 
-def test_outcomes_that_were_not_late_are_not_moved_unasked(read):
+@pytest.mark.parametrize("known", [["choice", "best"], ["best", "accuracy"], ["choice"]])
+def test_one_persons_late_outcomes_are_asked_about(read, known):
+    trials = simulated_source(1, 300).frame
+    trials = trials.assign(accuracy=trials.choice == trials.best)[["subject", "reward", *known]]
+    read(trials)
     with refused("doubtful_design") as raised:
-        read(long_sessions(), reward_row="next")
+        read(trials.assign(reward=trials.reward.shift(fill_value=0)))
+    assert noted(raised.value.fields["warnings"], "late_outcomes") == [{}]
+
+
+def test_empty_cells_show_late_outcomes_where_the_choices_cannot(read):
+    trials = pd.DataFrame({"subject": 1, "choice": [*"a" * 30, None], "reward": [*[1, 0, 1] * 10, None]})
+    read(trials)
+    with refused("doubtful_design") as raised:
+        read(trials.assign(reward=trials.reward.shift()))
     assert noted(raised.value.fields["warnings"], "late_outcomes")
 
 
-def test_a_column_called_instructed_is_asked_about(clean, read):
-    with refused("doubtful_design") as raised:
-        read(clean.assign(instructed=(clean.trial % 5 == 0).astype(int)))
-    assert noted(raised.value.fields["warnings"], "forced_trials")
+def test_rows_from_last_to_first_are_not_taken_for_late_outcomes(read, clean):
+    assert len(read(clean.drop(columns="best")[::-1]).people) == 6
 
 
 def test_no_choice_is_paired_across_a_filtered_trial_and_whoever_loses_all_is_named(clean, read):

@@ -16,6 +16,7 @@ from truthgap.analyses.reversal.settings import Settings as ReversalSettings
 from truthgap.analyses.trials.comparisons import compare
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.analyses.trials.vocabulary import path_entities
+from truthgap.tables import Table
 
 YES_AND_NO = [
     *(("1", "0"), ("+1", "-1"), ("1.0", "0.0"), ("TRUE", "FALSE"), ("Yes", "no"), ("y", "n"), ("WAHR", "FALSCH")),
@@ -47,11 +48,12 @@ def trials(clean):
     return clean.assign(condition="drug", theta=rng.normal(size=len(clean)), guess=rng.random(len(clean)))
 
 
-@pytest.mark.parametrize("read_outcomes", [in_reversal, in_drug, in_eeg, in_changepoint])
 @pytest.mark.parametrize(("yes", "no"), YES_AND_NO)
-def test_yes_and_no(trials, save, read_outcomes, yes, no):
-    path = save(trials.assign(reward=np.where(trials.reward, yes, no)))
-    assert read_outcomes(path).astype(int).tolist() == trials.reward.tolist()
+def test_yes_and_no(trials, yes, no):
+    trials = trials[:40]
+    table = Table("trials", trials.assign(reward=np.where(trials.reward, yes, no)))
+    for read_outcomes in (in_reversal, in_drug, in_eeg, in_changepoint):
+        assert read_outcomes(table).astype(int).tolist() == trials.reward.tolist()
 
 
 @pytest.mark.parametrize("read_outcomes", [in_reversal, in_drug, in_eeg])

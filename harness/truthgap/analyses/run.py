@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from truthgap.analyses.study import READ_TABLE, Request, StudyDeclaration, compute, get_study_code, read_study
+from truthgap.analyses.trials.files import table_of_frame
 from truthgap.base.config import Config, merged, validate
-from truthgap.base.errors import UserError, setting
+from truthgap.base.errors import UserError, counted, setting
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import expanded
 from truthgap.base.outputs import check_folder
@@ -240,14 +241,12 @@ def analyze(
 
 
 def _as_table(declaration: StudyDeclaration, frame: pd.DataFrame) -> Table:
-    """An index counts as a column if it has a name that no column has."""
     if declaration.reads_experiments:
         raise UserError(
             f"The {declaration.study} study reads runs, not a DataFrame. Give the name of an experiment, or a store.",
             "unsupported_file",
         )
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return Table("DataFrame", frame.reset_index(levels) if levels else frame)
+    return table_of_frame(frame)
 
 
 def _find_input(declaration: StudyDeclaration, path: str | Path | None, request: Request) -> Path | None:
@@ -274,6 +273,8 @@ def _analyze_and_keep(
     opened = Store(store)
     analysis = prepare(declaration, replace(request, store=opened), changes)
     result = compute(declaration, analysis.request, analysis.settings)
+    if isinstance(request.path, Table) and result.source == request.path.name:  # which has no name of its own
+        result = replace(result, source=f"Your table of {counted(len(request.path), 'row')}")
     if not (declaration.reads_store and opened.holds_only_runs_of_others()):  # which this only looks at
         analysis.keep(opened, result)
     return result

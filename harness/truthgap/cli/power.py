@@ -13,7 +13,8 @@ from truthgap.cli.printing import print_json, print_result, say
 
 def power(
     pilot: Annotated[
-        str | None, typer.Argument(help="The folder that `analyze reversal --out` wrote.", show_default=False)
+        str | None,
+        typer.Argument(help="A pilot's trials, or the folder that `analyze reversal --out` wrote.", show_default=False),
     ] = None,
     as_json: Json = False,
     out: Annotated[Path | None, Flag("A folder for the page, the table and the figure.")] = None,

@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.analyses.changepoint.sessions import Floats, Sessions, check_geometry, check_timing, summary, with_noise
+from truthgap.analyses.changepoint.sessions import (
+    Floats,
+    Sessions,
+    check_geometry,
+    check_timing,
+    summary,
+    with_hazard,
+    with_noise,
+)
 from truthgap.analyses.changepoint.settings import ObservationColumns, Settings
 from truthgap.analyses.changepoint.tasks import CENTRE, MagnitudeTask, Task, wrapped
 from truthgap.analyses.trials import Trials
@@ -345,8 +353,8 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
     if shape[1] > LONGEST_SESSION or shape[0] * shape[1] > MAX_CELLS:
         raise UserError(
             f"{rows.name} has {shape[0]:,} sessions of up to {shape[1]:,} observations. The limits are "
-            f"{LONGEST_SESSION:,} a session and {MAX_CELLS:,} a task. Check {setting('session')} and "
-            f"{setting('trial')}, or use a part.",
+            f"{LONGEST_SESSION:,} a session and {MAX_CELLS:,} a task. Name the sessions with {setting('session')}, "
+            f"count observations without gaps in {setting('trial')}, or use a part.",
             "over_limit",
         )
 
@@ -360,17 +368,7 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
     change = np.abs(wrapped(pd.DataFrame(hidden).ffill(axis=1).diff(axis=1).to_numpy(), circular)) > 1e-9
     if "change" in frame:
         marked = grid("change") == 1
-        if n_unmarked := np.count_nonzero(change & ~marked):
-            rows.note(
-                Note(
-                    f"In the {task.name} task the hidden value moves {n_unmarked} times where "
-                    f'"{rows.heading("change")}" '
-                    "marks no change. That column was followed: it should be true on the first observation after a "
-                    "change.",
-                    "unmarked_changes",
-                    n=n_unmarked,
-                )
-            )
+        _check_marks(rows, task, change, marked)
         change = marked
     else:
         _check_drift(rows, frame, task, pd.Series(change[session, time], frame.index).iloc[in_order])
@@ -389,9 +387,26 @@ def _sessions(rows: TrialRows, frame: pd.DataFrame, task: Task, settings: Settin
         check_geometry(rows, sessions)
         column = grid("noise") if "noise" in frame else None
         sessions = with_noise(sessions, rows, column, is_stated="noise" in task.model_fields_set)
+    if not is_magnitude:
+        _check_coding(rows, sessions)
+    if not is_recording(rows):
+        sessions = with_hazard(sessions, rows, is_stated="hazard" in task.model_fields_set)
     _note_short_sessions(rows, sessions)
-    _note_other_process(rows, sessions)
     return sessions
+
+
+def _check_marks(rows: TrialRows, task: Task, moves: NDArray[np.bool_], marked: NDArray[np.bool_]) -> None:
+    """A value may drift between the marked jumps. Marks on which it stands still are in the wrong rows."""
+    if n_unmarked := np.count_nonzero(moves & ~marked):
+        said = (
+            f'In the {task.name} task the hidden value moves {n_unmarked} times where "{rows.heading("change")}" marks '
+            "no change. That column is followed: it must be true on the first observation after a change."
+        )
+        note = Note(said, "unmarked_changes", n=n_unmarked)
+        if 2 * np.count_nonzero(marked & moves) < np.count_nonzero(marked[:, 1:]):
+            rows.warnings.append(note)
+        else:
+            rows.note(note)
 
 
 def _check_drift(rows: TrialRows, frame: pd.DataFrame, task: Task, moves: pd.Series) -> None:
@@ -480,26 +495,15 @@ def _note_short_sessions(rows: TrialRows, sessions: Sessions) -> None:
         )
 
 
-def _note_other_process(rows: TrialRows, sessions: Sessions) -> None:
-    """The observer is only normative for the process that it assumes, so say if the data has another."""
-    task, n = sessions.task, np.count_nonzero(~np.isnan(sessions.outcome))
-    n_changes, expected = sessions.change[:, 1:].sum(), n / (task.shortest_run - 1 + 1 / task.hazard)
-    if (n_changes or sessions.has_truth) and max(n_changes, expected) > 30 and not 0.5 < n_changes / expected < 2:
-        rows.note(
-            Note(
-                f"The {task.name} task changes at {n_changes / n:.1%} of observations, but the observer assumes a "
-                f"hazard of {task.hazard:g}. Give your task's with {setting(f'{task.name}.hazard')}.",
-                "other_hazard",
-            )
+def _check_coding(rows: TrialRows, sessions: Sessions) -> None:
+    """Outcomes of 1 must be commoner where the hidden probability is high."""
+    agreement = (sessions.outcome - 0.5) * (sessions.hidden - 0.5)
+    if np.nansum(agreement) < -3 * np.sqrt(np.nansum(agreement**2)):
+        said = (
+            "Outcomes of 1 are rarer where the hidden probability is high. If 0 and 1 are coded the other way, "
+            "exchange them."
         )
-    agreement = np.nansum((sessions.outcome - 0.5) * (sessions.hidden - 0.5))
-    if not isinstance(task, MagnitudeTask) and n > 200 and agreement < 0:
-        rows.note(
-            Note(
-                "Outcomes of 1 are rarer where the hidden probability is high. Are 0 and 1 coded the other way?",
-                "swapped_coding",
-            )
-        )
+        rows.warnings.append(Note(said, "swapped_coding"))
 
 
 def inputs_at_hand(access: DataAccess) -> list[Path]:

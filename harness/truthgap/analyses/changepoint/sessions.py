@@ -19,6 +19,7 @@ from truthgap.analyses.changepoint.tasks import (
     Task,
     apparent_learning_rate,
     magnitude_observer,
+    probability_observer,
     wrapped,
 )
 from truthgap.analyses.trials import Trials
@@ -47,6 +48,7 @@ class Sessions:
     start: Floats | float = CENTRE  # each session's estimate before its first outcome
     circular: bool = False
     noise: Floats | None = None  # of each outcome, where it is not the task's own
+    hazard: Floats | None = None  # likewise
     mirrors_noise: bool = False  # whether the gap's null must take the noise as it came, the task's not fitting it
     condition: NDArray[np.object_] | None = None  # of each observation
 
@@ -58,10 +60,12 @@ class Sessions:
         return wrapped(first - second, self.circular)
 
     def observe(self) -> Beliefs:
-        if not isinstance(self.task, MagnitudeTask):
-            return self.task.observe(self.outcome)
+        hazard = self.task.hazard if self.hazard is None else self.hazard
+        if isinstance(self.task, ProbabilityTask):
+            return probability_observer(self.outcome, hazard=hazard, grid=self.task.grid, limits=self.task.limits)
+        assert isinstance(self.task, MagnitudeTask)
         noise = self.task.noise if self.noise is None else self.noise
-        return magnitude_observer(self.outcome, hazard=self.task.hazard, noise=noise, circular=self.circular)
+        return magnitude_observer(self.outcome, hazard=hazard, noise=noise, circular=self.circular)
 
     @cached_property
     def rows_by_person(self) -> list[slice]:
@@ -150,6 +154,43 @@ def _is_even(scatter: Floats) -> bool:
     return len(stretches) < 2 or bartlett(*stretches).pvalue > _UNEQUAL_P
 
 
+# --- How often the hidden value changes: as the task states, or as the data shows.
+
+_HAZARD_TOLERANCE = 0.25
+_MAX_HAZARD = 0.5
+
+
+def with_hazard(sessions: Sessions, rows: TrialRows, *, is_stated: bool) -> Sessions:
+    """The task's own hazard stands where the user stated it, or where the data of a condition agrees with it."""
+    task, change = sessions.task, sessions.change
+    if is_stated or not (sessions.has_truth or change[:, 1:].any()):
+        return sessions
+    time = np.arange(change.shape[1])
+    run = time[1:] - np.maximum.accumulate(np.where(change, time, 0), axis=1)[:, :-1]
+    is_counted = np.isfinite(sessions.outcome[:, 1:])
+    conditions = np.full(change.shape, "") if sessions.condition is None else sessions.condition
+    hazard = np.full(change.shape, task.hazard)
+    for condition in pd.unique(conditions[:, 1:][is_counted]):
+        here = is_counted & (conditions[:, 1:] == condition)
+        # A sequence that several people saw is one draw from the task.
+        first = pd.Series(sessions.sequence).where(here.any(axis=1)).drop_duplicates().index
+        n_changes, n_seen = (change[:, 1:] & here)[first].sum(), here[first].sum()
+        expected = task.hazard * (here & (run >= task.shortest_run))[first].sum()
+        if abs(n_changes - expected) > max(_CLEAR_T * np.sqrt(max(expected, n_changes)), _HAZARD_TOLERANCE * expected):
+            hazard[conditions == condition] = found = min(max(n_changes, 1) / n_seen, _MAX_HAZARD)
+            said = (
+                f"Going by its change points, the observer of the {task.name} task is told a hazard of {found:.3f}"
+                f"{f' under {condition}' if condition else ''}. State another with {setting(f'{task.name}.hazard')}."
+            )
+            rows.note(Note(said, "hazard_estimated", hazard=found))
+    return sessions if (hazard == task.hazard).all() else replace(sessions, hazard=hazard)
+
+
+def _hazard(sessions: Sessions) -> str:
+    told = [sessions.task.hazard] if sessions.hazard is None else sessions.hazard[np.isfinite(sessions.outcome)]
+    return " or ".join(f"{value:.3g}" for value in np.unique(told))
+
+
 # --- The design of a change-point task as it was read, what makes one implausible, and the methods of its analysis.
 
 _CLEAR_T = 4
@@ -196,7 +237,8 @@ def check_timing(rows: TrialRows, as_saved: Sessions, stated: str | None) -> Non
 def check_geometry(rows: TrialRows, sessions: Sessions) -> None:
     """Whether the slider's two ends meet."""
     if sessions.circular:
-        if np.isfinite(sessions.outcome).sum() > 50 and np.nanmax(sessions.outcome) - np.nanmin(sessions.outcome) < 0.3:
+        seen = sessions.outcome[np.isfinite(sessions.outcome)]
+        if len(seen) > 50 and np.ptp(wrapped(seen - seen[0])) < 0.3:
             rows.warnings.append(
                 Note(
                     f"Outcomes cover little of the circle. Are they in the units of {setting('scale')}?", "scale_units"
@@ -249,6 +291,7 @@ def design(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Sec
             ]
             facts[f"{name}: change points a session"] = spread(sessions.change[:, 1:].sum(axis=1))
             facts[f"{name}: observations between them"] = spread(np.concatenate(runs).clip(min=1))
+        facts[f"{name}: the observer's hazard"] = _hazard(sessions)
         if isinstance(sessions.task, MagnitudeTask):
             facts[f"{name}: noise"] = _noise(sessions)
             told = sessions.task.noise if sessions.noise is None else mean_of_known(sessions.noise[seen])
@@ -267,12 +310,12 @@ def methods(tasks: Sequence[Sessions], trials: Trials, settings: Settings) -> Se
         if isinstance(task, ProbabilityTask):
             sentences.append(
                 f"The normative observer for probabilities was a Bayesian filter on a grid of {task.grid} points, "
-                f"with a hazard of {task.hazard:g}."
+                f"with a hazard of {_hazard(sessions)}."
             )
         else:
             sentences.append(
                 "The normative observer for magnitudes was the reduced Bayesian model of Nassar et al. (2012), with a "
-                f"hazard of {task.hazard:g} and outcome noise of {_noise(sessions)}"
+                f"hazard of {_hazard(sessions)} and outcome noise of {_noise(sessions)}"
                 f"{'; all differences were taken on the circle' * sessions.circular}."
             )
     low, high = settings.rate_limits

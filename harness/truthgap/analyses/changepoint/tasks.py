@@ -30,23 +30,25 @@ def wrapped(differences: NDArray[np.float64], circular: bool = True) -> NDArray[
     return (differences + 0.5) % 1 - 0.5 if circular else differences
 
 
-def magnitude_observer(outcomes: ArrayLike, *, hazard: float, noise: ArrayLike, circular: bool = False) -> Beliefs:
+def magnitude_observer(outcomes: ArrayLike, *, hazard: ArrayLike, noise: ArrayLike, circular: bool = False) -> Beliefs:
     """The reduced Bayesian model of Nassar et al. (2012), which keeps two moments of the posterior.
 
-    `noise` is one number, or one for each outcome. A circle has no centre to start from, so there the first outcome
-    counts as a change.
+    `hazard` and `noise` are numbers, or one for each outcome. A circle has no centre to start from, so there the first
+    outcome counts as a change.
     """
     sequences = as_sequences(outcomes)
     beliefs = np.empty((3, *sequences.shape))
     mean = np.full(sequences.shape[:-1], CENTRE)
     noises = np.broadcast_to(np.asarray(noise, dtype=float) ** 2, sequences.shape)
+    hazards = np.broadcast_to(np.asarray(hazard, dtype=float), sequences.shape)
     variance = np.full_like(mean, np.nan)  # of the belief; unknown until an outcome is seen
     for time, outcome in enumerate(np.moveaxis(sequences, -1, 0)):
         error, scatter, is_first = wrapped(outcome - mean, circular), noises[..., time], np.isnan(variance)
         predictive_variance = scatter + np.where(is_first, scatter, variance)
         relative_uncertainty = 1 - scatter / predictive_variance
         density = np.exp(-(error**2) / (2 * predictive_variance)) / np.sqrt(2 * np.pi * predictive_variance)
-        cpp = np.where(is_first & circular, 1, hazard / (hazard + density * (1 - hazard)))
+        chance = hazards[..., time]
+        cpp = np.where(is_first & circular, 1, chance / (chance + density * (1 - chance)))
         rate = relative_uncertainty + (1 - relative_uncertainty) * cpp
         moved = (mean + rate * error) % 1 if circular else mean + rate * error
         beliefs[..., time] = moved, cpp, np.sqrt(relative_uncertainty * predictive_variance)
@@ -58,7 +60,7 @@ def magnitude_observer(outcomes: ArrayLike, *, hazard: float, noise: ArrayLike, 
     return Beliefs(*np.where(np.isnan(sequences), np.nan, beliefs))
 
 
-def probability_observer(outcomes: ArrayLike, *, hazard: float, grid: int, limits: tuple[float, float]) -> Beliefs:
+def probability_observer(outcomes: ArrayLike, *, hazard: ArrayLike, grid: int, limits: tuple[float, float]) -> Beliefs:
     """Bayesian filtering over those of `grid` points from 0 to 1 that lie within `limits`."""
     sequences = as_sequences(outcomes)
     if not np.isin(sequences[~np.isnan(sequences)], (0, 1)).all():
@@ -66,11 +68,13 @@ def probability_observer(outcomes: ArrayLike, *, hazard: float, grid: int, limit
     points = grid_points(grid, limits)
     beliefs = np.empty((3, *sequences.shape))
     posterior = np.full((*sequences.shape[:-1], len(points)), 1 / len(points))
+    hazards = np.broadcast_to(np.asarray(hazard, dtype=float), sequences.shape)
     mean = posterior @ points
     uncertainty = np.full_like(mean, (limits[1] - limits[0]) / np.sqrt(12))
     for time, outcome in enumerate(np.moveaxis(sequences, -1, 0)):
-        cpp = 0.5 * hazard / (0.5 * hazard + np.where(outcome == 1, mean, 1 - mean) * (1 - hazard))
-        prior = (1 - hazard) * posterior + hazard * (1 - posterior) / (len(points) - 1)
+        chance = hazards[..., time]
+        cpp = 0.5 * chance / (0.5 * chance + np.where(outcome == 1, mean, 1 - mean) * (1 - chance))
+        prior = (1 - chance[..., None]) * posterior + chance[..., None] * (1 - posterior) / (len(points) - 1)
         joint = prior * np.where(outcome[..., None] == 1, points, 1 - points)
         seen = ~np.isnan(outcome)
         posterior = np.where(seen[..., None], joint / joint.sum(axis=-1, keepdims=True), posterior)

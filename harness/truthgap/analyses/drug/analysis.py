@@ -139,6 +139,8 @@ def _findings(values: dict[str, float], crossover: Crossover, settings: Settings
         sided = "two-sided" if settings.alternatives[key] == "two-sided" else "one-sided"
         direction = "higher" if values[f"{key}_mean"] > 0 else "lower"
         expected = {"greater": "higher", "less": "lower", "two-sided": "different"}[settings.alternatives[key]]
+        if sided == "one-sided" and (opposite := 2 * (1 - values[f"{key}_p"])) < SIGNIFICANCE:
+            return f"{direction}, against the prediction (d = {show(values[f'{key}_d'])}, two-sided {show_p(opposite)})"
         verdict = direction if values[f"{key}_p"] < SIGNIFICANCE else f"not reliably {expected}"
         return f"{verdict} (d = {show(values[f'{key}_d'])}, {sided} {show_p(values[f'{key}_p'])})"
 

@@ -86,8 +86,8 @@ def read_feature_table(path: Path | Table, settings: Settings) -> EEGTrials:
     )
 
 
-def _name_it(role: str) -> str:
-    return setting("session") if role == "session" else setting("column", f"{role}=NAME")
+def _name_it(role: str, name: str = "NAME") -> str:
+    return setting("session") if role == "session" else setting("column", f"{role}={name}")
 
 
 def _numbers(rows: TrialRows, column: str) -> pd.Series:
@@ -203,14 +203,11 @@ def _choice(rows: TrialRows) -> pd.Series | float:
         return np.nan
     options = sorted(rows.frame["choice"].dropna().unique())
     if len(options) > 2:
-        rows.note(
-            Note(
-                f'Column "{rows.heading("choice")}" is not used: the analyses of choices need two options, not '
-                f"{listing(options, 5)}.",
-                "choice_not_used",
-            )
+        said = (
+            f'Column "{rows.heading("choice")}" has more than two options ({listing(options, 5)}). They give win-stay '
+            "and lose-shift, and no HMM or RL truth."
         )
-        return np.nan
+        rows.note(Note(said, "many_options"))
     return rows.frame["choice"].map({option: float(index) for index, option in enumerate(options)}).astype(float)
 
 

@@ -192,6 +192,11 @@ _PERSON = re.compile(
     r"(^(?P<number>s?\d{1,3})|(?<![a-z\d])(?!p300)(sub(j|ject)?|participant|pp?|vp|id)[ _-]?\d+)(?![a-z\d])",
     re.IGNORECASE,
 )
+# A name without a code is still a person's, if a word for a sitting follows it.
+_BEFORE_SITTING = re.compile(
+    r"^.+?(?=[ _-](pre|post|before|after|follow.?up|(day|ses|sess|session|visit|run|block|part)[ _-]?\d+)$)",
+    re.IGNORECASE,
+)
 _RUN = re.compile(r"(?<![a-z\d])(?:run|block|part)[ _-]?(\d+)", re.IGNORECASE)
 
 
@@ -330,9 +335,11 @@ def _by_code(found: Recording, name: str) -> Recording | None:
     """Of the person whose code its path holds, as in p1_pre, post/P1 or sub01/day2_run1. The rest is the session."""
     parts = _bare(name).split("/")
     code = min(filter(None, map(_PERSON.search, parts)), key=lambda code: bool(code["number"]), default=None)
+    if code is None and len(parts) == 1:  # in a folder of its own, the name may be the task's
+        code = _BEFORE_SITTING.search(parts[0])
     if code is None:
         return None
-    rest = "/".join(re.sub(rf"{code[0]}(?!\d)", "", part, count=1, flags=re.IGNORECASE) for part in parts)
+    rest = "/".join(re.sub(rf"{re.escape(code[0])}(?!\d)", "", part, count=1, flags=re.IGNORECASE) for part in parts)
     run = _RUN.search(rest)
     session = re.sub(r"[\W_]+", "_", _RUN.sub("", rest)).strip("_")
     labels = {"session": session} | ({"run": run[1]} if run else {}) | found.labels

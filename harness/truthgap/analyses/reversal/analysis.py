@@ -1,6 +1,6 @@
 """The reversal study: the gap beside its nulls, and how people differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import nan
 
@@ -59,7 +59,7 @@ from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
 from truthgap.results.formatting import show, show_p
-from truthgap.results.result import Basis, Keyed, ResultTable, Section, StudyResult, joined, keyed_under
+from truthgap.results.result import Basis, Keyed, ResultTable, Section, StudyResult, Value, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import censored_last, correlation
 
@@ -71,7 +71,7 @@ _BEHAVIOUR = {
     "noise_rate": "Noise rate (reward differs from accuracy)",
     "win_stay": "Win-stay",
     "lose_shift": "Lose-shift",
-    "t_recovery": "Recovery time (trials)",
+    "t_recovery": "Recovery time of those who recover, as in the paper (trials)",
     "rt_median": "Median response time",
     "rt_after_loss": "Slowing after no reward",
     "rt_after_reversal": "Slowing after a reversal",
@@ -140,7 +140,7 @@ def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -
                 "negative_gap",
             )
         )
-    units = sample.table[["subject", "aug_pos", "aug_pos_accuracy_null", "t_recovery"]]
+    units = _with_ranks(sample.table)[["subject", "aug_pos", "aug_pos_accuracy_null", "t_recovery"]]
     return Section(
         values,
         findings=[
@@ -158,7 +158,7 @@ def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -
             ),
             "system_units": ResultTable(
                 units.set_axis(["unit", "gap", "null", "outcome"], axis=1),
-                "Each person's AUG_pos, its accuracy-alone null, and recovery time.",
+                "Each person's AUG_pos, its accuracy-alone null, and the rank of their recovery time.",
                 in_report=False,
             ),
         },
@@ -190,12 +190,14 @@ def behaviour(table: pd.DataFrame, people: Sequence[Person]) -> Section:
         return section
     censored = table.t_recovery_censored.sum()
     section.record(t_recovery_n_censored=censored, recovered_share=1 - table.t_recovery_censored.mean())
+    section.record(t_recovery_median=(median := _median_recovery(table)))
     notes = section.notes
     if censored:
+        of_all = "" if np.isnan(median) else f", and the median of all is {median:.1f} trials"
         notes.append(
             Note(
                 f"Recovery time is censored for {censored} of {table.t_recovery_censored.count()}, who never recover. "
-                "Its mean is of the others; in comparisons they rank last.",
+                f"They rank last in every test{of_all}.",
                 "censored_recovery",
                 n=censored,
             )
@@ -240,14 +242,12 @@ SMALLEST_GROUP = 3
 MIN_RANKS = 5  # with fewer, even a perfect order has an exact p above 0.05
 # key -> its label, the gap's measure, the other measure, and what is held constant
 _CORRELATIONS = {
-    "gap_recovery_all": ("AUG_pos and recovery time", "aug_pos", "recovery_rank", ()),
-    # The paper's tests leave out those who never recover, and its claims are held against the same.
-    "gap_recovery": ("The same, among those who recover", "aug_pos", "t_recovery", ()),
-    "gap_recovery_partial": ("The same, given noise rate", "aug_pos", "t_recovery", ("noise_rate",)),
+    "gap_recovery": ("AUG_pos and recovery time", "aug_pos", "t_recovery", ()),
+    "gap_recovery_partial": ("AUG_pos and recovery time, given noise rate", "aug_pos", "t_recovery", ("noise_rate",)),
     "gap_slope_partial": ("AUG_pos and gap slope, given noise rate", "aug_pos", "gap_slope", ("noise_rate",)),
     "gap_noise": ("AUG_pos and noise rate", "aug_pos", "noise_rate", ()),
     "early_perseveration": ("Early gap and later perseveration", "early_gap", "later_perseveration", ()),
-    "early_recovery": ("Early gap and recovery time, among those who recover", "early_gap", "t_recovery", ()),
+    "early_recovery": ("Early gap and recovery time", "early_gap", "t_recovery", ()),
 }
 _BY_AGE = {"aug_pos": "AUG_pos", "win_stay": "Win-stay", "lose_shift": "Lose-shift", "t_recovery": "Recovery time"}
 
@@ -268,53 +268,69 @@ class MedianSplit:
         return min(members.sum() for members in self.groups.values()) >= SMALLEST_GROUP
 
 
-def _recovery_ranks(table: pd.DataFrame) -> NDArray[np.float64]:
-    """For tests that keep those who never recover."""
-    return censored_last(table.t_recovery, table.t_recovery_censored.astype(bool))
+def _with_ranks(table: pd.DataFrame) -> pd.DataFrame:
+    """Recovery times as ranks, which keeps those who never recover."""
+    return table.assign(t_recovery=censored_last(table.t_recovery, table.t_recovery_censored.astype(bool)))
+
+
+def _median_recovery(table: pd.DataFrame) -> float:
+    """Of everyone with a reversal. NaN if half or more never recover."""
+    median = table.t_recovery.mask(table.t_recovery_censored.fillna(False).astype(bool), np.inf).median()
+    return median if np.isfinite(median) else nan
+
+
+def _correlation_row(
+    key: str, table: pd.DataFrame, sample: MeasuredPeople, settings: Settings, prefix: str = ""
+) -> dict[str, object]:
+    label, own, other, controls = _CORRELATIONS[key]
+    rest = [table[name].to_numpy() for name in (other, *controls)]
+    found, keyed = correlation(table[own], *rest), keyed_under(f"{prefix}{key}_")
+    row = {
+        "Pair": label,
+        "People": keyed("n", found.n),
+        "rho": keyed("rho", found.r),
+        "95% low": keyed("rho_low", found.low),
+        "95% high": keyed("rho_high", found.high),
+        "p": keyed("p", found.p),
+    }
+    if other == "gap_slope":  # which is read from the same curve as AUG_pos, so shuffling one of the two is no null
+        return row
+    under_null = sample.aug_pos[main_smoother(settings)] if own == "aug_pos" else sample.early_gap
+    draws = [stats.spearman(x, *rest).r for x in under_null.accuracy.T[:SIDE_DRAWS]]
+    null = stats.against_null(found.r, draws)
+    null_p = np.minimum(1, 2 * min(null.p, stats.against_null(-found.r, np.negative(draws)).p))
+    return row | {"Null rho": keyed("null_rho", null.null_mean), "p against null": keyed("null_p", null_p)}
 
 
 def correlations(sample: MeasuredPeople, settings: Settings) -> Section:
     """What the gap goes with across people, beside the same under the accuracy null."""
-    table = sample.table.assign(recovery_rank=_recovery_ranks(sample.table))
-    under_null = {"aug_pos": sample.aug_pos[main_smoother(settings)].accuracy, "early_gap": sample.early_gap.accuracy}
-    section, rows = Section(), []
-    for key, (label, own, other, controls) in _CORRELATIONS.items():
-        rest = [table[name].to_numpy() for name in (other, *controls)]
-        found = correlation(table[own], *rest)
-        # The slope is read from the same curve as AUG_pos, so shuffling only one of the two would be no null.
-        draws = [] if other == "gap_slope" else [stats.spearman(x, *rest).r for x in under_null[own].T[:SIDE_DRAWS]]
-        null = stats.against_null(found.r, draws)
-        null_p = np.minimum(1, 2 * min(null.p, stats.against_null(-found.r, np.negative(draws)).p))
-        keyed = keyed_under(f"{key}_")
-        row = {
-            "Pair": label,
-            "People": keyed("n", found.n),
-            "rho": keyed("rho", found.r),
-            "95% low": keyed("rho_low", found.low),
-            "95% high": keyed("rho_high", found.high),
-            "p": keyed("p", found.p),
-        }
-        if draws:
-            row |= {"Null rho": keyed("null_rho", null.null_mean), "p against null": keyed("null_p", null_p)}
-        rows.append(row)
-    caption = "Spearman correlations across people, and the same with each gap from the accuracy-alone null."
-    section.add_table("correlations", rows, caption)
+    section, table, ranked = Section(), sample.table, _with_ranks(sample.table)
+    caption = (
+        "Spearman correlations across people, and the same with each gap from the accuracy-alone null. Those who "
+        "never recover rank last."
+    )
+    section.add_table(
+        "correlations", [_correlation_row(key, ranked, sample, settings) for key in _CORRELATIONS], caption
+    )
+    of_recovery = [key for key, (_, _, other, _) in _CORRELATIONS.items() if other == "t_recovery"]
+    caption = "Only to hold against the paper's figures: its correlations, which leave out those who never recover."
+    rows = [_correlation_row(key, table, sample, settings, "paper_") for key in of_recovery]
+    section.add_table("paper_correlations", rows, caption)
+    section.tables["paper_correlations"] = replace(section.tables["paper_correlations"], in_report=False)
     section.record(gap_noise_r2=stats.pearson(table.aug_pos, table.noise_rate).r ** 2)
     values = section.values
-    rho, p = values["gap_recovery_all_rho"], values["gap_recovery_all_p"]
+    rho, p = values["gap_recovery_rho"], values["gap_recovery_p"]
     if np.isnan(rho):
         return Section(
             values, notes=[Note("Too few people have a recovery time to correlate it with the gap.", "too_few_people")]
         )
     too_few = (
-        " So few people cannot show a relation, whatever their data."
-        if values["gap_recovery_all_n"] < MIN_RANKS
-        else ""
+        " So few people cannot show a relation, whatever their data." if values["gap_recovery_n"] < MIN_RANKS else ""
     )
     relation = "is not reliably related to" if p >= SIGNIFICANCE else f"goes with {'slower' if rho > 0 else 'faster'}"
     finding = (
         f"A larger gap {relation} recovery (rho = {show(rho)}, {show_p(p)}; "
-        f"{show(values['gap_recovery_all_null_rho'])} with shuffled rewards).{too_few}"
+        f"{show(values['gap_recovery_null_rho'])} with shuffled rewards).{too_few}"
     )
     section.findings.append(finding)
     return section
@@ -343,7 +359,7 @@ def age_groups(sample: MeasuredPeople, settings: Settings) -> MedianSplit:
 def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | None = None) -> Section:
     """Beside groups of the user's own, a split at an age that the data chose would mislead, so it is not shown."""
     table, has_own_groups = sample.table, own_groups is not None
-    ranked = table.assign(t_recovery=_recovery_ranks(table))
+    ranked = _with_ranks(table)
     splits = [split for split in (phenotypes(sample), age_groups(sample, settings)) if split.is_usable]
     values: dict[str, float] = {}
     described, compared = [], []
@@ -351,8 +367,8 @@ def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | N
     for split in splits:
         is_shown = any(split is other for other in shown)
         for name, members in split.groups.items() if is_shown else ():
-            means = table.loc[members, ["aug_pos", "aug_pos_null", "aug_pos_accuracy_null", "win_stay", "t_recovery"]]
-            described.append((name, int(members.sum()), *means.mean()))
+            means = table.loc[members, ["aug_pos", "aug_pos_null", "aug_pos_accuracy_null", "win_stay"]]
+            described.append((name, int(members.sum()), *means.mean(), _median_recovery(table[members])))
         for key in ("aug_pos",) if split.key == "phenotype" else _BY_AGE:
             first, second = (ranked[key][members].dropna() for members in split.groups.values())
             d = stats.two_sample(first, second).d
@@ -379,11 +395,17 @@ def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | N
         members = table.subject.map(own_groups)
         drawn = {"group": {level: (members == level).to_numpy() for level in get_levels(own_groups)}} | drawn
     figure = {"differences": figures.differences(sample, get_lags(settings), drawn)} if drawn else {}
+    if drawn and (n_censored := table.t_recovery_censored.sum()):
+        said = f" The {n_censored} who never recover have no time to draw; the correlation in the table keeps them."
+        figure["differences"] = replace(figure["differences"], caption=figure["differences"].caption + said)
     if not shown:
         return Section(values, figures=figure, notes=notes)
-    columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Recovery time"]
+    columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Median recovery time"]
     tables = {
-        "groups": ResultTable(pd.DataFrame(described, columns=columns), "Regulation phenotypes and age groups."),
+        "groups": ResultTable(
+            pd.DataFrame(described, columns=columns),
+            "Regulation phenotypes and age groups. There is no median where half or more never recover.",
+        ),
         "group_tests": ResultTable(
             pd.DataFrame(compared, columns=["Comparison", "Measure", "Effect", "Size", "p"]),
             "Cohen's d with a Mann-Whitney test between groups; Spearman's rho with age. Recovery is in ranks.",
@@ -468,6 +490,14 @@ def _analyze_source(
         table = pd.concat([table, pd.DataFrame(rows)], ignore_index=True)
     last = Section(tables={"people": ResultTable(with_facts(table, source.facts), "A row a person.", in_report=False)})
     return joined(source.name, source.basis, [*first, *results, compared, last])
+
+
+def pilot_values(source: ReversalTrials, own_models: Sequence[Model], settings: Settings) -> Mapping[str, Value]:
+    """Those of the study's values from which another is planned: the design, and the fitted models."""
+    people = [person for person in source.people if len(person.free.choice)]
+    fits = fit_all(people, settings, own_models)
+    sections = [_counts(source, people), design(source, settings), comparison(fits, settings)]
+    return joined(source.name, source.basis, [*sections, parameters(fits, None, settings)]).values
 
 
 def _counts(source: ReversalTrials, people: Sequence[Person]) -> Section:

@@ -115,15 +115,14 @@ class Person:
         return [(part, self.reversals[self.session[self.reversals] == n]) for n, part in enumerate(self.sessions)]
 
 
+@dataclass(frozen=True)
 class ReversalTrials(Trials):
-    """Its frame has `reward`, two of `choice`, `best` and `correct`, and the person's `age` and `is_adult`.
+    """Its frame has `reward`, two of `choice`, `best` and `correct`, and the person's `age`.
 
-    It may have `forced`, `amount` and `rt`.
+    It may have `forced`, `amount` and `rt`. `people` holds the same trials as arrays.
     """
 
-    @cached_property
-    def people(self) -> list[Person]:
-        return [_person(name, trials) for name, trials in self.frame.groupby("subject", sort=False)]
+    people: Sequence[Person] = ()
 
     @property
     def has_truth(self) -> bool:
@@ -237,6 +236,7 @@ def design(source: ReversalTrials, settings: Settings) -> Section:
     }
     values: dict[str, object] = {"n_sessions": sum(len(person.sessions) for person in people)}
     values["n_options"] = max(2, *(max(p.choice.max(initial=0), p.best.max(initial=0)) + 1 for p in people))
+    values["has_amounts"] = "amount" in source.frame and settings.amounts
     notes = []
     if n_forced := sum(person.is_forced.sum() for person in people):
         facts["Forced trials, which teach and are not scored"] = n_forced
@@ -372,10 +372,10 @@ def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading,
         trials = trials.assign(trial=trials.sort_index().groupby(["subject", "session"]).cumcount() + 1)
     elif (trials.trial % 1 == 0).all() and trials.trial.abs().max() < 2**53:
         trials = trials.astype({"trial": "int64"})
-    trials = trials.assign(age=trials.subject.map(ages), is_adult=nan)
+    trials = trials.assign(age=trials.subject.map(ages))
     if timed := layout.columns.rt or _column_of_times(rows, trials):
         trials["rt"] = _response_times(rows, trials, timed)
-    people = ReversalTrials(name, "own", trials).people
+    people = _people(trials)
     question_design(rows, trials.dropna(subset="reward"), people)
     if several := sum(len(person.sessions) > 1 for person in people):
         rows.note(
@@ -395,14 +395,13 @@ def _source(name: str, folder: Folder, mapping: SourceMapping, reading: Reading,
         )
     # The rule is of that study's subject numbers, not of its format.
     if basis != "own" and mapping.identity and (first := mapping.identity.first_adult_id):
-        numbers = pd.to_numeric(trials.subject, errors="coerce")
-        trials["is_adult"] = (numbers >= first).astype(float).where(numbers.notna())
+        people = [replace(own, is_adult=int(own.name) >= first) if own.name.isdecimal() else own for own in people]
     # A part of the public data, chosen by the user, is not what the claims are about.
     basis = "own" if reading.keep or reading.drop else basis
     columns = rows.columns_read(("subject", "condition", "session", "trial", *reader.coded))
     columns += f'; rt: "{timed}"' if timed else ""
     name = own_name if basis == "own" else Path(reading.mapping or name).stem
-    return ReversalTrials(name, basis, trials, rows.notes, facts, rows.dropped, columns)
+    return ReversalTrials(name, basis, trials, rows.notes, facts, rows.dropped, columns, people)
 
 
 def _basis(people: list[Person], identity: Identity | None) -> Basis:
@@ -414,6 +413,10 @@ def _basis(people: list[Person], identity: Identity | None) -> Basis:
     if identity.n_in_paper is None:
         return "substitute"
     return "paper" if len(people) >= identity.n_in_paper else "subset"
+
+
+def _people(trials: pd.DataFrame) -> list[Person]:
+    return [_person(name, own) for name, own in trials.groupby("subject", sort=False)]
 
 
 def _person(name: str, trials: pd.DataFrame) -> Person:
@@ -446,11 +449,9 @@ def _person(name: str, trials: pd.DataFrame) -> Person:
     best = options[:, 1] if options.shape[1] > 1 else np.full(len(options), -1)
     labels = answered[[key for key in (*keys, "trial", "onset") if key in trials]].assign(choice=said)
     n_missed = len(trials) - len(answered)
-    age, adult = float(trials.age.iat[0]), trials.is_adult.iat[0]
-    is_adult = None if np.isnan(adult) else bool(adult)
     more = {role: answered[role].to_numpy() for role in ("forced", "amount", "rt", "n_filtered") if role in trials}
     reward = answered.reward.to_numpy()
-    return Person(name, session, options[:, 0], best, reward, n_missed, age, is_adult, labels, **more)
+    return Person(name, session, options[:, 0], best, reward, n_missed, float(trials.age.iat[0]), labels=labels, **more)
 
 
 def _column_of_times(rows: TrialRows, trials: pd.DataFrame) -> str | None:
@@ -516,11 +517,12 @@ def simulated_source(n_people: int = 40, n_trials: int = 140, *, seed: int = 0) 
             "best": options[np.tile(best, n_people)],
             "reward": played.reward.ravel(),
             "age": ages.repeat(n_trials),
-            "is_adult": nan,
         }
     )
     note = "Simulated data: plain Rescorla-Wagner learners with random ages. It says nothing about people."
-    return ReversalTrials("simulated learners", "simulated", frame, [Note(note, "simulated")], facts)
+    return ReversalTrials(
+        "simulated learners", "simulated", frame, [Note(note, "simulated")], facts, people=_people(frame)
+    )
 
 
 # --- The methods of an analysis, in sentences for a paper.

@@ -4,7 +4,6 @@ Many learners of each kind are simulated and measured once, as `analyze` measure
 then drawn from them.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ import truthgap
 from truthgap.analyses.learning_models import MODELS, Choices, Floats, Model, Parameters, Task, fit, get_model
 from truthgap.analyses.reversal.data import Person
 from truthgap.analyses.reversal.measures import without_nulls
+from truthgap.analyses.reversal.pilot import Pilot, get_design, read_pilot
 from truthgap.analyses.reversal.settings import COMPARED, MEASURES, Settings
 from truthgap.analyses.reversal.user_model import load_models
 from truthgap.base.config import Config, OneOrMore, validate
@@ -33,7 +33,7 @@ from truthgap.base.progress import Progress, silent
 from truthgap.base.settings import Flag, from_keywords, pairs
 from truthgap.results.export import export_result
 from truthgap.results.figures import NULL, Figure, house_style, legend, literal, panels
-from truthgap.results.result import ResultTable, Section, StudyResult, Value, joined, keyed_under
+from truthgap.results.result import ResultTable, Section, StudyResult, joined, keyed_under
 from truthgap.stats import SIGNIFICANCE
 from truthgap.stats.groups import censored_last
 
@@ -86,13 +86,28 @@ class PowerSettings(Config):
         Flag("Of the best option and the others. Default: the pilot's, or 0.8,0.2.", takes=str, metavar="BEST,OTHER"),
     ] = None
     options: Annotated[Annotated[int, Field(ge=2, le=10)] | None, Flag("Default: the pilot's, or 2.")] = None
+    sessions: Annotated[
+        Annotated[int, Field(ge=1, le=100)] | None,
+        Flag("Sessions that a person's trials are divided into, each learnt afresh. Default: the pilot's, or 1."),
+    ] = None
+    forced_share: Annotated[
+        Annotated[float, Field(ge=0, le=0.9)] | None,
+        Flag("The share of trials on which a random option is forced. Default: the pilot's, or 0."),
+    ] = None
     target: Annotated[float, Field(ge=0.5, lt=1), Flag("The power to reach.")] = 0.8
     learners: Annotated[int, Field(ge=100, le=50_000), Flag("How many are simulated in each group.")] = 2000
     studies: int = Field(2000, ge=100, le=20_000)
     seed: int = 0
 
 
-_USUAL: dict[str, Any] = {"trials": 140, "block_length": 20, "reward_rates": (0.8, 0.2), "options": 2}
+_USUAL: dict[str, Any] = {
+    "trials": 140,
+    "block_length": 20,
+    "reward_rates": (0.8, 0.2),
+    "options": 2,
+    "sessions": 1,
+    "forced_share": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -104,9 +119,25 @@ class Plan:
     reward_rates: tuple[float, float]
     n_options: int
     correlation: float | None  # None between groups
+    n_sessions: int = 1
+    forced_share: float = 0
+
+    def session(self, n_trials: int) -> NDArray[np.int64]:
+        return np.arange(n_trials) * self.n_sessions // n_trials
 
     def best(self, n_trials: int) -> NDArray[np.int64]:
-        return np.arange(n_trials) // (self.block_length or n_trials) % self.n_options
+        session = self.session(n_trials)
+        within = np.arange(n_trials) - np.searchsorted(session, session)
+        return within // (self.block_length or n_trials) % self.n_options
+
+    def task(self, n_trials: int, n_learners: int, rng: np.random.Generator) -> Task:
+        payoff = np.where(self.best(n_trials)[:, None] == np.arange(self.n_options), *self.reward_rates)
+        restart = np.diff(self.session(n_trials), prepend=-1) > 0
+        forced = None
+        if n_forced := round(self.forced_share * n_trials):
+            is_forced = rng.permuted(np.tile(np.arange(n_trials) < n_forced, (n_learners, 1)), axis=1)
+            forced = np.where(is_forced, rng.integers(self.n_options, size=is_forced.shape), -1)
+        return Task(np.tile(payoff, (n_learners, 1, 1)), np.tile(restart, (n_learners, 1)), forced)
 
 
 def make_plan(pilot: Mapping[str, Any], settings: PowerSettings) -> Plan:
@@ -139,13 +170,19 @@ def make_plan(pilot: Mapping[str, Any], settings: PowerSettings) -> Plan:
                 f"{sd:.3g}. Change {setting('difference')} or {setting('parameter')}.",
                 "bad_setting",
             )
-    known = _USUAL | _design_of(pilot) | settings.model_dump(include={*_USUAL} - {"trials"}, exclude_none=True)
+    known = get_design(pilot) | settings.model_dump(include={*_USUAL} - {"trials"}, exclude_none=True)
+    if pilot and not {"reward_rates", "block_length"} <= set(known):
+        raise UserError(
+            "The pilot does not say which option was best, so give its task with "
+            f"{setting('reward_rates', 'BEST,OTHER')} and {setting('block_length')}.",
+            "missing_setting",
+        )
+    known = _USUAL | known
     length = known["trials"]
     trials = tuple(sorted(set(settings.trials))) or (length, 2 * length)
     correlation = settings.correlation if settings.within else None
-    return Plan(
-        model, (first, second), trials, known["block_length"], known["reward_rates"], known["options"], correlation
-    )
+    task = known["block_length"], known["reward_rates"], known["options"]
+    return Plan(model, (first, second), trials, *task, correlation, known["sessions"], known["forced_share"])
 
 
 def _from_pilot(pilot: Mapping[str, Any], model: Model, key: str) -> tuple[float, float]:
@@ -163,38 +200,6 @@ def _from_pilot(pilot: Mapping[str, Any], model: Model, key: str) -> tuple[float
             "missing_setting",
         )
     return mean, sd
-
-
-def _design_of(pilot: Mapping[str, Any]) -> dict[str, Any]:
-    if not pilot:
-        return {}
-    design = {"trials": round((pilot["n_trials"] - pilot.get("n_forced", 0)) / pilot["n_subjects"])}
-    design["options"] = pilot.get("n_options", 2)
-    if None not in (rates := (pilot.get("reward_rate_correct"), pilot.get("reward_rate_wrong"))):
-        return design | {"reward_rates": rates, "block_length": round(pilot.get("block_length_median") or 0)}
-    return design
-
-
-def _read_pilot(pilot: str | Path | StudyResult | None) -> tuple[Mapping[str, Value], Path | None]:
-    """The pilot's values, and the file that they came from."""
-    if pilot is None:
-        return {}, None
-    advice = "A pilot is the folder that `truthgap analyze reversal TRIALS --out FOLDER` wrote for one source."
-    file = None
-    if isinstance(pilot, StudyResult):
-        values: Any = pilot.values
-    else:
-        path = expanded(pilot)
-        files = [path] if path.suffix == ".json" else [path / "values.json", path / "simulated_values.json"]
-        file = next(filter(Path.is_file, files), None)
-        try:
-            values = json.loads(file.read_bytes()) if file else None
-        except ValueError:
-            values = None
-    if not isinstance(values, Mapping) or not {"n_subjects", "n_trials", "win_stay"} <= set(values):
-        name = pilot.source if isinstance(pilot, StudyResult) else pilot
-        raise UserError(f"{name} is no result of the reversal study. {advice}", "bad_pilot")
-    return values, file
 
 
 # --- Learners, and studies drawn from them.
@@ -220,26 +225,26 @@ def draw_parameters(plan: Plan, n: int, rng: np.random.Generator) -> list[Parame
 
 def measure_learners(plan: Plan, n_trials: int, n: int, seed: int) -> dict[str, Floats]:
     """What `analyze` would compare. Shape (2, learners) for each measure."""
-    best, tables = plan.best(n_trials), []
-    payoff = np.where(best[:, None] == np.arange(plan.n_options), *plan.reward_rates)
-    task = Task(np.tile(payoff, (n, 1, 1)), np.tile(np.arange(n_trials) == 0, (n, 1)))
+    tables = []
     for group, parameters in enumerate(draw_parameters(plan, n, generator("power", seed))):
         # The same luck too between groups; within people, each condition needs its own.
         rng = generator("power plays", seed, 0 if plan.correlation is None else group)
-        tables.append(_measured(plan.model, plan.model.simulate(parameters, task, rng), best))
+        tables.append(_measured(plan, plan.model.simulate(parameters, plan.task(n_trials, n, rng), rng)))
     table = pd.concat(tables, ignore_index=True)
     if "t_recovery" in table:
-        table["t_recovery"] = censored_last(table.t_recovery, table.t_recovery_censored.astype(bool))
+        table["t_recovery"] = censored_last(table.t_recovery, table.t_recovery_censored.fillna(False).astype(bool))
     keys = [*plan.model.bounds, *(key for key in COMPARED if key in table)]
     return {key: table[key].to_numpy(dtype=float).reshape(2, n) for key in keys}
 
 
-def _measured(model: Model, played: Choices, best: NDArray[np.int64]) -> pd.DataFrame:
-    settings = Settings()
+def _measured(plan: Plan, played: Choices) -> pd.DataFrame:
+    settings, n_trials = Settings(), played.choice.shape[1]
+    session, best = plan.session(n_trials), plan.best(n_trials)
     people = [
-        Person("", 0 * best, choice, best, reward) for choice, reward in zip(played.choice, played.reward, strict=True)
+        Person("", session, choice, best, reward, forced=~scored)
+        for choice, reward, scored in zip(played.choice, played.reward, played.scored, strict=True)
     ]
-    return without_nulls(people, settings).assign(**fit(played, model, starts=settings.starts).parameters)
+    return without_nulls(people, settings).assign(**fit(played, plan.model, starts=settings.starts).parameters)
 
 
 def p_values(pool: Floats, within: bool, n_studies: int, rng: np.random.Generator) -> Floats:
@@ -281,7 +286,7 @@ def _range_of(needed: int, pool: Floats) -> tuple[int, int | None]:
 
 
 def power(
-    pilot: str | Path | StudyResult | None = None,
+    pilot: Pilot | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -293,8 +298,8 @@ def power(
     Parameters
     ----------
     pilot
-        What `analyze("reversal", ...)` returned, or the folder that it wrote. It gives the model, its parameters'
-        spread across people, and the task.
+        Trials, as a file, a folder or a DataFrame; or what `analyze("reversal", ...)` returned or wrote for them. It
+        gives the model, its parameters' spread across people, and the task.
     settings
         Changes to settings that have no flag.
     out
@@ -315,18 +320,20 @@ def power(
     >>> power(parameter=given, difference={"alpha": -0.15}).values["trials_140.alpha_people"]  # doctest: +SKIP
     """
     chosen = validate(PowerSettings, from_keywords(PowerSettings, flags, settings), "power settings")
-    values, file = _read_pilot(pilot)
-    plan = make_plan(values, chosen)
+    inputs = [expanded(pilot)] if isinstance(pilot, str | Path) else []
     if out:
         check_folder(out, kind="study")
-        if file and expanded(out).resolve() == file.parent.resolve():
-            raise UserError(
-                f"{out} holds the pilot's results. Name another folder with {setting('out')}.", "bad_setting"
-            )
+        if any(
+            expanded(out).resolve() == (path.parent if path.name.endswith("values.json") else path).resolve()
+            for path in inputs
+        ):
+            raise UserError(f"{out} holds the pilot. Name another folder with {setting('out')}.", "bad_setting")
     with house_style(), threadpool_limits(1):
+        values = {} if pilot is None else read_pilot(pilot, chosen.model, progress)
+        plan = make_plan(values, chosen)
         sections = [_design(plan, values), _simulated(plan, chosen, progress)]
     result = joined("power of a reversal study", "simulated", sections)
-    for note in export_result(result, out) if out else []:
+    for note in export_result(result, out, inputs=inputs) if out else []:
         progress(note)
     return result
 
@@ -404,23 +411,21 @@ def _design(plan: Plan, pilot: Mapping[str, Any]) -> Section:
         "Options": str(plan.n_options),
         "Rewarded": "{:.0%} of correct choices, {:.0%} of wrong ones".format(*plan.reward_rates),
         "Reversals": f"every {plan.block_length} trials" if plan.block_length else "none",
+        "Sessions a person": str(plan.n_sessions),
+        "Forced trials": f"{plan.forced_share:.0%}",
         "Compared": "two groups"
         if plan.correlation is None
         else f"two conditions; true parameters correlate {plan.correlation:g}",
     }
     notes = [
         Note(
-            "The learners follow the model exactly, in one session of free choices with rewards of 0 and 1. People "
-            "who lapse or drop out need a larger sample.",
+            "The learners follow the model exactly. People who lapse or drop out need a larger sample.",
             "simulated",
         )
     ]
     if any(key.startswith("group.") for key in pilot):
         said = f"The pilot's spread is of all its groups together. To state one group's, use {setting('parameter')}."
         notes.append(Note(said, "pilot_with_groups"))
-    if pilot and pilot.get("reward_rate_correct") is None:
-        said = f"The pilot has no best option. Check {setting('reward_rates')} and {setting('block_length')}."
-        notes.append(Note(said, "no_truth"))
     table = ResultTable(pd.DataFrame(facts.items(), columns=["What", "As simulated"]), "The planned study.")
     return Section(tables={"design": table}, design=["design"], notes=notes)
 

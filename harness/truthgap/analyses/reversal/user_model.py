@@ -111,8 +111,9 @@ class UserModel(Model):
             point = points[sessions.owner[wrong.argmax()]]
             where = listing(f"{name} = {value:g}" for name, value in zip(self.bounds, point, strict=True))
             raise UserError(
-                f"The model {self.name} gives a logit that is no finite number at {where}. Narrow its bounds.",
-                "user_code_failed",
+                f"The model {self.name} gives a logit that is no finite number at {where}. Narrow its bounds, or "
+                "keep its logarithms, divisions and powers finite there.",
+                "bad_model",
             )
         return sessions.put_back(logits, choice.shape), sessions.put_back(
             values, choice.shape
@@ -176,6 +177,8 @@ def check_model(model: Model, choices: Choices) -> list[Note]:
     try:
         heights, _, information = model.evaluate(choices, person, points)
     except UserError as error:
+        if error.code != "user_code_failed":
+            raise
         shapes = "Each parameter and `reward` is an array of shape (learners, 1), and `chosen` of (learners, options)"
         raise UserError(f"{error} {shapes}; use np.where in place of `if`.", error.code) from None
     if not np.isclose(model.evaluate(choices, person[1:2], points[1:2])[0][0], heights[1], rtol=1e-9):

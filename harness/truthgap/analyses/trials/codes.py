@@ -11,12 +11,12 @@ from truthgap.analyses.trials.design import check_practice, restarts_with, valid
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder
 from truthgap.analyses.trials.filters import split_accuracy_filters, without_inaccurate
 from truthgap.analyses.trials.forced import fill_truth, find_forced
+from truthgap.analyses.trials.outcomes import check_pay, check_row
 from truthgap.analyses.trials.rows import MISSED, TrialRows, join_screens, leave_out_other_screens
 from truthgap.analyses.trials.settings import Layout, Reading
 from truthgap.analyses.trials.vocabulary import NO_ANSWER, as_codes, code, evident_yes
 from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import natural_order
-from truthgap.stats import two_sample
 from truthgap.tables.cells import MISSING_NUMBER, parse_number
 
 MAX_TRIALS_A_PERSON = 20_000
@@ -34,10 +34,8 @@ ROLES = {
 }
 RESPONSE_TIME = r"(?i)(^|[._ ])(rt|(reaction|response).?time)$"
 _NO_CHOICE = NO_ANSWER | MISSING_NUMBER | {"miss", "late"}
-_SURE_T = 4  # a t that chance does not reach, even among hundreds of people
 _MAX_BLANK = 0.05
 _MAX_MISSED = 0.15
-_MIN_TO_DOUBT = 40
 
 
 class TrialReader:
@@ -74,32 +72,32 @@ class TrialReader:
             fill_truth(trials)
         if self._reward_row == "next":
             trials["reward"] = self._from_next_row(trials)
-        usable = self._usable(trials, answer, coded)
+        answered = ~self._missed(trials, answer)
+        usable = self._usable(trials, answered, answer, coded)
         if not usable.any():
             raise UserError(f"{rows.name} has no trial with both an answer and an outcome.", "too_few_trials")
         check_practice(rows, trials[usable])
         if answer == "correct" and "answered" not in trials:
             self._check_missed_as_wrong(trials[usable])
         try:
-            return self._decoded(trials, usable, coded)
+            return self._decoded(trials, answered, usable, coded)
         except UserError as error:  # practice often has stimuli or trial numbers of its own, and so explains it
             raise UserError(" ".join([str(error), *rows.warnings]), error.code, **error.fields) from None
 
-    def _decoded(self, trials: pd.DataFrame, usable: pd.Series, coded: list[str]) -> pd.DataFrame:
+    def _decoded(self, trials: pd.DataFrame, answered: pd.Series, usable: pd.Series, coded: list[str]) -> pd.DataFrame:
         if "correct" in coded:
             self._validate_accuracy_is_clear(trials[usable])
             trials["correct"] = self._yes_or_no(trials[usable], "correct", self._codes.correct, "correct_code")
         elif "best" in coded:
             trials["choice"] = self._options(trials[usable])
             trials["correct"] = (trials.choice == trials.best)[usable].astype(float)
-        outcomes = trials.reward[usable]
+        outcomes, blank = trials.reward[usable], _lacking(trials.reward)
         trials["reward"] = self._yes_or_no(trials[usable], "reward", self._codes.rewarded, "rewarded")
         if (amounts := _as_amounts(outcomes, trials.reward[usable], self._codes.rewarded)) is not None:
             trials["amount"] = amounts
-        self._check_late_outcomes(trials)
+        check_row(self.rows, trials, answered, blank, moved=self._reward_row == "next")
         if "correct" in trials:
-            self._check_pay(trials[usable])
-            self._check_pay_by_person(trials[usable])
+            check_pay(self.rows, trials[usable])
         else:
             self._check_unpaid_option(trials[usable])
         trials = without_inaccurate(trials, self._by_accuracy, self.rows.dropped)
@@ -113,53 +111,6 @@ class TrialReader:
         following = trials.assign(skipped=skipped).groupby(["file", "subject"])[["reward", "skipped"]].shift(-1)
         self.rows.note(Note("Took each choice's outcome from the next row.", "outcomes_moved"))
         return following.reward.where(following.skipped == skipped)
-
-    def _check_late_outcomes(self, trials: pd.DataFrame) -> None:
-        """An outcome depends on its own choice and steers the next. Saved a row late, it does so one row off."""
-        by_person = trials.groupby(["file", "subject"])
-        following, is_moved = by_person.shift(-1), self._reward_row == "next"
-        if "correct" in trials and is_moved:
-            effect, as_read, otherwise = trials.reward, trials.correct, following.correct
-        elif "correct" in trials:
-            effect, as_read, otherwise = following.reward, following.correct, trials.correct
-        else:
-            is_free = following.choice.notna() & following.forced.eq(False)
-            effect = (following.choice == trials.choice).astype(float).where(is_free)
-            as_read, otherwise = trials.reward, by_person.reward.shift() if is_moved else following.reward
-        for_other, for_own = effect.where(otherwise > as_read), effect.where(as_read > otherwise)
-        if _is_higher(for_other, for_own):
-            remedy = setting("reward_row", "same" if is_moved else "next")
-            cause = "were in their own rows already" if is_moved else "were saved a row late"
-            said = f"Outcomes go with a neighbouring choice more than with their own, as if they {cause}."
-            self.rows.warnings.append(Note(f"{said} If so, use {remedy}.", "late_outcomes"))
-        elif names := self._people_with_higher(for_other, for_own, trials):
-            said = (
-                "For some people, outcomes go with a neighbouring choice more than with their own: "
-                f"{listing(names, 8)}. If their outcomes were saved in another row than the others', mend their rows."
-            )
-            self.rows.warnings.append(Note(said, "late_outcomes", names=names))
-
-    def _check_pay_by_person(self, trials: pd.DataFrame) -> None:
-        """A coding that is swapped in a few people's files hides in the pooled rates."""
-        wrong, right = (trials.reward.where(trials.correct == kind) for kind in (0, 1))
-        if not _is_higher(wrong, right) and (names := self._people_with_higher(wrong, right, trials)):
-            said = (
-                f"For some people, wrong choices are rewarded more often than correct ones: {listing(names, 8)}. "
-                "If their outcomes or options are coded the other way, mend their rows."
-            )
-            self.rows.warnings.append(Note(said, "swapped_coding", names=names))
-
-    def _people_with_higher(self, first: pd.Series, second: pd.Series, trials: pd.DataFrame) -> list[str]:
-        """Those for whom `_is_higher` holds, alone or with their group or folder, since one person has few trials."""
-        folders = trials.file.map(dict(enumerate(file.facts["folder"] for file in self.rows.files)))
-        labels = (own[trials.index] for own in self.rows.labels.values())
-        of_people = [own for own in labels if own.groupby(trials.subject).nunique().max() == 1]
-        names: set[str] = set()
-        for grouping in (trials.subject, folders, *of_people):
-            for rows in first.groupby(grouping).groups.values():
-                if _is_higher(first[rows], second[rows]):
-                    names.update(trials.subject[rows].dropna())
-        return sorted(names, key=natural_order)
 
     def _coded_roles(self) -> list[str]:
         """Two of choice, best and correct say all, so a third is set aside. The choice alone lacks the truth."""
@@ -177,14 +128,15 @@ class TrialReader:
         rows.frame = rows.frame.drop(columns=list({"choice", "best", "correct"} - set(found)), errors="ignore")
         return [*found, "reward"]
 
-    def _usable(self, trials: pd.DataFrame, answer: str, coded: list[str]) -> pd.Series:
+    def _missed(self, trials: pd.DataFrame, answer: str) -> pd.Series:
         options = set(trials.best[~_lacking(trials.best)]) if "best" in trials else set()
         words = _NO_CHOICE - options if answer == "choice" else set()
         missed = _lacking(trials[answer]) | trials[answer].isin(words | set(map(code, self._codes.missed)))
-        if "answered" in trials:
-            missed |= trials.answered.isna()
+        return missed | trials.answered.isna() if "answered" in trials else missed
+
+    def _usable(self, trials: pd.DataFrame, answered: pd.Series, answer: str, coded: list[str]) -> pd.Series:
         others = [role for role in coded if role != answer]
-        incomplete = ~missed & pd.concat([_lacking(trials[role]) for role in others], axis=1).any(axis=1)
+        incomplete = answered & pd.concat([_lacking(trials[role]) for role in others], axis=1).any(axis=1)
         for role in {"reward", "correct"} & set(coded):
             if trials[role].nunique() == 1 and (blank := trials[role].isna()).mean() > _MAX_BLANK:
                 raise UserError(
@@ -192,12 +144,12 @@ class TrialReader:
                     f'code is "{trials[role].dropna().iloc[0]}". Does empty mean its opposite? Then fill it in.',
                     "ambiguous_codes",
                 )
-        self.rows.count(missed, MISSED)
+        self.rows.count(~answered, MISSED)
         if incomplete.any():
             first = self.rows.where(trials[incomplete])
             reason = f"answered trials that lack a value for {' or '.join(others)}"
             self.rows.count(incomplete, Note(f"{reason} (first: {first})", "incomplete_trials", reason=reason))
-        return ~missed & ~incomplete
+        return answered & ~incomplete
 
     def _check_missed_as_wrong(self, trials: pd.DataFrame) -> None:
         """Experiments score a missed trial as wrong, and without the choice only its lack of a time shows it."""
@@ -232,7 +184,8 @@ class TrialReader:
                 f"Does it mark a missed trial ({setting('missed', own)})? Or are the two columns coded differently? "
                 f"Then pair each choice with its code among the best options ({setting('option', 'CHOICE=BEST')}; "
                 f"{own}={own} if it is an option that never is the best). If choices are sides of the screen and "
-                f"options move, name the column of accuracy too, with {setting('correct')}.",
+                "options move, name the best option and the accuracy, with "
+                f"{setting('best', self.rows.heading('best'))} and {setting('correct')}.",
                 "unmatched_options",
             )
         if len(chosen) > 1 and (stray := best - chosen - set(same.values())):
@@ -276,47 +229,6 @@ class TrialReader:
                 Note(f"Read {listing(sorted(yes)) or 'nothing'} as {meaning}, and {no} as the opposite.", "codes_read")
             )
         return trials[role].isin(yes).astype(float)
-
-    def _check_pay(self, trials: pd.DataFrame) -> None:
-        """The best option must pay more than the others."""
-        rows = self.rows
-        right, wrong = trials.reward[trials.correct == 1], trials.reward[trials.correct == 0]
-        rates = f"{right.mean():.0%} against {wrong.mean():.0%}"
-        if "best" in trials and trials.best.nunique() == 2 and len(trials) >= _MIN_TO_DOUBT:
-            as_flag = trials.reward.groupby(trials.best).mean().diff().abs().iloc[-1]
-            if as_flag > abs(right.mean() - wrong.mean()) + 0.2 and evident_yes(set(trials.best)):
-                heading = rows.heading("best")
-                rows.warnings.append(
-                    Note(
-                        f'Rewards follow "{heading}" itself more than they follow choosing it ({rates} for correct and '
-                        "wrong choices). Does it say whether the choice was right? Then use "
-                        f"{setting('correct', heading)} in place of {setting('best')}.",
-                        "best_is_accuracy",
-                    )
-                )
-                return
-        if right.mean() < wrong.mean() and not two_sample(right, wrong).t > -_SURE_T and len(trials) >= 20:
-            problem = f"correct choices are rewarded less often than wrong ones ({rates})"
-            if not self._codes.rewarded and not rows.settings.accept_design:
-                raise UserError(
-                    f"{rows.name}: {problem}, so a coding looks swapped. Which code means a reward "
-                    f"({setting('rewarded', 'CODE')})? If that is right, pair choices with best options by "
-                    f"{setting('option', 'CHOICE=BEST')}.",
-                    "swapped_coding",
-                )
-            rows.note(Note(f"Check the codings: {problem}.", "swapped_coding"))
-        elif min(len(right), len(wrong)) >= _MIN_TO_DOUBT:
-            error = np.sqrt(right.var() / len(right) + wrong.var() / len(wrong))
-            lead = right.mean() - wrong.mean()
-            if lead < 2 * error and lead + 2 * error < 0.2:  # even a 60/40 task leads by 0.2
-                rows.warnings.append(
-                    Note(
-                        f"Correct choices pay no better than wrong ones ({rates}). Check that {setting('best')} or "
-                        f"{setting('correct')} names the right column, and that {setting('reward')} is of the same "
-                        "trial.",
-                        "best_does_not_pay",
-                    )
-                )
 
     def _check_unpaid_option(self, trials: pd.DataFrame) -> None:
         """With no best options to hold choices against, a code for missed trials would pass for one more option."""
@@ -367,15 +279,6 @@ class TrialReader:
         answers = trials.correct if "correct" in trials else trials.choice
         validate_no_copies(rows, trials.dropna(subset="reward").assign(answer=answers), "answer", "reward")
         return trials.sort_values(keys, key=_natural, kind="stable")
-
-
-def _is_higher(first: pd.Series, second: pd.Series) -> bool:
-    """Whether the first's mean is the higher beyond any doubt."""
-    first, second = first.dropna(), second.dropna()
-    if not first.mean() > second.mean():
-        return False
-    is_plain = len(first) > _MIN_TO_DOUBT and first.min() > second.max()  # no spread, so no t
-    return is_plain or two_sample(first, second).t > _SURE_T
 
 
 def _lacking(codes: pd.Series) -> pd.Series:

@@ -179,7 +179,7 @@ def get_groups(facts: pd.DataFrame, settings: PeopleSettings, notes: list[Note])
     if values.nunique() > MAX_LEVELS:
         raise UserError(
             f'"{values.name}" has {values.nunique()} values, and at most {MAX_LEVELS} groups are compared. '
-            f"For a number, use {setting('covariate', values.name)}.",
+            f"For a number, use {setting('covariate', values.name)} instead.",
             "over_limit",
         )
     if not settings.group:
@@ -276,7 +276,7 @@ def _of_conditions(
     if rows.condition.nunique() > MAX_LEVELS:
         raise UserError(
             f"There are {rows.condition.nunique()} conditions, and at most {MAX_LEVELS} are compared. Choose some "
-            f"with {setting('keep')}, or only keep them apart with {setting('session')}.",
+            f"with {setting('keep')}, or only keep them apart with {setting('session')} instead.",
             "over_limit",
         )
     rows = _ranked(rows)

@@ -130,6 +130,12 @@ def source_name(source: Path | Table) -> str:
     return source.name if isinstance(source, Table) else source.resolve().name
 
 
+def table_of_frame(frame: pd.DataFrame) -> Table:
+    """An index counts as a column if it has a name that no column has."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return Table("DataFrame", frame.reset_index(levels) if levels else frame)
+
+
 def open_tables(path: Path | Table, options: TrialFileOptions) -> Folder:
     """The tables of a file or a folder, or the one that was given as a DataFrame."""
     if isinstance(path, Table):

@@ -1,109 +1,33 @@
 """Read a MATLAB file as a table of trials. Where it is not plainly one, list its variables and let the user choose."""
 
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from truthgap.analyses.trials.columns import SUBJECT, TRIAL
+from truthgap.analyses.trials.columns import SESSION, SUBJECT, TRIAL
+from truthgap.analyses.trials.matlab_variables import Array, Place, Variable, read_variables
 from truthgap.analyses.trials.settings import TrialFileOptions
 from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.io import natural_order
 from truthgap.tables import Table
 from truthgap.tables.cells import name_key
 
-MAX_DEPTH = 8
-MIN_TRIALS = 8  # a shorter side of a matrix counts something else, such as blocks
 ENTRY = "entry"  # the column that numbers a struct array's elements, or a matrix's series
+FILE_ENTRY = "file_entry"  # the same, told apart between files
+_MAX_PARAMETERS = 7  # a vector so short and of no known name is not taken for a second table
+_SURE_Z = 4
 _SUBJECT_NAMES = {*map(name_key, ("subject", "subjects", "subs", "id", "ids", *SUBJECT.names))}
-_TRIAL_NAMES = {*map(name_key, ("trial", *TRIAL.names))}
-_MEASURED_NAMES = {"choice", "chosen", "action", "reward", "rewarded", "outcome", "feedback", "estimate", "prediction"}
-
-Place = tuple[int | str, ...]  # within cell and struct arrays, from the outermost and counted from 1
-Array = NDArray[Any]
-
-
-# --- A file's variables, each under its path through the structs.
-
-
-@dataclass(frozen=True)
-class Variable:
-    """One array or, within a cell or struct array, an array for each element."""
-
-    path: str
-    arrays: dict[Place, Array]
-    name: str = ""  # of its column
-    is_required: bool = False  # the user named this very variable
-
-    @cached_property
-    def layout(self) -> tuple[tuple[Place, tuple[int, ...]], ...]:
-        return tuple((place, array.shape) for place, array in self.arrays.items() if array.size)
-
-    @cached_property
-    def longest_side(self) -> int:
-        return max((side for _, shape in self.layout for side in shape), default=1)
-
-    @cached_property
-    def size(self) -> int:
-        return sum(array.size for array in self.arrays.values())
-
-    @property
-    def key(self) -> str:
-        return name_key(self.name.rpartition(".")[2])
-
-    @property
-    def is_matrix(self) -> bool:
-        return max((len(shape) for _, shape in self.layout), default=0) == 2
-
-    def __str__(self) -> str:
-        shapes = list(dict.fromkeys(" x ".join(map(str, shape)) or "1" for _, shape in self.layout))
-        entries = "" if () in self.arrays else f"{len(self.arrays)} entries of "
-        return f"{self.path} ({entries}{listing(shapes, 2) or 'empty'})"
-
-
-def _variables(content: dict[str, Any]) -> list[Variable]:
-    arrays: dict[str, dict[Place, Array]] = defaultdict(dict)
-    for name, value in content.items():
-        for path, place, array in () if name.startswith("__") else _leaves(value, name, ()):
-            arrays[path][place] = array
-    return [Variable(path, _with_scalars_joined(own), path.rpartition(".")[2]) for path, own in arrays.items()]
-
-
-def _leaves(value: Any, path: str, place: Place) -> Iterator[tuple[str, Place, Array]]:
-    if path.count(".") + len(place) > MAX_DEPTH:
-        return
-    is_cell_array = isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim)
-    if isinstance(value, dict):
-        for name, field in value.items():
-            yield from _leaves(field, f"{path}.{name}", place)
-    elif is_cell_array and len(value):
-        for number, element in enumerate(value, 1):
-            yield from _leaves(element, path, (*place, number))
-    elif value is None or np.asarray(value).dtype.names:  # an object, such as a table
-        yield path, place, np.empty(0)
-    else:
-        yield path, place, np.asarray(value)
-
-
-def _with_scalars_joined(arrays: dict[Place, Array]) -> dict[Place, Array]:
-    """A single value in each element makes a vector. An empty element, as of a missed trial, is a missing value."""
-    if () in arrays or any(array.size > 1 for array in arrays.values()):
-        return arrays
-    cells: dict[Place, dict[int, Any]] = defaultdict(dict)
-    for place, array in arrays.items():
-        cells[place[:-1]][int(place[-1])] = array.item() if array.size else np.nan
-    return {
-        place: np.array([own.get(number + 1, np.nan) for number in range(max(own))], dtype=object)
-        for place, own in cells.items()
-    }
+_SERIES_NAMES = {*_SUBJECT_NAMES, *map(name_key, ("block", "blocks", "run", "runs", "session", *SESSION.names))}
+_TRIAL_NAMES = {*map(name_key, ("trial", "trials", *TRIAL.names))}
+_N_TRIALS_NAMES = {*map(name_key, ("n_trials", "n_trial", "num_trials", "trials_per_block"))}
+_CHOICE_NAMES, _ESTIMATE_NAMES = {"choice", "chosen", "action"}, {"estimate", "prediction"}
+_OUTCOME_NAMES = {"reward", "rewarded", "outcome", "feedback"}
+_MEASURED_NAMES = _CHOICE_NAMES | _ESTIMATE_NAMES | _OUTCOME_NAMES
 
 
 # --- The variables that the user chose.
@@ -191,8 +115,8 @@ def _main_variable(variables: Sequence[Variable]) -> Variable | None:
         if variable.longest_side > 1:
             groups[variable.layout].append(variable)
     measured = [group for group in groups.values() if any(own.key in _MEASURED_NAMES for own in group)]
-    candidates = [group for group in groups.values() if len(group) > 1 or any(group is own for own in measured)]
-    candidates = [group for group in candidates if group[0].longest_side >= MIN_TRIALS] or candidates
+    others = [group for group in groups.values() if len(group) > 1 and not any(group is own for own in measured)]
+    candidates = measured + [group for group in others if group[0].longest_side > _MAX_PARAMETERS] or others
     if not candidates:
         return None
     main = max(measured or candidates, key=lambda group: group[0].size)[0]
@@ -213,8 +137,8 @@ def _lists_people(variable: Variable) -> bool:
 
 
 def _with_matrix_as_columns(variables: Sequence[Variable], dimension: int | None, file_name: str) -> list[Variable]:
-    """A matrix that stands alone is a table without a header: its columns are named by their place."""
-    large = [own for own in variables if own.longest_side >= MIN_TRIALS]
+    """A matrix that stands alone is a table. Its columns are named by a first row of names, or else by their place."""
+    large = [own for own in variables if own.longest_side > _MAX_PARAMETERS or own.is_required]
     matrices = [own for own in large if own.is_matrix]
     is_alone = len(matrices) == 1 and (matrices[0].is_required or _main_variable(large) is None)
     if not is_alone or matrices[0].key in _MEASURED_NAMES:
@@ -222,63 +146,101 @@ def _with_matrix_as_columns(variables: Sequence[Variable], dimension: int | None
     (matrix,) = matrices
     tables = {place: np.atleast_2d(array) for place, array in matrix.arrays.items() if array.size}
     n_rows, n_columns = np.max([table.shape for table in tables.values()], axis=0)
-    is_plain = dimension is None and n_rows > n_columns  # a row a trial, as tables are
+    is_plain = dimension is None and (n_rows > n_columns or _header(tables))  # a row a trial, as tables are
     if not is_plain and _trial_axis(matrix, variables, dimension, file_name) == 1:
         tables = {place: table.T for place, table in tables.items()}
     widths = {table.shape[1] for table in tables.values()}
     if len(widths) > 1:
         return list(variables)
+    header = _header(tables)
+    if header:
+        tables = {place: table[1:] for place, table in tables.items()}
     columns = [
-        Variable(f"{matrix.path}({n + 1})", {place: table[:, n] for place, table in tables.items()}, str(n + 1), True)
-        for n in range(widths.pop())
+        Variable(f"{matrix.path}({n + 1})", {place: table[:, n] for place, table in tables.items()}, str(name), True)
+        for n, name in enumerate(header or range(1, widths.pop() + 1))
     ]
     return [*columns, *(own for own in variables if own is not matrix)]
 
 
-def _with_cells_as_columns(variables: Sequence[Variable]) -> list[Variable]:
-    """A cell array that stands alone and has a row a trial, perhaps under a row of names."""
-    large = [own for own in variables if own.size >= MIN_TRIALS]
-    rows = list(large[0].arrays.values()) if len(large) == 1 else []
-    is_table = len(rows) >= MIN_TRIALS and all(row.dtype == object and row.shape == rows[0].shape for row in rows)
-    if not is_table or rows[0].ndim != 1 or any(len(place) != 1 for place in large[0].arrays):
-        return list(variables)
-    is_text = [all(isinstance(cell, str) for cell in row) for row in rows[:2]]
-    has_header = is_text == [True, False]
-    names = rows[0] if has_header else range(1, len(rows[0]) + 1)
-    cells = np.array(rows[has_header:])
-    columns = [
-        Variable(f"{large[0].path}({n + 1})", {(): cells[:, n]}, str(name), True) for n, name in enumerate(names)
-    ]
-    return [*columns, *(own for own in variables if own is not large[0])]
+def _header(tables: dict[Place, Array]) -> tuple[str, ...]:
+    """The first row, if it is the same in every table and all text, and the second is not."""
+    first_rows = {tuple(table[0]) for table in tables.values()}
+    is_text = [all(isinstance(cell, str) for cell in row) for row in next(iter(tables.values()))[:2]]
+    return first_rows.pop() if len(first_rows) == 1 and is_text == [True, False] else ()
 
 
 def _trial_axis(main: Variable, variables: Sequence[Variable], dimension: int | None, file_name: str) -> int:
-    """As the user says, or the one side that can count trials: it is long enough, and is not that of the people."""
-    shape = max((shape for _, shape in main.layout), key=lambda own: (len(own), np.prod(own)))
+    """As the user says, or as the file itself shows. The lengths of the sides say nothing."""
+    place, shape = max(main.layout, key=lambda own: (len(own[1]), np.prod(own[1])))
     if len(shape) == 1:
         return 0
     if dimension and dimension <= len(shape):
         return dimension - 1
-    axes = [axis for axis, side in enumerate(shape) if side >= MIN_TRIALS]
-    for variable in variables:
-        vector = variable.arrays.get((), np.empty(0))
-        if () in main.arrays and vector.ndim == 1 and shape.count(len(vector)) == 1:
-            if _lists_people(variable):
-                axes = [axis for axis in axes if shape[axis] != len(vector)]
-            elif variable.key in _TRIAL_NAMES:
-                axes = [shape.index(len(vector))]
+    axes = set(range(len(shape))).intersection(*_axes_by_labels(variables, place, shape))
+    if len(axes) > 1:
+        axes &= _axes_of_learning([own for own in variables if own.layout == main.layout], len(shape))
     if len(axes) == 1 and not dimension:
-        return axes[0]
+        return axes.pop()
     readings = [
         f"{setting('trial_dimension', axis + 1)} for {np.prod(shape) // side} series of {side} trials"
         for axis, side in enumerate(shape)
     ]
+    is_named = main.is_required or any(own.key in _MEASURED_NAMES for own in variables)
+    contents = _described(variables) if is_named else f"{_described(variables)} {_how_to_choose(variables)}"
     raise UserError(
-        f"{file_name}: which side of {main} counts the trials? Use {', or '.join(readings)}. If a series is a "
-        f"person, add {setting('subject', ENTRY)}. {_described(variables)}",
+        f"{file_name}: which side of {main} counts the trials? Use {', or '.join(readings)}. {contents}",
         "ambiguous_layout",
         shape=shape,
     )
+
+
+def _axes_by_labels(variables: Sequence[Variable], place: Place, shape: tuple[int, ...]) -> Iterator[set[int]]:
+    """The sides that each variable which counts trials, people or blocks leaves possible."""
+    for variable in (own for own in variables if own.key in _SERIES_NAMES | _TRIAL_NAMES | _N_TRIALS_NAMES):
+        array = variable.arrays.get(place, variable.arrays.get((), np.empty(0)))
+        if array.shape == shape:
+            along = {axis for axis in range(len(shape)) if (array != array.take([0], axis)).any()}
+        elif array.ndim == 1 and len(set(array)) == len(array):
+            along = {axis for axis, side in enumerate(shape) if side == len(array)}
+        elif array.ndim == 0 and variable.key in _N_TRIALS_NAMES:
+            along = {axis for axis, side in enumerate(shape) if side == array.item()}
+        else:
+            continue
+        if len(along) == 1 and array.shape == shape and variable.key in _SERIES_NAMES - _SUBJECT_NAMES:
+            continue  # blocks may follow one another within a series
+        if len(along) == 1:
+            yield set(range(len(shape))) - along if variable.key in _SERIES_NAMES else along
+
+
+def _axes_of_learning(variables: Sequence[Variable], n_sides: int) -> set[int]:
+    """The side, if there is just one, along which answers follow the outcome before them and not the one after.
+
+    Nothing tells before from after along a side of people or blocks, so there the sign test stays near zero.
+    """
+    answer = next((own for own in variables if own.key in _CHOICE_NAMES | _ESTIMATE_NAMES), None)
+    outcome = next((own for own in variables if own.key in _OUTCOME_NAMES), None)
+    if answer is None or outcome is None:
+        return set()
+    sums, counts = np.zeros((2, n_sides))
+    for place in (place for place, shape in answer.layout if len(shape) == n_sides):
+        for axis in range(n_sides):
+            answers, outcomes = (np.moveaxis(own.arrays[place], axis, 0) for own in (answer, outcome))
+            seen = _as_numbers(outcomes)
+            if answer.key in _CHOICE_NAMES:  # a switch comes after the worse outcome
+                lead = (seen[1:] - seen[:-1]) * (answers[1:] != answers[:-1])
+            else:  # an estimate lies nearer to the outcome before it
+                estimates = _as_numbers(answers)
+                lead = np.abs(estimates[:-1] - seen[1:]) - np.abs(estimates[1:] - seen[:-1])
+            signs = np.sign(np.nan_to_num(lead))
+            sums[axis] += signs.sum()
+            counts[axis] += np.abs(signs).sum()
+    z = sums / np.sqrt(counts.clip(min=1))
+    best = int(z.argmax())
+    return {best} if z[best] > max(_SURE_Z, 2 * np.abs(np.delete(z, best)).max()) else set()
+
+
+def _as_numbers(array: Array) -> Array:
+    return pd.to_numeric(array.astype(object).ravel(), errors="coerce").astype(float).reshape(array.shape)
 
 
 def _spread(variable: Variable, main: Variable, axis: int | None = None) -> list[Array] | None:
@@ -290,11 +252,11 @@ def _spread(variable: Variable, main: Variable, axis: int | None = None) -> list
         if within is None:
             return None
         array = variable.arrays[within]
-        if within != place and array.ndim and len(array) == n_elements[within]:  # a value for each element
+        while within != place and array.ndim and len(array) == n_elements[within]:  # a value for each element
             number = place[len(within)]
             if not isinstance(number, int) or number > len(array) or (len(array) in shape and array.ndim == 1):
                 return None
-            array = np.asarray(array[number - 1])
+            array, within = np.asarray(array[number - 1]), (*within, number)
         if array.size == 0:
             array = np.array(np.nan)
         elif array.ndim == 1 and len(shape) > 1:
@@ -329,10 +291,10 @@ def _entries(main: Variable, axis: int) -> dict[str, pd.Series]:
 
 def read_matlab(path: Path, options: TrialFileOptions) -> Table:
     """Variables of one shape become columns, and those with a value a person, block or trial are repeated to fit."""
-    everything = _variables(_load(path))
+    everything = read_variables(path)
     requests = options.variables or ([options.sheet] if options.sheet else [])
     variables = _chosen(everything, requests, path.name) if requests else everything
-    variables = _with_matrix_as_columns(_with_cells_as_columns(variables), options.trial_dimension, path.name)
+    variables = _with_matrix_as_columns(variables, options.trial_dimension, path.name)
     contents = f"{_described(everything)} {_how_to_choose(everything)}"
     main = _main_variable(variables)
     if main is None:
@@ -369,15 +331,3 @@ def read_matlab(path: Path, options: TrialFileOptions) -> Table:
         read += f" Left out for their shapes: {listing(left_out, 10)}."
     note = Note(read, "columns_read", contents=contents)
     return Table(path.name, frame, options, notes=[note], has_header="1" not in frame)
-
-
-def _load(path: Path) -> dict[str, Any]:
-    from pymatreader import read_mat
-
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of objects, which are listed as empty
-            return read_mat(path)
-    except Exception as error:  # scipy and h5py raise many kinds for a damaged file
-        raise UserError(
-            f"{path.name} is not a readable MATLAB file ({error}). Save it again.", "unreadable_file"
-        ) from None

@@ -21,7 +21,7 @@ from truthgap.analyses.trials.columns import (
 )
 from truthgap.analyses.trials.files import MAX_TRIALS, Folder, TrialFile, get_notes, name_pattern
 from truthgap.analyses.trials.filters import selected
-from truthgap.analyses.trials.matlab import ENTRY
+from truthgap.analyses.trials.matlab import ENTRY, FILE_ENTRY
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
 from truthgap.tables import Table
@@ -43,7 +43,8 @@ class TrialRows:
 
     `frame` has a column for each role that was found, and always `subject`, `session`, `file` and `row`. Its index
     stays the same as rows are left out, so `where` and `cells` serve any part of it. `dropped` counts rows by why they
-    went. `warnings` collects what is implausible, for `design.ask`. `remedy` words how to name a role's column.
+    went. `warnings` collects what is implausible, for `design.ask`. `remedy` words how to name a role's column,
+    and takes the column's name too if that is known.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class TrialRows:
         roles: Mapping[str, Role],
         named: Named,
         settings: PeopleSettings,
-        remedy: Callable[[str], str] = setting,
+        remedy: Callable[..., str] = setting,
     ) -> None:
         self.settings, self._roles, self._remedy = settings, dict(roles), remedy
         self.warnings: list[Note] = []
@@ -218,7 +219,7 @@ class TrialRows:
                 if (several := by_person.nunique() > 1).any():
                     raise UserError(
                         f'"{name}" has several values for {several.idxmax()}, but a group or a covariate has one a '
-                        f"person. If it changes within people, use {setting('condition', name)}.",
+                        f"person. If it changes within people, name it with {setting('condition', name)} instead.",
                         "not_per_person",
                         column=name,
                     )
@@ -268,6 +269,8 @@ class TrialRows:
     def _cells_of(self, file: TrialFile, name: str) -> pd.Series | None:
         if column := find_column(file.table, name):
             return file.table.categories(column)
+        if name == FILE_ENTRY and file.table.find(ENTRY):
+            return f"{file.facts['path']} " + file.table.categories(ENTRY)
         said = file.facts.get(name.casefold())
         return None if said is None else pd.Series(said or None, index=range(len(file.table)), dtype="str")
 
@@ -335,7 +338,7 @@ class TrialRows:
                 self.warnings.append(
                     Note(
                         f'Each file was taken for one person, but "{name}" has several values within one. If those are '
-                        f"people, use {setting('subject', name)}.",
+                        f"people, use {self._remedy('subject', name)}.",
                         "several_people_in_file",
                         column=name,
                     )
@@ -346,9 +349,8 @@ class TrialRows:
         is_plain = not files[0].table.has_header or (
             (is_numbered_once or files[0].is_named_like_a_person) and not stretches
         )
-        if files[0].table.find(ENTRY) and not any(ENTRY in names for names in self._named.values()):
-            is_plain = False  # a MATLAB file's entries may be people
-        if not (files[0].is_one_person or is_plain or self.settings.accept_design):
+        has_entries = self._check_entries(files[0])
+        if not (files[0].is_one_person or is_plain or has_entries or self.settings.accept_design):
             remedy = f"{self._remedy('subject')} or, if the file is one person's, use {setting('accept_design')}"
             raise missing_column(files[0].table, "subject", remedy)
         people = dict.fromkeys(file.person for file in files)
@@ -364,11 +366,32 @@ class TrialRows:
             self.warnings.append(
                 Note(
                     f'Several folders hold a file "{names.most_common(1)[0][0]}", and each was taken for another '
-                    f"person. Is a folder one person ({setting('subject', 'folder')}), or a file's name "
-                    f"({setting('subject', 'file')})?",
+                    f"person. Is a folder one person ({self._remedy('subject', 'folder')}), or a file's name "
+                    f"({self._remedy('subject', 'file')} and {setting('session', 'folder')})?",
                     "namesakes",
                 )
             )
+
+    def _check_entries(self, file: TrialFile) -> bool:
+        """Whether a MATLAB file has entries that may be people, in which case it asks."""
+        named = {name for names in self._named.values() for name in names}
+        entries = [name for name in file.table.columns if name.replace("outer_", "") == ENTRY and name not in named]
+        if not entries or file.is_named_like_a_person:
+            return False
+        outermost, *inner = sorted(entries, key=len, reverse=True)
+
+        def flags(subject: str, sessions: list[str]) -> str:
+            sessions = [*self._named.get("session", ()), *sessions]
+            return " and ".join([self._remedy("subject", subject), *(setting("session", name) for name in sessions)])
+
+        people = FILE_ENTRY if len(self.files) > 1 and outermost == ENTRY else outermost
+        said = (
+            f'No column says who the people are. If each "{outermost}" is another person, use '
+            f"{flags(people, inner)}; if they are the sessions of the file's one person, "
+            f"{flags('file', [outermost, *inner])}."
+        )
+        self.warnings.append(Note(said, "entries_unnamed", column=outermost))
+        return True
 
 
 def _n_values(cells: pd.Series) -> int:

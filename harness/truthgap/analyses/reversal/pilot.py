@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ from truthgap.base.settings import flagged_settings
 from truthgap.results.result import StudyResult
 from truthgap.tables import Table
 
-Pilot = str | Path | pd.DataFrame | StudyResult
+Pilot: TypeAlias = str | Path | pd.DataFrame | StudyResult
 _ANALYSE_FIRST = "Analyse it with `truthgap analyze reversal TRIALS --out FOLDER`, and give that folder as the pilot."
 
 

@@ -329,7 +329,7 @@ def power(
         ):
             raise UserError(f"{out} holds the pilot. Name another folder with {setting('out')}.", "bad_setting")
     with house_style(), threadpool_limits(1):
-        values = {} if pilot is None else read_pilot(pilot, chosen.model, progress)
+        values: Mapping[str, Any] = {} if pilot is None else read_pilot(pilot, chosen.model, progress)
         plan = make_plan(values, chosen)
         sections = [_design(plan, values), _simulated(plan, chosen, progress)]
     result = joined("power of a reversal study", "simulated", sections)

@@ -161,7 +161,8 @@ def _dependence(reward: Floats, kinds: Groups, merit: Floats, groups: Groups, n_
     n_kinds = kinds.max(initial=0) + 1
 
     def totals(values: Floats | None) -> Floats:
-        return np.bincount(groups * n_kinds + kinds, values, n_groups * n_kinds).reshape(n_groups, n_kinds)
+        sums = np.bincount(groups * n_kinds + kinds, values, n_groups * n_kinds)
+        return sums.reshape(n_groups, n_kinds).astype(float)
 
     def log_likelihood(won: Floats, n: Floats) -> Floats:
         return xlogy(won, won) + xlogy(n - won, n - won) - xlogy(n, n)

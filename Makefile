@@ -7,7 +7,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(PYTHON) tools/install.py --torch "$(TORCH)"
 TRUTHGAP := $(BIN)/truthgap
 MIRROR := $(if $(DATA),--data "$(DATA)")
-PAPER := methods breadth noise_types topology prevalence alpha_grid cifar_synthetic cifar_natural
+PAPER := methods breadth noise_types topology prevalence alpha_grid cifar_synthetic cifar_natural cifar10n_small
 
 .PHONY: program install sweep tune leaderboard ui report paper bench test lint docs
 
@@ -45,6 +45,7 @@ paper: program
 bench: program
 	$(BIN)/python benchmarks/speed.py $(MIRROR) $(ARGS)
 	$(BIN)/python benchmarks/search.py $(MIRROR)
+	$(BIN)/python benchmarks/images.py
 
 # Three processes keep two cores busy, since many tests wait for a browser or a server. Many start the program
 # anew, which would compile it each time where PYTHONDONTWRITEBYTECODE is set.

@@ -43,6 +43,7 @@ nav:
   - Start: index.md
   - Tutorials:
       - Benchmark your method: tutorials/benchmark-your-method.md
+      - Benchmark on images: tutorials/benchmark-on-images.md
       - Audit your table: tutorials/audit-your-table.md
       - Analyse your lab's trials: tutorials/analyse-your-trials.md
   - Results:
@@ -51,7 +52,9 @@ nav:
       - Performance: performance.md
   - Networks:
       - Sweeps and configs: configs.md
+      - Your own data: data.md
       - Recipes: recipes.md
+      - Images: images.md
       - Your own method: own-method.md
       - Searching settings: search.md
       - Metrics and GapCallback: metrics.md

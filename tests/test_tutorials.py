@@ -18,8 +18,8 @@ def wording(text):
     return " ".join(re.sub(r"\d[\d.,]*", "0", text).split())
 
 
-def test_there_are_three_tutorials():
-    assert len(TUTORIALS) == 3
+def test_there_are_four_tutorials():
+    assert len(TUTORIALS) == 4
 
 
 @pytest.mark.usefixtures("store", "no_figures")

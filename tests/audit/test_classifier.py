@@ -14,11 +14,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from tickets import tickets
+from toys import tabular_recipes
 
-from truthgap.base.config import builtin_names
 from truthgap.base.errors import UserError
 from truthgap.models.classifier import RobustClassifier
-from truthgap.models.recipes import load_recipe, missing_extra
+from truthgap.models.recipes import load_recipe
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_stopping_on_noisy_labels_beats_training_on():
     assert np.array_equal(cut_short.predict_proba(features), stopped.predict_proba(features))
 
 
-@pytest.mark.parametrize("recipe", [name for name in builtin_names("models") if not missing_extra(name)])
+@pytest.mark.parametrize("recipe", tabular_recipes())
 def test_every_recipe_learns_the_truth_and_survives_saving(recipe, trees, tmp_path):
     features, given, true = trees
     few_rounds = {"n_estimators": 24} if recipe == "catboost" else None

@@ -7,12 +7,11 @@ import numba
 import numpy as np
 import pytest
 import torch
-from toys import blobs, config, dataset_of, run_of
+from toys import blobs, config, dataset_of, run_of, tabular_recipes
 
 import truthgap
 from truthgap.analyses.learning_models import compiled_learners
 from truthgap.base import compiling
-from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import transition_matrix
 from truthgap.models.compiled import cache, vectors
 from truthgap.models.compiled.layout import LANES, TILE
@@ -25,7 +24,7 @@ from truthgap.models.noise_knowledge import NoiseKnowledge
 from truthgap.models.recipes import load_recipe
 from truthgap.sweeps import train
 
-NETWORKS = [name for name in builtin_names("models") if not load_recipe(name).is_estimator]
+NETWORKS = [name for name in tabular_recipes() if not load_recipe(name).is_estimator]
 COMPILED_LOSSES = [name for name in NETWORKS if has_compiled_loss(load_recipe(name))]
 # So that three epochs reach every stage of a rule, and no weight is 1, where leaving it out would not show.
 BRISK = {"warmup_epochs": 1, "ramp_epochs": 2, "decay": 0.6, "nce_weight": 1.7, "rce_weight": 0.6, "alpha": 0.8}

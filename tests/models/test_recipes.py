@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 from plain import Block, PlainModule
 from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
-from toys import blobs, dataset_of, run_of
+from toys import blobs, dataset_of, run_of, tabular_recipes
 
 import truthgap
 from truthgap.base.config import BUILTIN, builtin_names, read_yaml
@@ -79,6 +79,8 @@ def soon_warm(recipe):
     """The settings with which three epochs get past any warm-up, and are quick."""
     if recipe == "catboost":
         return {"n_estimators": 9}
+    if recipe == "small_cnn":
+        return {"channels": [4]}
     return {"warmup_epochs": 1} if "warmup_epochs" in load_recipe(recipe).settings else {}
 
 
@@ -136,7 +138,7 @@ def far_settings(recipe):
 
 def test_a_run_is_the_same_to_the_bit_alone_and_among_other_rules():
     stacks = defaultdict(list)
-    for name in builtin_names("models"):
+    for name in tabular_recipes():
         if not (recipe := load_recipe(name)).is_estimator:  # which shares no arithmetic
             other = run_of(DATASET, name, 0, ("pair", 0.2), **far_settings(recipe))
             stacks[recipe.stack_key] += [other, run_of(DATASET, name, 1, **soon_warm(name))]

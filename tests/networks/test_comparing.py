@@ -232,6 +232,7 @@ def planned_by(name, **changes):
         results = {"aug_norm": gap, "gap": 2 * gap, "t_star": 50 - 100 * gap, "test_acc": level}
         results["val_acc"] = level - gap / 10 + len(runs) % 7 / 1e4
         details = ", 128 principal components" if source.title.startswith("cifar") else " version 1"
+        details = "" if source.title.endswith("pixels") else details
         case = {"dataset": source.title, "data_source": source.title + details, "noise_type": kind, "noise_rate": rate}
         names = {"model": recipe.name, "variant": recipe.variant, "recipe_version": recipe.version}
         others = {"seed": seed, "epochs": config.epochs, "macs": 100 - 50 * wide}

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from processes import config_file
-from toys import blobs, config, dataset_of
+from toys import blobs, config, dataset_of, tabular_recipes
 
 import truthgap
 from truthgap.analyses.networks.analysis import search_results
-from truthgap.base.config import builtin_names
 from truthgap.datasets.noise import Noise
-from truthgap.models.recipes import missing_extra
 from truthgap.store.results import read_result
 from truthgap.store.selection import select_runs
 from truthgap.sweeps import train as job
@@ -64,7 +62,7 @@ def planted(dataset, place):
 def test_every_shipped_recipe_gets_the_same_budget_and_only_marked_rows_are_told(name):
     chosen, base = read_config(LeaderboardConfig, name, {})
     field = {each.name: each for each in make_methods(chosen, base)}
-    assert {name for name in builtin_names("models") if not missing_extra(name)} <= set(field)
+    assert set(tabular_recipes()) <= set(field)
     assert len(chosen.seeds) == 3
     for row, method in field.items():
         distinct = {json.dumps(recipe.settings) for recipe in method.settings}

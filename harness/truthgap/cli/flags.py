@@ -76,7 +76,12 @@ def _parsed(setting: Setting | None, value: Any) -> Any:
         return value
     items = [item for text in value for item in ([text] if Path(text).is_file() else text.split(","))]
     # A config's paths count from its own folder, a flag's from here.
-    return [str(Path(item).absolute()) if Path(item).is_file() else item.strip() for item in items]
+    return [str(Path(item).absolute()) if _is_path(item) else item.strip() for item in items]
+
+
+def _is_path(item: str) -> bool:
+    """A bare word may be a shipped name, though a folder is called so too."""
+    return Path(item).is_file() or (Path(item).is_dir() and Path(item).name != item)
 
 
 def _nested(assignments: list[str]) -> dict[str, Any]:

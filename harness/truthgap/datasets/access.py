@@ -33,6 +33,9 @@ def data_access(data: str | Path | None = None, offline: bool = False) -> DataAc
         raise UserError(
             f"The data mirror {named} is not a folder. Correct {setting('data')} or TRUTHGAP_DATA.", "missing_file"
         )
-    cache = expanded(os.environ.get("TRUTHGAP_CACHE") or user_cache_path("truthgap")).absolute()
     offline = offline or os.environ.get("TRUTHGAP_OFFLINE", "").lower() not in ("", "0", "false", "no", "off")
-    return DataAccess(mirror, cache, offline)
+    return DataAccess(mirror, cache_folder(), offline)
+
+
+def cache_folder() -> Path:
+    return expanded(os.environ.get("TRUTHGAP_CACHE") or user_cache_path("truthgap")).absolute()

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,10 @@ from numpy.typing import NDArray
 
 from truthgap.base.errors import Note, UserError, listing, setting
 from truthgap.base.hashing import digest, generator
-from truthgap.datasets.splits import SMALLEST_CLASS, subsample
+from truthgap.datasets.splits import HELD_OUT_SHARE, SMALLEST_CLASS, Split, split_rows, split_with_own_test, subsample
+from truthgap.datasets.tensors import Shape, Tensors
 from truthgap.tables import Table, text
-from truthgap.tables.encoder import Features, TableEncoder, in_code_order
+from truthgap.tables.encoder import Features, TableEncoder, in_code_order, own_name
 from truthgap.tables.scaling import columns_with_gaps
 
 MAX_CLASSES = 1000
@@ -41,6 +44,24 @@ class Dataset:
     # For saved models, which take rows as the source has them: a table's encoder, and how its cells were written.
     encoder: TableEncoder | None = None
     input_facts: Mapping[str, object] = field(default_factory=dict)
+    tensors: Tensors | None = None  # images or other arrays, in place of features, of which there are then none
+    n_test: int = 0  # the last rows, if it brings its own test set. Their `rows` count from 0 again
+    validation_share: float = HELD_OUT_SHARE  # of the other rows
+
+    @property
+    def n_rows(self) -> int:
+        """Without a test set of its own."""
+        return len(self.true) - self.n_test
+
+    @property
+    def shape(self) -> Shape:
+        """Of a row, as a learner gets it."""
+        return self.tensors.shape if self.tensors else (self.features.shape[1] + len(self.indicated),)
+
+    def split(self, rng: np.random.Generator) -> Split:
+        if self.n_test:
+            return split_with_own_test(self.true, self.n_test, self.validation_share, rng)
+        return split_rows(self.true, rng)
 
     @property
     def named_notes(self) -> list[Note]:
@@ -54,18 +75,20 @@ class Dataset:
     @property
     def width(self) -> int:
         """The number of a learner's inputs."""
-        return self.features.shape[1] + len(self.indicated)
+        return prod(self.shape)
 
     @cached_property
     def content_hash(self) -> str:
         # Indicators change the results of a dataset with gaps, and of no other.
         indicators = [self.indicated] if len(self.indicated) else []
-        return digest(self.hash_of_cells or self.features, self.numeric, self.true, self.given, *indicators)
+        inputs = self.tensors.content_hash if self.tensors else self.hash_of_cells or self.features
+        own_test = [self.n_test, self.validation_share] if self.n_test else []
+        return digest(inputs, self.numeric, self.true, self.given, *indicators, *own_test)
 
     @cached_property
     def seed_name(self) -> str:
         """Seeds come from the labels, so that neither renaming a file nor adding a column changes a split."""
-        return digest(self.true)
+        return digest(self.true[: self.n_rows])
 
 
 def read_labels(table: Table, column: str) -> pd.Series:
@@ -129,17 +152,75 @@ def _check_one_label_a_row(table: Table, column: str, labels: pd.Series) -> None
         )
 
 
-def dataset_from_table(
-    table: Table,
-    label: str,
-    *,
-    name: str,
-    source: str,
-    max_rows: int | None,
-    true_label: str | None = None,
-    ignore: Iterable[str] = (),
-    types: Mapping[str, str] | None = None,
-) -> Dataset:
+@dataclass(frozen=True)
+class Labelled:
+    """The rows of a source that take part, and their labels. The fields are those of a `Dataset`."""
+
+    classes: list[str]
+    rows: NDArray[np.int64]
+    true: NDArray[np.int64]
+    given: NDArray[np.int64] | None
+    notes: tuple[Note, ...]
+    left_out: tuple[str, ...] = ()  # classes that were too small
+    n_test: int = 0
+
+    def with_test(self, test: Table, column: str) -> Self:
+        """Append a test set's rows. Its labels count as true."""
+        labels = test.categories(column)
+        by_case = {name.casefold(): name for name in (*self.left_out, *self.classes)}
+        named = labels.where(labels.isin(self.classes), labels.str.casefold().map(by_case))
+        if (strange := labels.notna() & named.isna()).any():
+            row = int(strange.argmax())
+            raise UserError(
+                f'{test.where(row)}: the test set has the label "{labels[row]}", which no training row has '
+                f"({listing(self.classes)}). Both must name the same classes.",
+                "unknown_class",
+                name=labels[row],
+            )
+        codes = pd.Index(self.classes).get_indexer(named).astype(np.int64)
+        rows = np.flatnonzero(codes >= 0)
+        if not len(rows):
+            raise UserError(f'{test.name} has no labels in "{column}". A test set needs them.', "too_few_classes")
+        notes = self.notes
+        if n_lost := len(codes) - len(rows):
+            notes += (
+                Note(f"Left out test rows without a label, or of a class left out: {n_lost}.", "unlabelled_rows"),
+            )
+        return replace(
+            self,
+            rows=np.concatenate([self.rows, rows]),
+            true=np.concatenate([self.true, codes[rows]]),
+            given=None if self.given is None else np.concatenate([self.given, codes[rows]]),
+            notes=notes,
+            n_test=len(rows),
+        )
+
+    def without(self, lost: NDArray[np.bool_], where: str) -> Self:
+        """For rows that turn out to be unreadable."""
+        kept, n_rows = ~lost, len(lost) - self.n_test
+        counts = np.bincount(self.true[:n_rows][kept[:n_rows]], minlength=len(self.classes))
+        if counts.min() < SMALLEST_CLASS or (self.n_test and not kept[n_rows:].any()):
+            part = f'the class "{self.classes[counts.argmin()]}"' if counts.min() < SMALLEST_CLASS else "the test set"
+            raise UserError(f"{where}: too few rows of {part} can be read. {self.notes[-1]}", "too_few_classes")
+        given = None if self.given is None else self.given[kept]
+        return replace(self, rows=self.rows[kept], true=self.true[kept], given=given, n_test=int(kept[n_rows:].sum()))
+
+    def dataset(self, name: str, source: str, inputs: Features | Tensors | NDArray[np.floating]) -> Dataset:
+        """`inputs` has a row for each of `rows`."""
+        tensors = None
+        if isinstance(inputs, Tensors):
+            tensors, inputs = inputs, np.empty((len(self.rows), 0))
+        if isinstance(inputs, Features):
+            columns = inputs.values, inputs.numeric, inputs.names
+        else:
+            columns = inputs.astype(float), np.ones(inputs.shape[1], bool), [f"x{n}" for n in range(inputs.shape[1])]
+        dataset = Dataset(name, source, *columns, self.true, self.classes, self.rows, self.given, self.notes)
+        return replace(dataset, tensors=tensors, n_test=self.n_test)
+
+
+def choose_rows(
+    table: Table, label: str, true_label: str | None, max_rows: int | None, test: Table | None = None
+) -> Labelled:
     """With a `true_label`, `label` holds the dataset's own noisy labels; without, it is taken as true."""
     given_column, true_column = table.column(label), table.column(true_label or label)
     given, true = read_labels(table, given_column), read_labels(table, true_column)
@@ -183,9 +264,30 @@ def dataset_from_table(
             )
         )
         rows = rows[subsample(true_codes[rows], max_rows, generator("subsample"))]
+    own_labels = given_codes[rows] if true_label else None
+    labelled = Labelled(classes, rows, true_codes[rows], own_labels, tuple(notes), tuple(small))
+    if test is None:
+        return labelled
+    return labelled.with_test(test, (true_label and test.find(true_label)) or test.column(label))
 
-    encoder = TableEncoder(types=types, ignore=[given_column, true_column, *map(table.column, ignore)])
-    features = encoder.fit_features(table, rows)
+
+def dataset_from_table(
+    table: Table,
+    label: str,
+    *,
+    name: str,
+    source: str,
+    max_rows: int | None,
+    true_label: str | None = None,
+    ignore: Iterable[str] = (),
+    types: Mapping[str, str] | None = None,
+    test: Table | None = None,
+) -> Dataset:
+    """A `test` table is encoded as the other is, and has no say in how."""
+    labelled = choose_rows(table, label, true_label, max_rows, test)
+    rows, test_rows = np.split(labelled.rows, [len(labelled.rows) - labelled.n_test])
+    encoder = TableEncoder(types=types, ignore=list(map(table.column, [label, true_label or label, *ignore])))
+    features, notes = encoder.fit_features(table, rows), []
     for column in encoder.columns_:
         if column.remark:
             notes.append(
@@ -193,23 +295,27 @@ def dataset_from_table(
                     f'Column "{column.name}" {column.remark}{": left out" * (column.use == "left out")}.', "column_use"
                 )
             )
-    return Dataset(
-        name,
-        source,
-        features.values,
-        features.numeric,
-        features.names,
-        true_codes[rows],
-        classes,
-        rows,
-        given_codes[rows] if true_label else None,
-        (*table.notes, *notes),
-        _hash_of_cells(table, features, rows) if features.words else None,
+    dataset = replace(
+        labelled.dataset(name, source, features),
+        notes=(*table.notes, *labelled.notes, *notes),
+        hash_of_cells=_hash_of_cells(table, features, rows) if features.words else None,
         encoder=encoder,
         input_facts={"headings": table.written_headings, "missing": table.options.missing},
+    )
+    if test is None:
+        return dataset
+    test = test.take(test_rows)
+    held_out = encoder.features(test)
+    of_test = [note.reworded(f"{test.name}: {note}") for note in test.notes]
+    hashes = features.words and digest(dataset.hash_of_cells, _hash_of_cells(test, held_out, np.arange(len(test))))
+    return replace(
+        dataset,
+        features=np.concatenate([features.values, held_out.values]),
+        notes=(*dataset.notes, *of_test),
+        hash_of_cells=hashes or None,
     )
 
 
 def _hash_of_cells(table: Table, features: Features, rows: NDArray[np.int64]) -> str:
-    texts = [table.words(column).fillna("").iloc[rows].tolist() for column in features.words]
+    texts = [table.words(own_name(table, column)).fillna("").iloc[rows].tolist() for column in features.words]
     return digest(text.VERSION, features.from_text, features.values[:, ~features.from_text], texts)

@@ -139,7 +139,7 @@ class _SentenceModel:
 
 def embed_image_files(paths: Sequence[Path], model_name: str, access: DataAccess) -> Embeddings:
     def compute() -> Embeddings:
-        span = _span_of_deep_images(paths)
+        span = span_of_deep_images(paths)
         starts = range(0, len(paths), _BATCH)
         batches = ([as_rgb(_opened(path), span) for path in paths[start : start + _BATCH]] for start in starts)
         return _embed_batches(batches, model_name, access)
@@ -152,7 +152,7 @@ def as_rgb(image: Any, span: tuple[float, float]) -> Any:
     """As a viewer shows it: upright, deep pixels scaled from their `span`, and on a ground that it stands out from."""
     pillow = import_module("PIL.Image")
     image = import_module("PIL.ImageOps").exif_transpose(image)
-    if _is_deep(image):
+    if is_deep(image):
         scaled = (np.nan_to_num(np.asarray(image, dtype=float)) - span[0]) / (span[1] - span[0])
         return pillow.fromarray((255 * scaled.clip(0, 1)).round().astype(np.uint8)).convert("RGB")
     if not image.has_transparency_data:
@@ -165,16 +165,16 @@ def as_rgb(image: Any, span: tuple[float, float]) -> Any:
     )
 
 
-def _is_deep(image: Any) -> bool:
+def is_deep(image: Any) -> bool:
     """Whether a pixel has more than 8 bits, which Pillow would clip to white."""
     return bool(image.mode.startswith(("I", "F")))
 
 
-def _span_of_deep_images(paths: Sequence[Path]) -> tuple[float, float]:
+def span_of_deep_images(paths: Sequence[Path]) -> tuple[float, float]:
     """One for all, so that a darker image stays darker. It ends at the bits in use: 16 often hold only 12."""
     low, high = 0.0, 1.0
     for path in paths:
-        if _is_deep(image := _opened(path)):
+        if is_deep(image := _opened(path)):
             pixels = np.nan_to_num(np.asarray(image, dtype=float), posinf=0, neginf=0)
             low, high = min(low, pixels.min()), max(high, pixels.max())
     return low, float(2 ** np.ceil(np.log2(high + 1)) - 1)

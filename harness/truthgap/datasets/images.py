@@ -1,13 +1,16 @@
-"""Read CIFAR-10 and CIFAR-10N, and turn their images into tables of features."""
+"""Read CIFAR-10 and CIFAR-10N, as pixels or as tables of features."""
 
 import pickle
 import tarfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from truthgap.base.config import Config
 from truthgap.base.errors import Note, UserError, suggestion
@@ -15,6 +18,7 @@ from truthgap.base.hashing import digest, generator
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.embeddings import cached, embed_images, embedding_identity
+from truthgap.datasets.own_data import OwnSource, Raw, Reader, Running, ValidationShare, assemble, of_arrays
 from truthgap.datasets.splits import subsample
 
 # --- Read CIFAR-10's training images and CIFAR-10N's human labels from the folder `cifar10n` of a mirror or cache.
@@ -29,17 +33,30 @@ def read_images(access: DataAccess) -> tuple[NDArray[np.uint8], NDArray[np.int64
     if path.suffix == ".npz":
         with np.load(path) as subset:
             return subset["images"], subset["labels"].astype(np.int64), subset["index"].astype(np.int64)
+    images, true = _read_batches(path, (f"data_batch_{n}" for n in range(1, 6)))
+    return images, true, np.arange(len(true))
+
+
+def read_test_images(access: DataAccess) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The official test set, or a mirror's part of it."""
+    path = _locate(access, "cifar-10-python.tar.gz", "cifar10_test_subset.npz")
+    if path.suffix != ".npz":
+        return _read_batches(path, ["test_batch"])
+    with np.load(path) as subset:
+        return subset["images"], subset["labels"].astype(np.int64)
+
+
+def _read_batches(path: Path, names: Iterable[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     try:
         with tarfile.open(path) as archive:
-            files = (archive.extractfile(f"cifar-10-batches-py/data_batch_{n}") for n in range(1, 6))
+            files = (archive.extractfile(f"cifar-10-batches-py/{name}") for name in names)
             batches = [_ArraysOnly(file).load() for file in files if file]
     except (tarfile.TarError, pickle.UnpicklingError, KeyError, EOFError) as error:
         raise UserError(
             f"{path} is not the Python version of CIFAR-10: {error}", "unreadable_file", path=path
         ) from None
     images = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-    true = np.concatenate([batch["labels"] for batch in batches]).astype(np.int64)
-    return images, true, np.arange(len(true))
+    return images, np.concatenate([batch["labels"] for batch in batches]).astype(np.int64)
 
 
 def read_human_labels(
@@ -94,8 +111,7 @@ class _ArraysOnly(pickle.Unpickler):
         return allowed[name]
 
 
-# --- CIFAR-10 and CIFAR-10N as tables of features, so that every recipe trains on them. This is not the paper's
-# network: the recipes see principal components of the pixels, or a frozen model's embeddings, never the images.
+# --- CIFAR-10 and CIFAR-10N as datasets: their pixels, their principal components, or a frozen model's embeddings.
 
 # Each name's key among CIFAR-10N's label sets.
 IMAGE_DATASETS = {
@@ -115,6 +131,20 @@ class ImageSource(Config):
     components: int = Field(128, ge=1, le=3072)
     embedding: str | None = None  # a Hugging Face model, or its folder, in place of principal components
     side: int | None = Field(None, ge=16, le=1024)  # of the images that it sees, in pixels; by default its own
+    pixels: bool = False  # in place of any features
+    test: Any = True  # with pixels: the official test set, none, or arrays of the user's
+    validation: ValidationShare = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.images}, pixels" if self.pixels else self.images
+
+    @model_validator(mode="after")
+    def _is_pixels_or_features(self) -> Self:
+        others = {"components", "embedding", "side"} if self.pixels else {"test", "validation"}
+        if given := sorted(others & self.model_fields_set):
+            raise ValueError(f"{given[0]} {'does not go with' if self.pixels else 'needs'} `pixels: true`.")
+        return self
 
     @field_validator("images")
     @classmethod
@@ -134,9 +164,7 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
     kind += f" at {source.side} pixels" if source.embedding and source.side else ""
     suffix = [Path(source.embedding).name] if source.embedding else []
     notes = [Note(f"{len(rows):,} images as {kind}; this is not the paper's network.", "image_features")]
-    if key:
-        given_by = _GIVEN_BY.get(key, "one crowd vote")
-        notes.append(Note(f"Its given labels come from {given_by}.", "label_errors", kind=given_by))
+    notes += _label_notes(key)
     return Dataset(
         "-".join([*source.images.split(":"), *suffix]),
         f"{source.images}, {kind}",
@@ -150,6 +178,29 @@ def load_images(source: ImageSource, access: DataAccess, max_rows: int | None) -
         tuple(notes),
         digest(images[rows], embedding_identity(source.embedding), source.side) if source.embedding else None,
     )
+
+
+def load_pixels(
+    source: ImageSource, base: Path, running: Running | None, access: DataAccess, max_rows: int | None
+) -> Dataset:
+    images, true, index = read_images(access)
+    names, key = np.array(CLASSES), IMAGE_DATASETS[source.images]
+    labels = [names[read_human_labels(access, key, index, true)], names[true]] if key else [names[true]]
+    raw = replace(of_arrays(source.images, images, *labels), notes=_label_notes(key))
+    own = OwnSource(data=source.images, test=source.test, validation=source.validation)
+    with ExitStack() as cleanup:
+        test: Raw | None = None
+        if source.test is True:
+            test_images, test_true = read_test_images(access)
+            test = of_arrays("CIFAR-10's test set", test_images, names[test_true])
+        elif source.test is not None and source.test is not False:
+            test = Reader(base, running, access, cleanup).read(own.of_test())
+        return assemble(raw, test, own, "-".join([*source.images.split(":"), "pixels"]), source.title, access, max_rows)
+
+
+def _label_notes(key: str | None) -> list[Note]:
+    given_by = _GIVEN_BY.get(key or "", "one crowd vote")
+    return [Note(f"Its given labels come from {given_by}.", "label_errors", kind=given_by)] if key else []
 
 
 def _features(images: NDArray[np.uint8], source: ImageSource, access: DataAccess) -> NDArray[np.float32]:

@@ -35,6 +35,7 @@ Fields = dict[str, list[str]]
 class OpenMLSource(Config):
     openml: int
     label: str | None = None  # in place of the dataset's default target
+    test: Path | None = None  # a table
 
 
 class Silent(Unavailable):
@@ -61,7 +62,9 @@ def is_given_up(outage: Sequence[Unavailable]) -> bool:
     return sum(isinstance(error, Silent) for error in outage) >= _MAX_SILENCES
 
 
-def load_openml(dataset_id: int, access: DataAccess, max_rows: int | None, label: str | None = None) -> Dataset:
+def load_openml(
+    dataset_id: int, access: DataAccess, max_rows: int | None, label: str | None = None, test: Table | None = None
+) -> Dataset:
     """A dataset by its OpenML id, from the mirror, the cache or the service."""
     described, table, file = _mirrored(dataset_id, access) or _fetched(dataset_id, access)
     name, targets = described["name"][0], _names(described, "default_target_attribute")
@@ -96,7 +99,7 @@ def load_openml(dataset_id: int, access: DataAccess, max_rows: int | None, label
     source = f"openml:{dataset_id} version {described['version'][0]}" + (
         f", label {label}" if [label] != targets else ""
     )
-    dataset = dataset_from_table(table, label, name=name, source=source, max_rows=max_rows, ignore=ignored)
+    dataset = dataset_from_table(table, label, name=name, source=source, max_rows=max_rows, ignore=ignored, test=test)
     return replace(dataset, notes=(*notes, *dataset.notes))
 
 

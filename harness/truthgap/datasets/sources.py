@@ -12,24 +12,20 @@ from truthgap.base.io import expanded
 from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
-from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images
+from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images, load_pixels
 from truthgap.datasets.openml import OpenMLSource, during, is_given_up, load_openml
+from truthgap.datasets.own_data import OwnSource, Running, load_own
 from truthgap.datasets.real_errors import TABLES, load_real_errors
 from truthgap.datasets.retry import Unavailable
-from truthgap.tables import TABLE_SUFFIXES, Table, TableOptions, read_table
+from truthgap.tables import TABLE_SUFFIXES, Table, read_table
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 SUITES = "datasets/suites"
 
 
-class TableSource(TableOptions):
-    path: Path
-    label: str
-    true_label: str | None = None
-    name: str | None = None
-    ignore: tuple[str, ...] = ()
-    types: dict[str, str] = {}  # the kind of a column, where it would be mistaken
-    in_mirror: bool = False  # whether `path` counts from the data mirror
+class BundledSource(Config):
+    sklearn: str
+    test: Path | None = None
 
 
 class Suite(Config):
@@ -44,7 +40,9 @@ class Source:
     is_online: bool = False
 
 
-def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -> list[Source]:
+def resolve(
+    entries: Iterable[Any], base: Path, within: tuple[Path, ...] = (), running: Running | None = None
+) -> list[Source]:
     """The sources that a config's `datasets` name, with suites spelled out. Paths count from `base`."""
     sources = []
     for entry in entries:
@@ -52,9 +50,10 @@ def resolve(entries: Iterable[Any], base: Path, within: tuple[Path, ...] = ()) -
             path = find(SUITES, entry, "suite", base).resolve()
             if path in within:
                 raise UserError(f"The suite {path} includes itself.", "circular_suite", path=path)
-            sources += resolve(validate(Suite, read_yaml(path), str(path)).datasets, path.parent, (*within, path))
+            suite = validate(Suite, read_yaml(path), str(path))
+            sources += resolve(suite.datasets, path.parent, (*within, path), running)
         else:
-            sources.append(_source(entry, base))
+            sources.append(_source(entry, base, running))
     return sources
 
 
@@ -86,28 +85,43 @@ def load_all(
     return list(datasets.values()), {title: str(error) for title, error in errors.items()}
 
 
-def _source(entry: Any, base: Path) -> Source:
+def _source(entry: Any, base: Path, running: Running | None) -> Source:
     """What an entry of a config's `datasets` names."""
-    if isinstance(entry, Mapping) and list(entry) == ["sklearn"]:  # "sklearn: iris", with a space
-        entry = f"sklearn:{entry['sklearn']}"
+    if not isinstance(entry, str | Path | Mapping | int | float | None):
+        entry = {"data": entry}
+    if isinstance(entry, Mapping) and "sklearn" in entry:  # also "sklearn: iris", with a space
+        bundled = validate(BundledSource, entry, "datasets")
+        entry = f"sklearn:{(name := bundled.sklearn.lower())}"
+        if name in BUNDLED:
+            return Source(entry, lambda _, max_rows: _load_bundled(name, max_rows, _test_table(bundled.test, base)))
     if isinstance(entry, Mapping) and "openml" in entry:
         named = validate(OpenMLSource, entry, "datasets")
-        return Source(f"openml:{named.openml}", partial(load_openml, named.openml, label=named.label), is_online=True)
+
+        def load(access: DataAccess, max_rows: int | None) -> Dataset:
+            return load_openml(named.openml, access, max_rows, named.label, _test_table(named.test, base))
+
+        return Source(f"openml:{named.openml}", load, is_online=True)
     if isinstance(entry, str) and entry in IMAGE_DATASETS:
         entry = {"images": entry}
-    if isinstance(entry, Mapping) and "images" in entry:
+    if isinstance(entry, Mapping) and _names_cifar(str(entry.get("images")), base):
         images = validate(ImageSource, entry, "datasets")
-        return Source(images.images, lambda access, max_rows: load_images(images, access, max_rows))
+        if images.pixels:
+            return Source(images.title, partial(load_pixels, images, base, running))
+        return Source(images.title, lambda access, max_rows: load_images(images, access, max_rows))
     if isinstance(entry, Mapping):
-        table = validate(TableSource, entry, "datasets")
-        return Source(str(table.path), partial(_load_table, table, base))
+        own = validate(OwnSource, entry, "datasets")
+        return Source(own.title, partial(load_own, own, base, running))
     kind, _, name = (part.strip() for part in str(entry).lower().partition(":"))
-    if kind == "openml" and name.isdecimal():
-        return _source({"openml": name}, base)
-    if kind == "sklearn" and name in BUNDLED:
-        return Source(f"sklearn:{name}", lambda _, max_rows: _load_bundled(name, max_rows))
+    if (kind == "openml" and name.isdecimal()) or (kind == "sklearn" and name in BUNDLED):
+        return _source({kind: name}, base, running)
     if kind == "real" and name in TABLES:
         return Source(f"real:{name}", partial(load_real_errors, name))
+    if Path(str(entry)).suffix.lower() == ".npz":
+        return _source({"path": entry}, base, running)
+    if kind.endswith(".py") and name:
+        return _source({"source": entry}, base, running)
+    if entry and any(each.is_dir() for each in (base / expanded(str(entry)), expanded(str(entry)))):
+        return _source({"images": entry}, base, running)
     if Path(str(entry)).suffix.lower() in TABLE_SUFFIXES:
         raise UserError(
             f"Say which column of {entry} is the label: {{path: {entry}, label: COLUMN}}, or {setting('label')}.",
@@ -118,29 +132,18 @@ def _source(entry: Any, base: Path) -> Source:
     raise UserError(f'There is no dataset "{entry}". {suggestion(str(entry), known)}', "unknown_name")
 
 
-def _load_table(source: TableSource, base: Path, access: DataAccess, max_rows: int | None) -> Dataset:
-    path = access.local(str(source.path)) if source.in_mirror else expanded(source.path)
-    if path is None:
-        raise UserError(
-            f"{source.path} does not come with truthgap. Put it in the folder given by {setting('data')}.",
-            "missing_file",
-        )
-    table = read_table(path if path.exists() and not (base / path).exists() else base / path, source)
-    return dataset_from_table(
-        table,
-        source.label,
-        name=source.name or path.stem,
-        source=path.name,
-        max_rows=max_rows,
-        true_label=source.true_label,
-        ignore=source.ignore,
-        types=source.types,
-    )
+def _names_cifar(images: str, base: Path) -> bool:
+    """A slip in its name counts too, unless a folder is called so."""
+    return images in IMAGE_DATASETS or (images.lower().startswith("cifar10") and not (base / images).exists())
 
 
-def _load_bundled(name: str, max_rows: int | None) -> Dataset:
+def _test_table(path: Path | None, base: Path) -> Table | None:
+    return None if path is None else read_table(base / expanded(path))
+
+
+def _load_bundled(name: str, max_rows: int | None, test: Table | None = None) -> Dataset:
     from sklearn import datasets
 
     bundle = getattr(datasets, f"load_{name}")(as_frame=True)
     table = Table(f"sklearn:{name}", bundle.data.assign(label=bundle.target_names[bundle.target]))
-    return dataset_from_table(table, "label", name=name, source=table.name, max_rows=max_rows)
+    return dataset_from_table(table, "label", name=name, source=table.name, max_rows=max_rows, test=test)

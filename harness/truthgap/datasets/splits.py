@@ -29,6 +29,14 @@ def split_rows(labels: NDArray[np.int64], rng: np.random.Generator) -> Split:
     return Split(np.flatnonzero(train), np.flatnonzero(val), np.flatnonzero(test))
 
 
+def split_with_own_test(labels: NDArray[np.int64], n_test: int, share: float, rng: np.random.Generator) -> Split:
+    """The last `n_test` rows are the test set. Of each class of the others, that share is for validation."""
+    own = labels[:-n_test]
+    place, size = _places_in_class(own, rng), np.bincount(own)[own]
+    is_held = place < np.maximum(1, np.round(share * size))
+    return Split(np.flatnonzero(~is_held), np.flatnonzero(is_held), np.arange(len(own), len(labels)))
+
+
 def subsample(labels: NDArray[np.int64], most: int, rng: np.random.Generator) -> NDArray[np.int64]:
     """`most` rows in the classes' proportions, leaving no class too small to split."""
     place, size = _places_in_class(labels, rng), np.bincount(labels)[labels]

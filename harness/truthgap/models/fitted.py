@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from truthgap.models.learner import Learner, Member, Rows, State
+from truthgap.datasets.tensors import ChannelScaling, stored_scaling
+from truthgap.models.learner import Learner, Member, State, make_rows
 from truthgap.models.learners import build_learner
 from truthgap.models.recipes import Part, Recipe
 from truthgap.models.saved_estimators import unpickle_estimators
@@ -23,11 +24,11 @@ from truthgap.tables.scaling import Scaling
 class Fitted:
     recipe: Recipe
     n_classes: int
-    scaling: Scaling
+    scaling: Scaling | ChannelScaling  # the second for images
     states: Mapping[str, State]  # by the name of an epoch: "best", and for a sweep's run "last" too
 
     @classmethod
-    def of(cls, recipe: Recipe, n_classes: int, scaling: Scaling, **states: State) -> "Fitted":
+    def of(cls, recipe: Recipe, n_classes: int, scaling: Scaling | ChannelScaling, **states: State) -> "Fitted":
         arrays = {
             epoch: {name: value.cpu().numpy() if torch.is_tensor(value) else value for name, value in state.items()}
             for epoch, state in states.items()
@@ -43,14 +44,16 @@ class Fitted:
         # Version 2 of saved models did not record it.
         return any(hasattr(state["estimator"], name) for name in ("_fit_X", "support_vectors_", "parts_"))
 
-    def predict_proba(self, features: NDArray[np.floating], epoch: str = "best") -> NDArray[np.float64]:
-        """Unscaled features, NaN where missing. Shape (rows, features) -> (rows, classes)."""
+    def predict_proba(self, features: NDArray[Any], epoch: str = "best") -> NDArray[np.float64]:
+        """Unscaled features, NaN where missing, or images as they were given. Shape (rows, ...) -> (rows, classes)."""
         if epoch not in self._learners:
-            learner = build_learner([Member(self.recipe, ())], self.scaling.width, self.n_classes)
+            inputs = self.scaling.width if isinstance(self.scaling, Scaling) else self.scaling.shape
+            learner = build_learner([Member(self.recipe, ())], inputs, self.n_classes)
             learner.load_state_of(0, self.states[epoch])
             self._learners[epoch] = learner
-        # In double precision, so that a row's prediction does not depend on which rows come with it.
-        rows = Rows([self.scaling.apply(features).astype(np.float64)])
+        scaled = self.scaling.apply(features)
+        # A table in double precision, so that a row's prediction does not depend on which rows come with it.
+        rows = make_rows([scaled.astype(np.float64) if isinstance(scaled, np.ndarray) else scaled])
         return np.ascontiguousarray(self._learners[epoch].probabilities(rows)[0], dtype=np.float64)
 
     @cached_property
@@ -77,4 +80,4 @@ def unpickle(name: str, parts: list[Any], n_classes: int, scaling: dict[str, Any
         elif own:
             code = UserCode.find(reference, Path())
         rebuilt[role] = Part(role, reference, code, settings)
-    return Fitted(Recipe(name, name, rebuilt), n_classes, Scaling(**scaling), unpickle_estimators(states))
+    return Fitted(Recipe(name, name, rebuilt), n_classes, stored_scaling(scaling), unpickle_estimators(states))

@@ -21,13 +21,13 @@ import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import Note, UserError, listing
+from truthgap.datasets.tensors import ChannelScaling, stored_scaling
 from truthgap.models.fitted import Fitted
-from truthgap.models.recipes import ROLES, Part, Recipe, recipe_from
+from truthgap.models.recipes import ROLES, Part, Recipe, is_users_part, recipe_from
 from truthgap.models.saved_estimators import dump_estimator, load_estimator
-from truthgap.models.user_code import is_reference, isolated_random_state
+from truthgap.models.user_code import isolated_random_state
 from truthgap.tables import Table, TableOptions
 from truthgap.tables.encoder import TableEncoder, under
-from truthgap.tables.scaling import Scaling
 
 # In version 2, the kernels of `auto` were made of training rows, and gaps had no indicators.
 FORMAT, VERSION = "truthgap.model", 3
@@ -54,12 +54,15 @@ class ModelFile:
     @property
     def input_array(self) -> tuple[str, tuple[int, ...]]:
         """Without an encoder: the type of the array that it was trained on, and the shape of a row."""
-        return self.facts.get("dtype") or "float64", (len(self.fitted.scaling.mean),)
+        shape = self.facts.get("row_shape") or [len(self.fitted.scaling.mean)]
+        return self.facts.get("dtype") or "float64", tuple(shape)
 
     def predict_proba(self, rows: Any, epoch: str) -> NDArray[np.float64]:
-        """From a DataFrame with the table's own columns, or from an array of unscaled features. -> (rows, classes)"""
+        """From a DataFrame with the table's own columns, unscaled features, or images. -> (rows, classes)"""
         if epoch not in self.fitted.states:
             raise UserError(f"epoch must be one of {listing(self.fitted.states)}, not {epoch!r}.", "bad_argument")
+        if isinstance(self.fitted.scaling, ChannelScaling):
+            return self.fitted.predict_proba(rows, epoch)
         features = self._from_frame(rows) if isinstance(rows, pd.DataFrame) else rows
         width = len(self.fitted.scaling.mean)
         try:
@@ -174,7 +177,7 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
             f"version {VERSION}. Upgrade truthgap.",
             "newer_format",
         )
-    name, settings, scaling = header["name"], header["recipe"], Scaling(**under(arrays, "scaling"))
+    name, settings, scaling = header["name"], header["recipe"], stored_scaling(under(arrays, "scaling"))
     states: dict[str, Any] = {epoch: found for epoch in ("best", "last") if (found := under(arrays, epoch))}
     if "estimator" in settings:
         given = own.parts.get("estimator") if own else None
@@ -189,7 +192,8 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     else:
         recipe = _network_recipe(name, settings, where, own).for_predicting()
     fitted = Fitted(recipe, len(arrays["classes"]), scaling, states)
-    fitted.predict_proba(scaling.mean[None])  # weights that do not fit the network fail here, not in use
+    # Weights that do not fit the network fail here, not in use.
+    fitted.predict_proba(scaling.made_up_rows(1) if isinstance(scaling, ChannelScaling) else scaling.mean[None])
     if "probe" in arrays and not np.allclose(_probe(fitted), arrays["probe"], rtol=0, atol=_PROBE_TOLERANCE):
         raise UserError(
             f"{where} does not predict as it did when it was saved, under scikit-learn {header['scikit-learn']}. "
@@ -209,8 +213,8 @@ def _checked_encoder(state: Arrays, fitted: Fitted) -> TableEncoder:
 
 def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Recipe | None) -> Recipe:
     parts = {}
-    for role in ROLES[:2]:
-        if is_reference(settings.get(role, "")):
+    for role in ROLES:
+        if is_users_part(settings.get(role, "")):
             if own is None or role not in own.parts:
                 raise UserError(
                     f"{where} names code of your own, {settings[role]}. Pass its recipe file as recipe=.",
@@ -225,6 +229,8 @@ def _probe(fitted: Fitted) -> NDArray[np.float64]:
     """Predictions for a few made-up rows, which show whether an estimator was loaded as it was saved."""
     scaling = fitted.scaling
     with isolated_random_state(0):
+        if isinstance(scaling, ChannelScaling):
+            return fitted.predict_proba(scaling.made_up_rows(4))
         return fitted.predict_proba(
             scaling.mean + scaling.scale * np.sin(np.outer(range(1, 5), range(len(scaling.mean))))
         )

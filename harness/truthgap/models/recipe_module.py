@@ -1,6 +1,7 @@
 """A recipe as an ordinary LightningModule, for a user's own Trainer, DataLoaders and logger."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from torch.utils import data
 from truthgap.base.errors import UserError
 from truthgap.models.either_lightning import LightningModule
 from truthgap.models.learner import Member, Rows
+from truthgap.models.learners import check_shape
 from truthgap.models.noise_knowledge import NoiseKnowledge, symmetric_noise
+from truthgap.models.optimizers import make_optimizer, rate_factor
 from truthgap.models.recipes import load_recipe
 from truthgap.models.rule import Batch
 from truthgap.models.stack import Stack
@@ -72,6 +75,11 @@ class RecipeModule(LightningModule):
                 "wrong_model_kind",
                 recipe=recipe,
             )
+        if member.recipe.is_module:
+            raise UserError(
+                f'"{recipe}" names a LightningModule. Give that to your Trainer.', "wrong_model_kind", recipe=recipe
+            )
+        check_shape(member.recipe, (n_features,))
         self.stack = Stack([member], n_features, n_classes)
         self.stack.start_rules([np.array([] if given is None else given, dtype=np.int64)], epochs)
         if given is None and (self.stack.looks_at_all_rows or _has_state_for_rows(self.stack)):
@@ -87,8 +95,14 @@ class RecipeModule(LightningModule):
         """Shape (rows, features) -> logits (rows, classes)."""
         return self.stack(features.to(self.dtype).T[None])[0].T
 
-    def configure_optimizers(self) -> torch.optim.Adam:
-        return torch.optim.Adam(self.parameters(), lr=self.stack.learning_rate)
+    def configure_optimizers(self) -> Any:
+        training, trained = self.stack.members[0].recipe.training, self.stack.rule_optimizers.others
+        if not training.beyond_stacks:
+            return torch.optim.Adam(trained(self.parameters()), lr=training.learning_rate)
+        weights, of_rule = self.stack.networks.parameters(), trained(self.stack.rules.parameters())
+        optimizer = make_optimizer(training.optimizer, training.learning_rate, training.l2, weights, of_rule)
+        factor = partial(rate_factor, training.schedule, epochs=self.hparams["epochs"])
+        return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: factor(done))]
 
     def training_step(self, batch: Sequence[Tensor]) -> Tensor:
         features, given, *places = batch
@@ -101,7 +115,9 @@ class RecipeModule(LightningModule):
         return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.stack.add_l2_gradients()
+        if not self.stack.members[0].recipe.training.beyond_stacks:  # or the optimiser has it as its weight decay
+            self.stack.add_l2_gradients()
+        self.stack.rule_optimizers.step()
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         self.stack.after_step()

@@ -1,4 +1,4 @@
-"""A recipe: an architecture with a rule, or an estimator, and their settings."""
+"""A recipe: an architecture with a rule, an estimator or a LightningModule, and their settings."""
 
 import inspect
 import json
@@ -12,19 +12,21 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from truthgap.base.config import Config, builtin_names, find, is_yaml_path, read_yaml, validate
 from truthgap.base.errors import UserError, suggestion
+from truthgap.models.augment import Augmentation
+from truthgap.models.optimizers import RECIPE_KEYS, Schedule, read_optimizer, read_schedule
 from truthgap.models.rule import KnowsNoise, LossFunction, Rule, StackedRule
 from truthgap.models.user_code import UserCode, is_reference
 
-# --- The one resolver of what a recipe names: an architecture, a rule or an estimator, shipped or a user's own.
+# --- The one resolver of what a recipe names: an architecture, rule, estimator or module, shipped or a user's own.
 
-Role = Literal["architecture", "rule", "estimator"]
-ROLES: tuple[Role, ...] = ("architecture", "rule", "estimator")
+Role = Literal["architecture", "rule", "estimator", "module"]
+ROLES: tuple[Role, ...] = ("architecture", "rule", "estimator", "module")
 
 # Name -> the class, and a version that is raised whenever the same arguments would train differently.
 ESTIMATORS = {
@@ -36,6 +38,7 @@ ESTIMATORS = {
     "nearest_neighbours": ("sklearn.neighbors:KNeighborsClassifier", 1),
     "random_forest": ("sklearn.ensemble:RandomForestClassifier", 1),
 }
+_TIMM = re.compile(r"timm:[\w.]+")  # and no address, since a saved model names its architecture
 _OF_EXTRAS = ("catboost",)  # each is also the name of its recipe, its extra and its library
 # The methods that give a booster's predictions round by round, the most telling first.
 STAGED_METHODS = ("staged_predict_proba", "staged_decision_function", "staged_predict")
@@ -62,8 +65,10 @@ class Part:
             raise UserError(
                 f"{role} takes a name, file.py:name or package.module:name, not {name!r}.", "bad_setting", role=role
             )
-        if is_reference(name):
+        if is_users_part(name):
             return cls(role, name, UserCode.find(name, folder))
+        if role == "architecture" and _TIMM.fullmatch(name):
+            return cls(role, name)
         if name not in (known := builtin_parts(role)):
             raise UserError(
                 f'There is no {role} "{name}". {suggestion(name, known)} Name your own as file.py:name.',
@@ -78,12 +83,16 @@ class Part:
         return self.own is None and self.role != "estimator"
 
     @property
+    def needs_images(self) -> bool:
+        return self.role == "architecture" and self.is_declared and hasattr(self.code, "image_network")
+
+    @property
     def code(self) -> Any:
         """The module of a declared part; the function or class of any other."""
         if self.own:
             return self.own.load()
         if self.is_declared:
-            return import_module(f"truthgap.models.{self.role}s.{self.name}")
+            return import_module(f"truthgap.models.{self.role}s.{self.name.partition(':')[0]}")
         module, _, name = ESTIMATORS[self.name][0].partition(":")
         return getattr(import_module(module), name)
 
@@ -141,11 +150,11 @@ class Part:
 
     @property
     def _asks_for_noise(self) -> bool:
-        return self.role == "rule" and bool(getattr(self.code, "needs_noise", False))
+        return self.role in ("rule", "module") and bool(getattr(self.code, "needs_noise", False))
 
     @property
     def _signature(self) -> inspect.Signature:
-        """Without the two arguments that truthgap passes to a loss function or a network."""
+        """Without the two arguments that truthgap passes to a loss function, a network or a module."""
         code = self.code
         if self.role == "rule" and inspect.isclass(code) and not issubclass(code, Rule):
             raise UserError(f'The rule "{self.name}" must be a function, or a subclass of truthgap.Rule.', "bad_recipe")
@@ -157,7 +166,9 @@ class Part:
         n_passed = 1 if is_rule_class else 0 if self.role == "estimator" else 2
         if not any(each.kind == each.VAR_POSITIONAL for each in parameters[:n_passed]):
             if sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) < n_passed:
-                passed = "logits, labels" if self.role == "rule" else "n_features, n_classes"
+                passed = {"rule": "logits, labels", "module": "input_shape, n_classes"}.get(
+                    self.role, "n_features, n_classes"
+                )
                 raise UserError(
                     f'The {self.role} "{self.name}" must take ({passed}) as its first two arguments.', "bad_recipe"
                 )
@@ -173,7 +184,12 @@ def missing_extra(estimator: str) -> str | None:
 def builtin_parts(role: Role) -> list[str]:
     if role == "estimator":
         return sorted(ESTIMATORS)
-    return [found.name for found in iter_modules([str(Path(__file__).with_name(f"{role}s"))])]
+    names = [found.name for found in iter_modules([str(Path(__file__).with_name(f"{role}s"))])]
+    return ["timm:NAME" if name == "timm" else name for name in names]
+
+
+def is_users_part(name: str) -> bool:
+    return is_reference(name) and not _TIMM.fullmatch(name)
 
 
 def _plain(value: Any) -> Any:
@@ -185,7 +201,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-# --- A recipe names a learner and its settings in one YAML mapping: an architecture with a rule, or an estimator.
+# --- A recipe names a learner and its settings in one YAML mapping.
 
 _DEFAULT_NETWORK: dict[Role, str] = {"architecture": "dense", "rule": "cross_entropy"}
 
@@ -194,13 +210,28 @@ class TrainingSettings(Config):
     learning_rate: PositiveFloat = 1e-3
     batch_size: PositiveInt = 32
     l2: NonNegativeFloat = 0.0
+    optimizer: Annotated[dict[str, Any], BeforeValidator(read_optimizer)] = {"name": "adam"}
+    schedule: Annotated[Schedule, BeforeValidator(read_schedule)] = None
+    augment: Annotated[
+        tuple[Augmentation, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given or ())
+    ] = ()
+
+    @property
+    def beyond_stacks(self) -> list[str]:
+        """Those of its settings with which a run must train alone."""
+        return [key for key in _BEYOND_STACKS if getattr(self, key) != TrainingSettings.model_fields[key].default]
+
+
+# At their defaults they are no part of a recipe's `settings`, and so of no run's hash.
+_BEYOND_STACKS = ("optimizer", "schedule", "augment")
+_OF_MODULES = ("batch_size", "augment")  # a LightningModule is given its batches, and decides all else
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
     variant: str  # the name, and the settings changed from its file: "sparse_residual alpha=0.5"
-    parts: Mapping[Role, Part]  # an architecture and a rule, or an estimator
+    parts: Mapping[Role, Part]  # an architecture and a rule; or an estimator; or a module
     training: TrainingSettings = field(default_factory=TrainingSettings)  # of networks
     search: Mapping[str, Any] = field(default_factory=dict)  # setting -> its range, as a search's config gives it
 
@@ -211,6 +242,19 @@ class Recipe:
     @property
     def is_estimator(self) -> bool:
         return "estimator" in self.parts
+
+    @property
+    def is_module(self) -> bool:
+        return "module" in self.parts
+
+    @property
+    def is_network(self) -> bool:
+        """An architecture with a rule."""
+        return "architecture" in self.parts
+
+    @property
+    def needs_images(self) -> bool:
+        return bool(self.training.augment) or any(part.needs_images for part in self.parts.values())
 
     @property
     def architecture(self) -> Part:
@@ -237,7 +281,8 @@ class Recipe:
             else:
                 flat |= {key: value for key, value in part.settings.items() if key not in part.arguments}
                 flat[part.mapping_key] = part.arguments
-        return flat if self.is_estimator else flat | self.training.model_dump(mode="json")
+        stated = [key for key in self._training_keys if key not in _BEYOND_STACKS or key in self.training.beyond_stacks]
+        return flat | self.training.model_dump(mode="json", include=set(stated))
 
     @cached_property
     def version(self) -> str:
@@ -253,11 +298,13 @@ class Recipe:
 
     @property
     def n_networks(self) -> int:
-        return 1 if self.is_estimator else self.rule_class.n_networks
+        return self.rule_class.n_networks if self.is_network else 1
 
     @property
     def stacks_with_others(self) -> bool:
-        return self.is_estimator or self.architecture.is_declared
+        if not self.is_network:
+            return self.is_estimator
+        return self.architecture.is_declared and not self.needs_images and not self.training.beyond_stacks
 
     @cached_property
     def stack_key(self) -> str:
@@ -271,15 +318,22 @@ class Recipe:
 
     def for_predicting(self) -> "Recipe":
         """Without what only training needs: the rule, unless it says how its networks predict together."""
-        if self.is_estimator:
+        if not self.is_network:
             return self
+        architecture = self.architecture
+        if architecture.is_declared and "pretrained" in architecture.settings:  # its own weights replace those
+            architecture = replace(architecture, settings=architecture.settings | {"pretrained": False})
         rule = self.rule if self.rule_class.has("predict") else Part("rule", _DEFAULT_NETWORK["rule"])
-        return Recipe(self.name, self.variant, {"architecture": self.architecture, "rule": rule})
+        return Recipe(self.name, self.variant, {"architecture": architecture, "rule": rule})
 
     def value_of(self, key: str) -> Any:
         """A setting's value, or its default. The key is spelt as in a recipe."""
         part, name = self._owner(key)
-        return (part.defaults | part.settings).get(name) if part else getattr(self.training, name)
+        if part:
+            return (part.defaults | part.settings).get(name)
+        name, dot, within = name.partition(".")
+        value = self.training.model_dump(mode="json")[name]
+        return (value.get(within) if isinstance(value, dict) else None) if dot else value
 
     def changed(self, changes: Mapping[str, Any], folder: Path = Path()) -> "Recipe":
         """With other parts, named from `folder`, or other settings. The variant says what differs."""
@@ -291,8 +345,11 @@ class Recipe:
             given["architecture"] = {}  # a network's arguments are given whole
         for key, value in _spelt_out(changes, where).items():
             part, name = draft._owner(key)
-            (given[part.role] if part else training)[name] = value
-            assigned.append((key, name if len(draft._having(name)) < 2 else key))
+            if part:
+                given[part.role][name] = value
+                assigned.append((key, name if len(draft._having(name)) < 2 else key))
+            else:
+                assigned += [(each, each) for each in _assign(training, key, value, changes, where)]
         parts = {role: part.with_settings(given[role], where) for role, part in draft.parts.items()}
         new = Recipe(self.name, self.variant, parts, validate(TrainingSettings, training, where))
         new = replace(new, search=new._searchable(changes["search"]) if "search" in changes else new._kept(self))
@@ -308,18 +365,16 @@ class Recipe:
 
     def _parts_after(self, changes: Mapping[str, Any], folder: Path) -> dict[Role, Part]:
         """A new part keeps those settings of the old one that it has too."""
-        if "estimator" in changes and changes.keys() & _DEFAULT_NETWORK.keys():
+        named = [role for role in ROLES if role in changes]
+        whole = next((role for role in (*named, *self.parts) if role not in _DEFAULT_NETWORK), None)
+        if whole and (others := [role for role in named if role != whole]):
             raise UserError(
-                f'Recipe "{self.name}" names an estimator, so it can have no architecture or rule.',
-                "conflicting_settings",
-            )
-        if self.is_estimator and changes.keys() & _DEFAULT_NETWORK.keys():
-            raise UserError(
-                f'Recipe "{self.name}" is an estimator, which has no architecture or rule to change.',
+                f'Recipe "{self.name}" names {"a" if whole == "module" else "an"} {whole}, so it can have no '
+                f"{'architecture or rule' if others[0] in _DEFAULT_NETWORK else others[0]}.",
                 "conflicting_settings",
             )
         parts = {}
-        for role in ROLES[2:] if "estimator" in changes or self.is_estimator else ROLES[:2]:
+        for role in [whole] if whole else _DEFAULT_NETWORK:
             old = self.parts.get(role)
             new = Part.named(role, changes[role], folder) if role in changes else None
             if new and old and new.name != old.name:
@@ -342,7 +397,7 @@ class Recipe:
         kept = {}
         for key, span in old.search.items():
             part, name = old._owner(key)
-            if part is None and not self.is_estimator:
+            if part is None and key.partition(".")[0] in self._training_keys:
                 kept[key] = span
             elif part and part.role in self.parts and self.parts[part.role].name == part.name:
                 kept[f"{part.role}.{name}" if len(self._having(name)) > 1 else key] = span
@@ -351,15 +406,20 @@ class Recipe:
     def _having(self, name: str) -> list[Part]:
         return [part for part in self.parts.values() if name in part.defaults]
 
+    @property
+    def _training_keys(self) -> tuple[str, ...]:
+        return () if self.is_estimator else _OF_MODULES if self.is_module else tuple(TrainingSettings.model_fields)
+
     def _owner(self, key: str) -> tuple[Part | None, str]:
         """Whose setting a key is, None standing for the training, and its name there."""
         prefix, dot, name = key.partition(".")
         if dot and (named := [part for part in self.parts.values() if prefix in (part.role, part.mapping_key)]):
             return named[0], name
-        of_training = [] if self.is_estimator else list(TrainingSettings.model_fields)
-        if key in of_training:
+        of_training, owners = self._training_keys, self._having(key)
+        if dot and prefix in of_training and prefix in ("optimizer", "schedule"):
             return None, key
-        owners = self._having(key)
+        if key in of_training and not (owners and key in _BEYOND_STACKS):  # users' code had those names first
+            return None, key
         if len(owners) > 1:
             raise UserError(
                 f'Recipe "{self.name}": both its architecture and its rule have a setting "{key}". Say whose it is: '
@@ -418,6 +478,25 @@ def _spelt_out(changes: Mapping[str, Any], where: str) -> dict[str, Any]:
         elif key not in (*ROLES, "search"):
             flat[str(key)] = value
     return flat
+
+
+def _assign(training: dict[str, Any], key: str, value: Any, changes: Mapping[str, Any], where: str) -> list[str]:
+    """Change one of the training's settings, or a key within one. Returns the keys that now hold the value."""
+    name, dot, within = key.partition(".")
+    if name == "optimizer" and dot and within in RECIPE_KEYS:
+        name, dot = RECIPE_KEYS[within], ""
+        if name in changes:
+            raise UserError(f"{where}: {key} and {name} are one setting. Give it once.", "conflicting_settings")
+    if dot:
+        current = training[name] or {}
+        training[name] = (current if isinstance(current, dict) else {"name": current}) | {within: _plain(value)}
+        return [key]
+    if name != "optimizer" or not isinstance(value, Mapping):
+        training[name] = value
+        return [name]
+    training[name] = {within: _plain(each) for within, each in value.items() if within not in RECIPE_KEYS}
+    moved = [within for within in value if within in RECIPE_KEYS]
+    return [name, *(_assign(training, f"{name}.{each}", value[each], changes, where)[0] for each in moved)]
 
 
 def _brief(value: object) -> str:

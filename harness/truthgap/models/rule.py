@@ -28,7 +28,8 @@ class Setup:
     given: Tensor  # the training rows' labels
     generator: np.random.Generator
     noise: NoiseKnowledge | None  # for a rule that needs it
-    features: NDArray[np.floating] | None = None  # the training rows; unknown under a user's own Trainer
+    features: NDArray[np.floating] | None = None  # the training rows; not for images, or under a user's own Trainer
+    input_shape: tuple[int, ...] = ()  # of one row: (features,), or (channels, height, width)
 
     def read_only(self) -> "Setup":
         """For a user's rule, since other runs share the features and the noise."""
@@ -48,7 +49,7 @@ class Setup:
 class Batch(NamedTuple):
     """The shapes are those of a `Rule`. A `StackedRule` gets (networks, features, rows) and (networks, rows)."""
 
-    features: Tensor  # (rows, features)
+    features: Tensor  # (rows, features), or (rows, channels, height, width)
     labels: Tensor  # (rows,): the given ones
     rows: Tensor  # (rows,): each one's place among the training rows
     epoch: int  # counted from 1
@@ -60,6 +61,11 @@ class Batch(NamedTuple):
 class _Hooks(nn.Module):
     n_networks: ClassVar[int] = 1  # of one member. Without `predict`, the first is the one reported
     averages_weights: ClassVar[bool] = False  # to predict with, by the rule's setting `decay`
+    needs_features: ClassVar[bool] = False  # whether `setup.features` holds images too, as flattened thumbnails
+
+    def configure_optimizers(self) -> torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None:
+        """Optimisers for the rule's own parameters, which otherwise train with the network's. Called after `start`."""
+        return None
 
     @classmethod
     def has(cls, hook: str) -> bool:
@@ -71,8 +77,9 @@ class Rule(_Hooks):
     """A way to train that needs more than a loss function. Only `loss` is required.
 
     Each run gets its own instance, made with the recipe's `rule_arguments` as keywords. Any `nn.Parameter` of it
-    trains with the network. Draw random numbers from `self.generator` alone. With `n_networks` above 1, logits
-    have a leading axis of networks, and inputs and losses may. With `needs_noise`, `start` is told the noise.
+    trains with the network, unless `configure_optimizers` gives it an optimiser. Draw random numbers from
+    `self.generator` alone. With `n_networks` above 1, logits have a leading axis of networks, and inputs and losses
+    may. With `needs_noise`, `start` is told the noise.
 
     Examples
     --------
@@ -172,7 +179,7 @@ class EachMember(StackedRule):
         return self._rules[0].has(hook)
 
     def start(self, setups: Sequence[Setup]) -> None:
-        self._counts = [setup.n_rows for setup in setups]
+        self._counts, self._input_shape = [setup.n_rows for setup in setups], setups[0].input_shape
         for rule, setup in zip(self._rules, setups, strict=True):
             rule.generator = setup.generator
             if rule.needs_noise:
@@ -188,6 +195,7 @@ class EachMember(StackedRule):
         with wrap_user_errors(self._blame):
             for rule, own in zip(self._rules, self._batches(batch), strict=True):
                 features = self._checked(rule.inputs(own), own.features.shape, "inputs shaped like the features")
+                features = features.flatten(1 - own.features.ndim)
                 changed.append(features.to(own.features.dtype).expand(self._n_networks, -1, -1))
         return torch.cat(changed).mT
 
@@ -223,7 +231,10 @@ class EachMember(StackedRule):
 
     def _batches(self, batch: Batch) -> list[Batch]:
         first = slice(None, None, self._n_networks)
-        parts = zip(batch.features[first].mT, batch.labels[first], batch.rows[first], strict=True)
+        inputs = batch.features[first].mT
+        if len(self._input_shape) > 1:
+            inputs = inputs.unflatten(2, self._input_shape)
+        parts = zip(inputs, batch.labels[first], batch.rows[first], strict=True)
         return [Batch(features, labels, rows, batch.epoch) for features, labels, rows in parts]
 
     def _checked_loss(self, returned: object, labels: Tensor) -> Tensor:

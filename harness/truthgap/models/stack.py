@@ -2,68 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from itertools import groupby
+from math import prod
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from truthgap.base.hashing import generator
+from truthgap.datasets.tensors import Shape
 from truthgap.models.adam import LeanAdam
 from truthgap.models.layers import Generators, Networks
 from truthgap.models.learner import Labels, Learner, Member, Rows, State
-from truthgap.models.recipes import Part, Recipe
-from truthgap.models.rule import Batch, EachMember, LossFunction, Setup, StackedRule
-from truthgap.models.user_code import isolated_random_state, wrap_user_errors
-
-# --- A user's own `nn.Module` as an architecture. Such networks train in stacks of one.
-
-
-def build_user_networks(architecture: Part, n_features: int, n_classes: int, generators: Generators) -> Networks:
-    modules = []
-    with wrap_user_errors(
-        f"{architecture.name}({n_features}, {n_classes}) must give an nn.Module that maps rows of {n_features} "
-        f"features to {n_classes} logits"
-    ):
-        for rng in generators:
-            with isolated_random_state(int(rng.integers(2**63))):
-                modules.append(architecture.code(n_features, n_classes, **architecture.arguments))
-        with isolated_random_state():
-            return _UserNetworks(architecture.name, modules, n_features, n_classes)
-
-
-class _UserNetworks(Networks):
-    def __init__(self, name: str, modules: list[nn.Module], n_features: int, n_classes: int) -> None:
-        super().__init__()
-        self._blame = f'The network "{name}" failed'
-        self.each = nn.ModuleList(modules).eval()
-        with FlopCounterMode(display=False) as counter:
-            shapes = [tuple(module(torch.zeros(2, n_features)).shape) for module in modules]
-        if shapes[0] != (2, n_classes):
-            raise ValueError(f"for 2 rows it returned the shape {shapes[0]}")
-        self._multiply_accumulates = counter.get_total_flops() // (2 * 2 * len(modules))
-        self.train()
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Batch normalisation refuses a last batch of one row, unless it uses its running statistics.
-        if self.training and x.shape[2] == 1:
-            try:
-                return self.eval()(x)
-            finally:
-                self.train()
-        with wrap_user_errors(self._blame):
-            return torch.stack([module(rows.T).T for module, rows in zip(self.each, x, strict=True)])
-
-    def state_of(self, index: int) -> dict[str, Tensor]:
-        return self.each[index].state_dict()
-
-    def multiply_accumulates(self) -> int:
-        return self._multiply_accumulates
-
-
-# --- A stack: independent members that share each matrix product. A single run is a stack of one.
+from truthgap.models.modules import build_modules
+from truthgap.models.optimizers import RuleOptimizers
+from truthgap.models.recipes import Recipe
+from truthgap.models.rule import Batch, EachMember, LossFunction, Rule, Setup, StackedRule
+from truthgap.models.user_code import wrap_user_errors
 
 
 class Stack(nn.Module, Learner):
@@ -73,9 +30,10 @@ class Stack(nn.Module, Learner):
     l2: Tensor
     engine = "torch"
 
-    def __init__(self, members: Sequence[Member], n_features: int, n_classes: int) -> None:
+    def __init__(self, members: Sequence[Member], inputs: int | Shape, n_classes: int) -> None:
         super().__init__()
-        self.members, self._shape = list(members), (n_features, n_classes)
+        self._row_shape = inputs if isinstance(inputs, tuple) else (inputs,)
+        self.members, self._shape = list(members), (prod(self._row_shape), n_classes)
         recipes = [member.recipe for member in members]
         places = [(i, k) for i, recipe in enumerate(recipes) for k in range(recipe.n_networks)]
         self._first_network = np.cumsum([0, *(recipe.n_networks for recipe in recipes)]).tolist()
@@ -90,7 +48,7 @@ class Stack(nn.Module, Learner):
         self._networks_per_rule = [networks.stop - networks.start for _, _, networks in self._groups]
 
         generators = [generator(*members[i].names, "weights", k) for i, k in places]
-        self.networks = build_networks([recipes[i] for i, _ in places], n_features, n_classes, generators)
+        self.networks = build_networks([recipes[i] for i, _ in places], self._row_shape, n_classes, generators)
         self.average = _MovingAverage(self.networks, recipes) if recipes[0].rule_class.averages_weights else None
         self._has_peers = len(places) > len(members)
         self._has_l2 = any(recipe.training.l2 for recipe in recipes)
@@ -120,21 +78,28 @@ class Stack(nn.Module, Learner):
         self._orders = [generator(*member.names, "order") for member in self.members]
 
     def _start_optimizer(self) -> None:
-        self._optimizer = LeanAdam(self.parameters(), self.learning_rate)
+        self._optimizer = LeanAdam(self.rule_optimizers.others(self.parameters()), self.learning_rate)
 
     def start_rules(self, given: Labels, epochs: int, rows: Rows | None = None) -> None:
         setups = []
         for index, (member, labels) in enumerate(zip(self.members, given, strict=True)):
-            rng, features = generator(*member.names, "rule"), rows.of(index) if rows else None
-            setups.append(Setup(*self._shape, len(labels), epochs, torch.tensor(labels), rng, member.noise, features))
+            is_shown = len(self._row_shape) == 1 or member.recipe.rule_class.needs_features
+            rng, features = generator(*member.names, "rule"), rows.of(index) if rows and is_shown else None
+            setup = Setup(*self._shape, len(labels), epochs, torch.tensor(labels), rng, member.noise, features)
+            setups.append(replace(setup, input_shape=self._row_shape))
         for rule, members, _ in self._groups:
             rule.start(setups[members])
+        self.rule_generators = [setup.generator for setup in setups]
+        self.rule_optimizers = RuleOptimizers(
+            each for each in self.rules.modules() if isinstance(each, Rule | StackedRule)
+        )
 
     def train_epoch(self, epoch: int) -> None:
         for batch in self._batches(epoch):
             self.loss(batch).backward()
             self.add_l2_gradients()
             self._optimizer.update()
+            self.rule_optimizers.step()
             self.after_step()
         self.after_epoch(self._rows, epoch)
 
@@ -269,12 +234,12 @@ class _MovingAverage(nn.Module):
             own.copy_(current)
 
 
-def build_networks(recipes: Sequence[Recipe], n_features: int, n_classes: int, generators: Generators) -> Networks:
+def build_networks(recipes: Sequence[Recipe], shape: Shape, n_classes: int, generators: Generators) -> Networks:
     """With a recipe and a generator for each network."""
     first = recipes[0].architecture
-    if first.own:
-        return build_user_networks(first, n_features, n_classes, generators)
-    return first.code.build([recipe.architecture.declared for recipe in recipes], n_features, n_classes, generators)
+    if first.own or first.needs_images:
+        return build_modules(first, shape, n_classes, generators)
+    return first.code.build([recipe.architecture.declared for recipe in recipes], prod(shape), n_classes, generators)
 
 
 def _build_rule(recipes: Sequence[Recipe]) -> StackedRule:

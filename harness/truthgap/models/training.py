@@ -7,7 +7,9 @@ import signal
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pytorch_lightning as pl
@@ -20,8 +22,10 @@ from torch.nn import functional
 from truthgap import metrics
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
+from truthgap.models.checkpoint import Checkpoint
 from truthgap.models.compiled.networks import likeliest_classes
 from truthgap.models.learner import Labels, Learner, Rows, State
+from truthgap.models.lightning_learner import LightningLearner
 from truthgap.models.user_code import isolated_random_state
 
 # --- Run a learner's epochs with Lightning. Only training rows and their given labels come in here.
@@ -55,6 +59,11 @@ def fit(learner: Learner, rows: Rows, given: Labels, epochs: int, callbacks: Seq
     # For dropout in a user's own module, which trains alone.
     seed = int(generator(*learner.members[0].names, "dropout").integers(2**63))
     with one_quiet_core(), isolated_random_state(seed, rows.pool.device):
+        learner.start(rows, given, epochs)
+        done = next((each.resume() for each in callbacks if isinstance(each, Checkpoint)), 0)
+        if isinstance(learner, LightningLearner):
+            learner.run(partial(_end_epoch, callbacks, epochs))
+            return
         trainer = pl.Trainer(
             accelerator=rows.pool.device.type,
             devices=1,
@@ -63,13 +72,22 @@ def fit(learner: Learner, rows: Rows, given: Labels, epochs: int, callbacks: Seq
             plugins=[LightningEnvironment()],  # or a worker under SLURM would take itself for a rank
             barebones=True,
         )
-        learner.start(rows, given, epochs)
+        progress: Any = trainer.fit_loop.epoch_progress.current
+        progress.processed = progress.completed = done
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit(_Epochs(learner))
         except SystemExit:  # Lightning's answer to Ctrl-C, after which it ignores the next
             signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None
+
+
+def _end_epoch(callbacks: Sequence[pl.Callback], epochs: int, epoch: int) -> bool:
+    """For a user's module, whose own Trainer must not hold the scores. Returns whether to go on."""
+    stand_in: Any = SimpleNamespace(current_epoch=epoch - 1, max_epochs=epochs, should_stop=False, callback_metrics={})
+    for callback in callbacks:
+        callback.on_train_epoch_end(stand_in, stand_in)
+    return not stand_in.should_stop
 
 
 @contextmanager
@@ -95,7 +113,7 @@ def one_quiet_core() -> Iterator[None]:
     torch.set_flush_denormal(True)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning")
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning")
             yield
     finally:
         torch.set_flush_denormal(False)
@@ -155,6 +173,12 @@ class Scorer(pl.Callback):
         if self.diverged.all():
             trainer.should_stop = True
 
+    def checkpoint(self) -> dict[str, Any]:
+        return {"history": self._history, "diverged": self.diverged}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        self._history, self.diverged = saved["history"], saved["diverged"]
+
     def _score(self, name: str, predicted: NDArray[np.int64]) -> NDArray[np.float64]:
         logits, labels = self._logits[self._rows[name]], self._labels[name]
         if self._measures[name] == "loss":
@@ -191,6 +215,12 @@ class BestEpoch(pl.Callback):
         for member in np.flatnonzero(better).tolist():
             self._scores[member], self.epochs[member] = scores[member], epoch
             self.states[member] = self._scorer.learner.state_of(member)
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name == "states" or isinstance(value, np.ndarray)}
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
 
     def restore(self) -> None:
         for member, state in self.states.items():

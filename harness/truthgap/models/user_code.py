@@ -37,16 +37,21 @@ def isolated_random_state(seed: int | None = None, device: torch.device | None =
     try:
         with torch.random.fork_rng(devices=gpus, device_type="cuda"):
             if seed is not None:
-                random.seed(seed)
-                np.random.seed(seed % 2**32)
-                torch.default_generator.manual_seed(seed)
-                if device is not None and device.type == "cuda":
-                    torch.cuda.default_generators[device.index].manual_seed(seed)
+                seed_global_generators(seed, device)
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         torch.set_default_dtype(dtype)
+
+
+def seed_global_generators(seed: int, device: torch.device | None = None) -> None:
+    """Only within `isolated_random_state`."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device is not None and device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 # --- Code that a recipe names as `package.module:name` or `file.py:name`.
@@ -142,6 +147,14 @@ def wrap_user_errors(what: str) -> Iterator[None]:
         if isinstance(error, ValueError) and "read-only" in str(error):
             raise WriteToData(f"{what}: it writes to the data that it was given{place}. Work on a copy.") from error
         raise UserError(f"{what}: {type(error).__name__}: {error}{place}", "user_code_failed") from error
+
+
+@contextmanager
+def running(reference: str, folder: Path) -> Iterator[Any]:
+    """A user's function, to call at once: its errors name their line, and its random draws repeat."""
+    function = UserCode.find(reference, folder).load()
+    with isolated_random_state(0), wrap_user_errors(f'"{reference}" failed'):
+        yield function
 
 
 def _parts(reference: str) -> tuple[str, str]:

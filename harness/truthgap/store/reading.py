@@ -110,6 +110,10 @@ def _stack_curves(store: Store, holder: str, known: Mapping[str, StoredRun]) -> 
         hashes = table["hash"].to_numpy()
     except (StoreError, pyarrow.ArrowException, OSError, KeyError):  # Arrow raises OSError for damaged pages
         return {}
-    columns = {name: table[name].to_numpy() for name in CURVES if name in table.column_names}
+    columns = {name: table[name].to_numpy() for name in table.column_names if name not in ("hash", "step")}
     rows = {key: hashes == key for key in set(hashes)}
-    return {key: {name: column[own] for name, column in columns.items()} for key, own in rows.items()}
+    # Only some runs have further curves: of a test set, or what a user's module logged.
+    return {
+        key: {name: each[own] for name, each in columns.items() if name in CURVES or np.isfinite(each[own]).any()}
+        for key, own in rows.items()
+    }

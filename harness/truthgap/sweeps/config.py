@@ -28,6 +28,13 @@ def _builtin_or_users(given: Any) -> Any:
     return given
 
 
+def as_entries(datasets: Any) -> list[Any]:
+    """One dataset or several. A tuple `(X, y)` is one."""
+    is_one = isinstance(datasets, tuple) and len(datasets) == 2 and getattr(datasets[0], "ndim", 0) > 1
+    is_one = is_one and not hasattr(datasets[1], "columns")
+    return list(datasets) if isinstance(datasets, list | tuple) and not is_one else [datasets]
+
+
 class NoiseConfig(Config):
     types: Annotated[
         tuple[Annotated[NoiseType | UserNoise, BeforeValidator(_builtin_or_users)], ...],
@@ -55,9 +62,9 @@ class SweepConfig(Config):
     description: str = ""
     datasets: Annotated[
         list[Any],
-        OneOrMore,
+        BeforeValidator(as_entries),
         Field(min_length=1),
-        Flag("Suites, openml:ID, sklearn:NAME or a file with --label.", takes_commas=True),
+        Flag("Suites, openml:ID, sklearn:NAME, a file with --label, an .npz or a folder of images.", takes_commas=True),
     ]
     models: Annotated[list[Any], OneOrMore, Field(min_length=1), _MODELS] = ["dense"]
     noise: NoiseConfig = NoiseConfig()
@@ -240,11 +247,14 @@ def read_config(model: type[C], config: str | Path | Mapping[str, Any], changes:
 
 def _with_table_settings(datasets: Any, settings: dict[str, Any]) -> list[Any]:
     """The entries of `datasets`, with the settings beside each file, or the label beside each OpenML dataset."""
-    entries = list(datasets) if isinstance(datasets, list | tuple) else [datasets]
-    names = {index: str(entry) for index, entry in enumerate(entries) if not isinstance(entry, Mapping)}
+    entries = as_entries(datasets)
+    names = {index: str(entry) for index, entry in enumerate(entries) if isinstance(entry, str | Path)}
+    frames = [index for index, entry in enumerate(entries) if hasattr(entry, "columns")]
     files = [index for index, name in names.items() if Path(name).suffix]
     online = [index for index, name in names.items() if name.startswith("openml:")]
-    if files and "label" in settings:
+    if (files or frames) and "label" in settings:
+        for index in frames:
+            entries[index] = {"data": entries[index], **settings}
         for index in files:
             entries[index] = {"path": names[index], **settings}
     elif entries and settings.keys() == {"label"}:

@@ -31,6 +31,9 @@ class Size:
     macs: int
 
 
+_UNKNOWN_SIZE = Size(100_000, 1_000_000)
+
+
 @dataclass(frozen=True)
 class Packed:
     runs: list[Run]
@@ -39,8 +42,9 @@ class Packed:
 
 def get_size(recipe: Recipe, dataset: Dataset) -> Size:
     """Of one network."""
-    shape = dataset.width, len(dataset.classes)
-    network = build_networks([recipe], *shape, [generator("size")])
+    if recipe.is_module:
+        return _UNKNOWN_SIZE
+    network = build_networks([recipe], dataset.shape, len(dataset.classes), [generator("size")])
     return Size(sum(weights.numel() for weights in network.parameters()), network.multiply_accumulates())
 
 
@@ -60,17 +64,16 @@ def pack(
         recipe = run.recipe
         # A user's code has stacks of its own, since it can take its worker down with it.
         owner = recipe.name if apart or recipe.has_user_code else None
-        alike = recipe.stack_key, engine_mode(recipe, engine), owner, recipe.stacks_with_others or run.hash
-        groups[run.dataset, run.epochs, *alike].append(run)
+        groups[run.dataset, run.epochs, recipe.stack_key, engine_mode(recipe, engine), owner].append(run)
     stacks = []
     for group in groups.values():
         dataset, recipe = datasets[group[0].dataset], group[0].recipe
         if recipe.is_estimator:
-            each = _TRACKING_A_RUN + _AN_ESTIMATOR + _PER_VALUE * dataset.features.size
+            each = _TRACKING_A_RUN + _AN_ESTIMATOR + _PER_VALUE * len(dataset.true) * dataset.width
             stacks += [Packed(part, each * len(part)) for part in _split_evenly(group, _MAX_ESTIMATORS)]
             continue
         size, path = get_size(recipe, dataset), engine_mode(recipe, engine).partition(" ")[0]
-        a_step, a_network, a_mac = _STEP[path]
+        a_step, a_network, a_mac = _STEP["torch" if dataset.tensors else path]
         most = _MAX_NETWORKS[device]
         if device == "cpu" and path != "epochs":
             most = min(most, max(4, _CACHED_WEIGHTS // max(size.parameters, 1)))
@@ -79,8 +82,10 @@ def pack(
             most = min(most, max(8, ceil(_networks(group) * len(groups) / workers)))
         # A seed's runs share their split and noise, so they go together; within a stack, a rule's runs do.
         group.sort(key=lambda run: (run.seed, run.noise.type, run.noise.rate))
-        for part in _split_evenly(group, most):
-            part.sort(key=lambda run: (run.recipe.rule.name, str(run.recipe.rule.version)))
+        is_alone = dataset.tensors or not recipe.stacks_with_others
+        for part in [[run] for run in group] if is_alone else _split_evenly(group, most):
+            if not is_alone:
+                part.sort(key=lambda run: (run.recipe.rule.name, str(run.recipe.rule.version)))
             batch = recipe.training.batch_size
             steps = part[0].epochs * ceil(0.6 * len(dataset.true) / batch)
             step = a_step + _networks(part) * (a_network + a_mac * size.macs * batch)

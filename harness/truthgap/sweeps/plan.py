@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from truthgap.base.errors import Note, UserError, listing
-from truthgap.base.hashing import digest
+from truthgap.base.hashing import digest, generator
 from truthgap.base.io import expanded
 from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
 from truthgap.datasets.sources import Source, load_all, resolve
-from truthgap.models.learners import dry_run
+from truthgap.models.learners import check_shape, dry_run
 from truthgap.models.recipes import Recipe, load_recipe
+from truthgap.models.stack import build_networks
+from truthgap.models.user_code import running
 from truthgap.results.comparison import condition_name
 from truthgap.store.outdated import hash_source
 from truthgap.sweeps.config import NoiseConfig, SweepConfig
@@ -31,7 +33,8 @@ def load_datasets(
 
     `origins` is filled in: a hash of each dataset's content -> a hash of where it was read from.
     """
-    sources = [_traced(source, base, {} if origins is None else origins) for source in resolve(config.datasets, base)]
+    named = resolve(config.datasets, base, running=running)
+    sources = [_traced(source, base, {} if origins is None else origins) for source in named]
     datasets, failures = load_all(sources, access, config.max_rows, progress)
     if "natural" in config.noise.types:
         cause = "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label."
@@ -149,7 +152,7 @@ def get_noises(config: NoiseConfig, dataset: Dataset) -> list[Noise]:
     ]
     noises += [noise for kind in config.own for noise in kind.noises(dataset.name, dataset.classes, config.rates)]
     if "natural" in config.types and dataset.given is not None:
-        noises.append(Noise("natural", round(float((dataset.given != dataset.true).mean()), 4)))
+        noises.append(Noise("natural", round(float((dataset.given != dataset.true)[: dataset.n_rows].mean()), 4)))
     return list(dict.fromkeys(noises))
 
 
@@ -157,10 +160,14 @@ def check_plan(config: SweepConfig, datasets: Sequence[Dataset], recipes: Iterab
     """Refuse, before anything trains, a noise or a user's code that does not fit a dataset."""
     for dataset in datasets:
         get_noises(config.noise, dataset)
-    shapes = {(dataset.width, len(dataset.classes)) for dataset in datasets}
+    shapes = {(dataset.shape, len(dataset.classes)) for dataset in datasets}
     for recipe in recipes:
+        for dataset in datasets:
+            check_shape(recipe, dataset.shape, dataset.name)
         for shape in sorted(shapes)[: 1 if recipe.is_estimator else None]:
-            dry_run(recipe, *shape)
+            dry_run(recipe, *shape, config.epochs)
+            if recipe.needs_images and recipe.is_network:  # which finds a model that timm lacks
+                build_networks([recipe], *shape, [generator("size")])
 
 
 def plan_runs(

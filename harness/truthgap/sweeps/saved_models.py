@@ -54,7 +54,8 @@ class SavedModel:
     def predict_proba(self, features: pd.DataFrame | ArrayLike) -> NDArray[np.float32]:
         """Shape (rows, classes), from a DataFrame with the table's own columns, as they were written.
 
-        An array has the unscaled features in the order of `feature_names`, and NaN where one is missing.
+        An array has the unscaled features in the order of `feature_names`, and NaN where one is missing. A
+        model of images takes an array of them, such as uint8 of the shape (rows, height, width, 3).
         """
         return self._model.predict_proba(features, self._epoch).astype(np.float32)
 

@@ -135,7 +135,7 @@ def _make_plan(
     runs: Sequence[Run],
 ) -> Plan:
     """The record of which runs this sweep consists of."""
-    most_rows = max(len(dataset.true) for dataset in datasets)
+    most_rows = max(dataset.n_rows for dataset in datasets)
     is_as_usual = most_rows != config.max_rows and most_rows <= USUAL_MAX_ROWS  # a limit that cuts nothing
     return Plan(
         epochs=config.epochs,

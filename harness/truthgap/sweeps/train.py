@@ -1,5 +1,6 @@
 """Train one stack of runs, and return their records. This is a worker's job: it needs no store and no internet."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +15,16 @@ from numpy.typing import NDArray
 from truthgap import metrics
 from truthgap.base.errors import describe_error
 from truthgap.base.hashing import digest, generator
+from truthgap.base.io import file_name
+from truthgap.datasets.access import cache_folder
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise, draw_labels, label_probabilities, mean_transition
-from truthgap.datasets.splits import split_rows
+from truthgap.datasets.tensors import ChannelScaling, ScaledTensors
+from truthgap.models.checkpoint import Checkpoint
 from truthgap.models.compiled.cache import kernels
 from truthgap.models.fitted import Fitted
 from truthgap.models.gap_callback import GapCallback
-from truthgap.models.learner import Learner, Member, Rows, State
+from truthgap.models.learner import Inputs, Learner, Member, State, make_rows
 from truthgap.models.learners import build_learner, chosen_engine, engine_mode
 from truthgap.models.mlflow_model import model_folders
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
@@ -37,8 +41,13 @@ from truthgap.tables.scaling import Scaling
 @dataclass(frozen=True)
 class SplitRows:
     rows: NDArray[np.int64]
-    features: NDArray[np.float32]
+    features: Inputs
     true: NDArray[np.int64]
+
+    @property
+    def flat(self) -> NDArray[np.floating]:
+        """Shape (rows, features), for images too."""
+        return self.features.flat if isinstance(self.features, ScaledTensors) else self.features
 
 
 class SeedView:
@@ -47,12 +56,21 @@ class SeedView:
     def __init__(self, dataset: Dataset, seed: int) -> None:
         self.dataset = dataset
         self.names = (dataset.seed_name, seed)
-        split = split_rows(dataset.true, generator(*self.names, "split"))
-        self.scaling = Scaling.fit(dataset.features[split.train], dataset.numeric, dataset.indicated)
-        self.train, self.val, self.test = (
-            SplitRows(rows, self.scaling.apply(dataset.features[rows]), dataset.true[rows])
-            for rows in (split.train, split.val, split.test)
+        split = dataset.split(generator(*self.names, "split"))
+        self.scaling: Scaling | ChannelScaling = (
+            ChannelScaling.fit(dataset.tensors, split.train)
+            if dataset.tensors
+            else Scaling.fit(dataset.features[split.train], dataset.numeric, dataset.indicated)
         )
+        self.train, self.val, self.test = (
+            SplitRows(rows, self._scaled(rows), dataset.true[rows]) for rows in (split.train, split.val, split.test)
+        )
+
+    def _scaled(self, rows: NDArray[np.int64]) -> Inputs:
+        if isinstance(self.scaling, Scaling):
+            return self.scaling.apply(self.dataset.features[rows])
+        assert self.dataset.tensors
+        return ScaledTensors(self.dataset.tensors, rows, self.scaling)
 
 
 class NoisyView:
@@ -67,7 +85,8 @@ class NoisyView:
             self.given, self.val_given = dataset.given[train.rows], dataset.given[val.rows]
             of_train = np.eye(self._n_classes)[self.given]
         else:
-            features, true = np.concatenate([train.features, val.features]), np.concatenate([train.true, val.true])
+            true = np.concatenate([train.true, val.true])
+            features = np.concatenate([train.flat, val.flat]) if noise.type == "instance" else np.empty((len(true), 0))
             probs = label_probabilities(noise, features, true, self._n_classes, generator(*split.names, "projection"))
             of_train, of_val = np.split(probs, [len(train.true)])
             self.given = draw_labels(of_train, train.true, generator(*split.names, "noise"))
@@ -81,7 +100,7 @@ class NoisyView:
 
     @cached_property
     def estimated(self) -> NoiseKnowledge:
-        return estimate_noise(self.split.train.features, self.given, self._n_classes)
+        return estimate_noise(self.split.train.flat, self.given, self._n_classes)
 
 
 # --- The files that the setting `save_models` keeps for a run.
@@ -100,7 +119,7 @@ def _model_files(learner: Learner, views: Sequence[NoisyView], best: Mapping[int
 def _prediction_files(learner: Learner, views: Sequence[NoisyView], device: str) -> list[bytes]:
     """For each member as it now stands, a Parquet table of all the dataset's rows."""
     parts = [(view.split.train, view.split.val, view.split.test) for view in views]
-    probs = [learner.probabilities(Rows([own[n].features for own in parts], device)) for n in range(3)]
+    probs = [learner.probabilities(make_rows([own[n].features for own in parts], device)) for n in range(3)]
     files = []
     for member, view in enumerate(views):
         dataset = view.split.dataset
@@ -116,13 +135,22 @@ def _prediction_files(learner: Learner, views: Sequence[NoisyView], device: str)
                 **{f"p_{name}": column for name, column in zip(classes, member_probs, strict=True)},
             }
         )
-        files.append(table.sort_values("row").to_parquet(index=False))
+        # A test set of its own counts its rows from 0 again, so it comes last.
+        order = np.lexsort((table["row"], (table["split"] == "test") & bool(dataset.n_test)))
+        files.append(table.iloc[order].to_parquet(index=False))
     return files
 
 
 # --- Training. `train_or_explain` is what a worker calls; `_records` trains one stack.
 
 _MAX_KEPT_VALUES = 5_000_000
+_METRIC_NAME = re.compile(r"\w[\w. -]{,99}(/\w[\w. -]{,40}){,3}")
+# Beside a run's own results and settings: what other runs have, and the columns that tables of runs add.
+_RESERVED_NAMES = {
+    *("cpu_seconds", "realised_noise_rate", "estimated_noise_rate", "test_acc_max", "macs", "knows_noise"),
+    *("learning_rate", "l2", "alpha", "status", "trial", "run_hash", "run_id", "hash", "step", "complete"),
+}
+_SECONDS_BETWEEN_CHECKPOINTS = 30  # on tables, where an epoch takes less time than writing one
 
 
 class _Estimate(NamedTuple):
@@ -142,10 +170,11 @@ class Trained:
     best: BestEpoch  # by noisy validation
     balanced: BestEpoch  # by balanced accuracy on the same labels
     oracle: BestEpoch  # by true validation labels
+    checkpoint: Checkpoint | None = None
 
-    def predictions(self, features: NDArray[np.float32]) -> list[NDArray[np.floating]]:
+    def predictions(self, features: Inputs) -> list[NDArray[np.floating]]:
         with one_quiet_core():
-            return self.learner.probabilities(Rows([features] * len(self.learner.members)))
+            return self.learner.probabilities(make_rows([features] * len(self.learner.members)))
 
 
 def train_runs(
@@ -153,8 +182,11 @@ def train_runs(
 ) -> list[Record]:
     """Train the runs as one stack for each path of the engine or, if the device's memory overflows, as two halves."""
     engine, device = chosen_engine(engine), "cpu" if runs[0].recipe.is_estimator else device
+    engine = "torch" if dataset.tensors else engine
     paths = [engine_mode(run.recipe, engine) for run in runs]
-    if len(set(paths)) == 1:
+    if len(runs) > 1 and not runs[0].recipe.is_estimator and (dataset.tensors or not runs[0].recipe.stacks_with_others):
+        parts: list[Sequence[Run]] = [[run] for run in runs]
+    elif len(set(paths)) == 1:
         try:
             return _records(dataset, runs, device, save_models, engine)
         except torch.OutOfMemoryError:
@@ -191,13 +223,22 @@ def make_views(dataset: Dataset, runs: Sequence[Run]) -> list[NoisyView]:
     return [noisy[run.seed, run.noise] for run in runs]
 
 
-def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: str | None = None) -> Trained:
+def train(
+    runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: str | None = None, *, resumes: bool = False
+) -> Trained:
+    """With `resumes`, a run that trains alone keeps a checkpoint in the cache, and goes on from one that is there."""
     dataset, given = views[0].split.dataset, [view.given for view in views]
     members = [Member(r.recipe, v.split.names, _knowledge(r, v)) for r, v in zip(runs, views, strict=True)]
-    learner = build_learner(members, dataset.width, len(dataset.classes), engine)
-    rows = Rows([view.split.train.features for view in views], device)
-    val = Rows([view.split.val.features for view in views], device)
+    learner = build_learner(members, dataset.shape, len(dataset.classes), engine)
+    rows = make_rows([view.split.train.features for view in views], device)
+    val = make_rows([view.split.val.features for view in views], device)
     val_given = [view.val_given for view in views]
+    by_epoch = {}  # a benchmark with an official test set is reported so
+    if dataset.n_test:
+        test = [view.split.test for view in views]
+        by_epoch["test_acc"] = Watched(
+            make_rows([part.features for part in test], device), [part.true for part in test]
+        )
     scorer = Scorer(
         learner,
         train_acc=Watched(rows, given),
@@ -206,11 +247,23 @@ def train(runs: Sequence[Run], views: Sequence[NoisyView], device: str, engine: 
         noisy_val_acc=Watched(val, val_given),
         noisy_val_balanced_acc=Watched(val, val_given, "balanced accuracy"),
         train_loss=Watched(rows, given, "loss"),
+        **by_epoch,
     )
     gaps = GapCallback()
     kept = [BestEpoch(scorer, name) for name in ("noisy_val_acc", "noisy_val_balanced_acc", "val_acc")]
-    fit(learner, rows, given, runs[0].epochs, [scorer, *kept, gaps])
-    return Trained(learner, scorer, gaps, *kept)
+    callbacks: list[Scorer | BestEpoch] = [scorer, *kept]
+    checkpoint = None
+    if not learner.can_resume:
+        fit(learner, rows, given, runs[0].epochs, [*callbacks, gaps])
+        return Trained(learner, scorer, gaps, kept[0], kept[1], kept[2])
+    if resumes:
+        path = cache_folder() / "checkpoints" / f"{digest(runs[0].hash, versions(), device)}.pt"
+        checkpoint = Checkpoint(path, learner, callbacks, 0 if dataset.tensors else _SECONDS_BETWEEN_CHECKPOINTS)
+    fit(learner, rows, given, runs[0].epochs, [*callbacks, checkpoint] if checkpoint else callbacks)
+    # The callback would miss the epochs before a checkpoint, and has no place in a user's Trainer.
+    by_member = metrics.gap(scorer.curve("train_acc"), scorer.curve("val_acc"))
+    gaps.load_state_dict({"epochs": range(1, by_member.shape[1] + 1), "gaps": by_member.T.tolist()})
+    return Trained(learner, scorer, gaps, kept[0], kept[1], kept[2], checkpoint)
 
 
 def _files(trained: Trained, views: Sequence[NoisyView], device: str) -> list[dict[str, bytes]]:
@@ -229,7 +282,7 @@ def _files(trained: Trained, views: Sequence[NoisyView], device: str) -> list[di
 def _test_results(trained: Trained, views: Sequence[NoisyView], device: str) -> dict[str, Any]:
     """Each member's scores on the test rows: at the last epoch, and at each that validation chose."""
     learner, n_classes = trained.learner, len(views[0].split.dataset.classes)
-    rows = Rows([view.split.test.features for view in views], device)
+    rows = make_rows([view.split.test.features for view in views], device)
     true = np.stack([view.split.test.true for view in views])
 
     def predicted_at(kept: BestEpoch) -> NDArray[np.int64]:
@@ -265,7 +318,7 @@ def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bo
     charged = sum(_estimate(view).seconds for view in asking.values())
     spent = time.process_time() - before_estimates
     started += spent - charged
-    trained = train(runs, views, device, engine)
+    trained = train(runs, views, device, engine, resumes=True)
     learner, scorer, gaps = trained.learner, trained.scorer, trained.gaps
     with one_quiet_core():
         files = _files(trained, views, device) if save_models else [{}] * len(runs)
@@ -280,8 +333,16 @@ def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bo
         "noisy_val_balanced_acc_best": scorer.curve("noisy_val_balanced_acc").max(axis=1),
         "val_acc_oracle": curves["val_acc"].max(axis=1),
     }
+    if dataset.n_test:
+        curves["test_acc"] = scorer.curve("test_acc")
+        results["test_acc_max"] = curves["test_acc"].max(axis=1)  # chosen on the test rows, as is often published
+        del results["test_acc"]  # the curve's last value
 
     facts = {**versions(), "device": device, "engine": getattr(learner, "engine", "scikit-learn")}
+    if checkpoint := trained.checkpoint:
+        started -= checkpoint.earlier_seconds
+        facts |= {"resumed_after_epoch": str(checkpoint.resumed_epochs)} if checkpoint.resumed_epochs else {}
+        checkpoint.remove()
     records, size, seconds = [], learner.size(), (time.process_time() - started) / len(runs)
     for index, (run, view) in enumerate(zip(runs, views, strict=True)):
         noise = {"realised_noise_rate": view.realised_rate}
@@ -297,12 +358,22 @@ def _records(dataset: Dataset, runs: Sequence[Run], device: str, save_models: bo
             record = replace(
                 record,
                 metrics=noise | {name: float(values[index]) for name, values in results.items()},
-                curves={name: values[index].tolist() for name, values in curves.items()},
+                curves={name: values[index].tolist() for name, values in curves.items()}
+                | _logged_curves(learner, {*results, *curves, *record.params}),
                 files=files[index],
                 diverged=False,
             )
         records.append(record)
     return records
+
+
+def _logged_curves(learner: Learner, taken: set[str]) -> dict[str, list[float]]:
+    """What a user's module logged, under names that MLflow takes and that stand for none of our results."""
+    curves = {}
+    for name, values in learner.logged().items():
+        key = name if _METRIC_NAME.fullmatch(name) else file_name(name)
+        curves[f"module.{key}" if key in taken or key in _RESERVED_NAMES else key] = values
+    return curves
 
 
 def _noise_source(run: Run) -> str | None:
@@ -315,7 +386,7 @@ def _knowledge(run: Run, view: NoisyView) -> NoiseKnowledge | None:
 
 
 def _estimate(view: NoisyView) -> _Estimate:
-    key = digest(view.split.train.features, view.given, len(view.told.transition))
+    key = digest(view.split.train.flat, view.given, len(view.told.transition))
     if (found := _estimates.get(key)) is None:
         if len(_estimates) * view.told.transition.size > _MAX_KEPT_VALUES:
             _estimates.clear()
@@ -343,7 +414,8 @@ def _params(run: Run, dataset: Dataset) -> dict[str, object]:
         "epochs": run.epochs,
         "data_source": dataset.source,
         "data_hash": run.data_hash,
-        "n_rows": len(dataset.true),
+        "n_rows": dataset.n_rows,
+        **({"n_test_rows": dataset.n_test, "validation_share": dataset.validation_share} if dataset.n_test else {}),
         "n_features": dataset.width,
         "n_classes": len(dataset.classes),
     }

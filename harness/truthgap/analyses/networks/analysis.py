@@ -26,6 +26,7 @@ from truthgap.analyses.networks.data import (
     simulated_experiment,
     under,
 )
+from truthgap.analyses.networks.own_test_set import own_test_set
 from truthgap.analyses.networks.paper import (
     alpha_grid,
     image_noise,
@@ -326,7 +327,7 @@ def in_depth(experiment: Experiment) -> Section:
             found.tables = {prefix + name: table for name, table in found.tables.items()}
             found.figures = {prefix + name: figure for name, figure in found.figures.items()}
             section.add(found, prefix)
-    section.add(hidden_memorisation(experiment)).add(gap_against_accuracy(experiment))
+    section.add(hidden_memorisation(experiment)).add(gap_against_accuracy(experiment)).add(own_test_set(experiment))
     return section.add(
         early_prediction(experiment, under(experiment.finished, experiment.noisiest), "early_prediction")
     )
@@ -341,6 +342,7 @@ _PAPER_SECTIONS: dict[str, Callable[[Experiment], Section]] = {
     "alpha_grid": alpha_grid,
     "cifar_synthetic": image_noise,
     "cifar_natural": image_noise,
+    "cifar10n_small": lambda experiment: image_noise(experiment, on_pixels=True).add(own_test_set(experiment)),
 }
 
 

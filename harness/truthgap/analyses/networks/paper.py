@@ -242,7 +242,7 @@ def alpha_grid(experiment: Experiment) -> Section:
 # --- The boundary between synthetic noise and people's errors.
 
 
-def image_noise(experiment: Experiment) -> Section:
+def image_noise(experiment: Experiment, *, on_pixels: bool = False) -> Section:
     """Across recipes, within each noise: how well AUG_norm and T* go with accuracy."""
     means = experiment.means[experiment.means["noise_rate"] > 0]
     noises = (
@@ -252,9 +252,9 @@ def image_noise(experiment: Experiment) -> Section:
     for result in ("aug_norm", "t_star"):
         section.values |= prefixed(result, stats.pearson(means[result], means["val_acc"], *noises))
     kind = "CIFAR-10N's human labels" if experiment.noisiest[0] == "natural" else "CIFAR-10 with synthetic noise"
+    seen = "train a small convolutional network" if on_pixels else "see features of the images"
     section.figures[experiment.name] = figures.image_noise(
-        means,
-        f"{kind}: a point a recipe, seeds averaged. The recipes see features of the images: not the paper's network.",
+        means, f"{kind}: a point a recipe, seeds averaged. The recipes {seen}: not the paper's network."
     )
     return section
 

@@ -64,7 +64,7 @@ _BY_CLASS = {module.Rule: twin for module, twin in _TWINS.items() if twin.versio
 
 
 def has_compiled_loss(recipe: Recipe) -> bool:
-    return not recipe.is_estimator and recipe.rule.is_declared and recipe.rule_class in _BY_CLASS
+    return recipe.is_network and recipe.rule.is_declared and recipe.rule_class in _BY_CLASS
 
 
 def objective(rule: StackedRule, epoch: int, batches: Epoch) -> Objective:

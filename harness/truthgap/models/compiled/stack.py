@@ -50,7 +50,7 @@ class CompiledStack(Stack):
         self._functions = None
         if all(member.recipe.rule_class is LossFunction for member in self.members):
             self._functions = LossFunctions([cast(EachMember, rule) for rule in self.rules])
-        own = list(self.rules.parameters())
+        own = self.rule_optimizers.others(self.rules.parameters())
         self._rules_optimizer = LeanAdam(own, self.learning_rate) if own else None
         self._steps, self._views = 0, dict[int, dict[str, Tensor]]()
 
@@ -107,6 +107,7 @@ class CompiledStack(Stack):
             compiled.step(self._training, rows_first, self._steps, self._rows.pool.numpy(), no_places)
         if self._rules_optimizer:
             self._rules_optimizer.update()
+        self.rule_optimizers.step()
 
     def _step_in_torch(self, compiled: CompiledNetworks) -> None:
         self.engine = "torch"

@@ -24,6 +24,7 @@ class Settings(Config):
 
 
 class Rule(StackedRule):
+    needs_features = True
     targets: Tensor  # (members, classes, training rows), zero for a dropped row
 
     def start(self, setups: Sequence[Setup]) -> None:

@@ -17,7 +17,7 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
 from truthgap.datasets.sources import resolve
-from truthgap.models.recipes import Recipe, missing_extra
+from truthgap.models.recipes import Recipe, load_recipe, missing_extra
 from truthgap.results.comparison import BASELINE, condition_name
 from truthgap.store.selection import STUDY_TAG
 from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig, Range
@@ -49,6 +49,7 @@ def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
     """Dense is always the first, and `majority` always among them."""
     methods: dict[str, Method] = {}
     installed = [name for name in builtin_names("models") if not missing_extra(name)]
+    installed = [name for name in installed if not load_recipe(name).needs_images]  # those join by name
     for listed in [BASELINE, *config.models, *config.add, MAJORITY]:
         for entry in installed if listed == ALL_BUILTIN else [listed]:
             method = _make_method(entry, base, config.budget)
@@ -85,10 +86,10 @@ def _make_method(entry: Any, base: Path, budget: int) -> Method:
     # A setting that the entry changes in a recipe stays as the entry has it.
     changed = {label.partition("=")[0] for label in name.removeprefix(recipe.name).split()}
     offered = declared_ranges(recipe)
-    if not recipe.is_estimator:
-        rate = recipe.training.learning_rate
+    if rate_key := _learning_rate_key(recipe):
+        rate = recipe.value_of(rate_key)
         around = Range(low=rate / _LEARNING_RATE_SPAN, high=rate * _LEARNING_RATE_SPAN, log=True)
-        offered = offered | {"learning_rate": offered.get("learning_rate", around)}
+        offered = offered | {rate_key: offered.get(rate_key, around)}
     ranges = {
         key: span
         for key, span in offered.items()
@@ -98,6 +99,14 @@ def _make_method(entry: Any, base: Path, budget: int) -> Method:
     others = (point for point in spread_over(make_space(ranges, recipe)) if point != default)
     settings = (recipe, *(recipe.changed(point, base) for point in islice(others, budget - 1)))
     return Method(f"{name} {TOLD}" if knows == "told" else name, settings)
+
+
+def _learning_rate_key(recipe: Recipe) -> str | None:
+    """A LightningModule's is its argument of one of the two usual names."""
+    if not recipe.is_module:
+        return "learning_rate" if recipe.is_network else None
+    arguments = recipe.parts["module"].defaults | recipe.parts["module"].settings
+    return next((key for key in ("learning_rate", "lr") if type(arguments.get(key)) is float and arguments[key]), None)
 
 
 def _identity(method: Method) -> list[tuple[object, str]]:
@@ -156,7 +165,8 @@ def load_field(
         if failures
         else []
     )
-    optional = {source.title for source in resolve([s for s in config.datasets if s == REAL_ERRORS_SUITE], base)}
+    suites = [entry for entry in config.datasets if isinstance(entry, str) and entry == REAL_ERRORS_SUITE]
+    optional = {source.title for source in resolve(suites, base)}
     return datasets, {title: cause for title, cause in failures.items() if title not in optional}, notes
 
 

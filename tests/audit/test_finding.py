@@ -71,12 +71,24 @@ def test_overlapping_classes_are_not_taken_for_noise():
     assert 1 - posteriors.true[np.arange(4000), labels].mean() < 0.06
 
 
+def test_a_rare_class_is_ranked_nearly_as_by_bayes_rule():
+    rng = np.random.default_rng(0)
+    chance = expit(2.5 * rng.normal(size=4000) - 6.3)  # of the class, which is about 2% of the rows
+    wrong = rng.random(4000) < 0.01
+    labels = ((rng.random(4000) < chance) ^ wrong).astype(np.int64)
+    of_given = 0.01 + 0.98 * chance
+    true = fit_posteriors([np.stack([1 - of_given, of_given], axis=1)], labels).true
+    best = average_precision_score(wrong, np.where(labels, 1 - chance, chance))
+    assert average_precision_score(wrong, 1 - true[np.arange(4000), labels]) > best - 0.02
+
+
 def test_the_noise_models_gradient_is_the_numerical_one():
     rng = np.random.default_rng(0)
     pred_probs, labels = rng.dirichlet(np.ones(3), (2, 30)), np.arange(30) % 3
     vector = NoiseModel.starting_at(2, transition_matrix("symmetric", 0.2, 3)).vector + rng.normal(0, 0.2, 17)
-    numerical = approx_fprime(vector, lambda near: NoiseModel(near, 3).loss(pred_probs, labels)[0])
-    assert NoiseModel(vector, 3).loss(pred_probs, labels)[1] == pytest.approx(numerical, abs=1e-5)
+    commonness = np.array([1, 0.2, 1])
+    numerical = approx_fprime(vector, lambda near: NoiseModel(near, 3, commonness).loss(pred_probs, labels)[0])
+    assert NoiseModel(vector, 3, commonness).loss(pred_probs, labels)[1] == pytest.approx(numerical, abs=1e-5)
 
 
 def test_noise_in_one_class_alone_is_laid_to_that_class(simulate):

@@ -6,6 +6,7 @@ labels. Disagreement that remains where the base models are surest is thus expla
 classes overlap as doubt, which keeps most hard rows from being counted as wrong ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,6 +34,10 @@ RATE_SPREAD = 0.03  # how far the classes' noise rates usually differ
 LOG_ODDS_UNRELATED = -6.0  # that they have nothing in common, as when only one class is mislabelled
 SHARPNESS = 2  # the weights' sum: base models trained on noisy labels are less sure than they could be
 WEIGHT_PRECISION, SHARPNESS_PRECISION, BIAS_PRECISION = 5, 3, 3  # of their normal priors
+# A class with less than this part of an even share has a `commonness` below 1, which scales two things down. Its floor
+# and softplus would exceed its probability in most rows, and flatten what the base models know of it. And its prior
+# rows would outweigh its own, and call a third of them mislabelled: it takes the other classes' rate instead.
+RARE_BELOW = 1 / 6
 _BOUND = 12  # of every parameter, all being logarithms or log-odds
 
 
@@ -45,21 +50,30 @@ class Posteriors:
     prior: Floats  # P(true class | row)
 
 
-def fit_posteriors(pred_probs: NDArray[np.floating], given: NDArray[np.int64]) -> Posteriors:
-    """`pred_probs` are held-out probabilities (base models, rows, classes). A missing label is -1."""
+def fit_posteriors(
+    pred_probs: Sequence[NDArray[np.floating]] | Floats, given: NDArray[np.int64], *, all_common: bool = False
+) -> Posteriors:
+    """`pred_probs` are each base model's held-out probabilities (rows, classes). A missing label is -1."""
     judged = given >= 0
     sample = np.sort(generator("audit", "noise model").permutation(np.flatnonzero(judged))[:FITTED_ROWS])
-    sampled, labels = pred_probs[:, sample].astype(float), given[sample]
+    sampled, labels = _of_rows(pred_probs, sample).astype(float), given[sample]
+    sizes = np.bincount(given[judged], minlength=sampled.shape[2]).clip(min=1)
+    commonness = 1.0 if all_common else np.minimum(1, sizes / sizes.mean() / RARE_BELOW) ** 2
     # The posterior often has several modes: wrong labels, and classes that overlap. Each start finds the nearest.
-    symmetric = transition_matrix("symmetric", 0.2, pred_probs.shape[2])
+    symmetric = transition_matrix("symmetric", 0.2, sampled.shape[2])
     starts = [symmetric, _from_anchors(sampled, labels), _from_confusions(sampled, labels)]
-    fits = [NoiseModel.starting_at(len(pred_probs), start).fitted(sampled, labels) for start in starts]
+    fits = [NoiseModel.starting_at(len(pred_probs), start, commonness).fitted(sampled, labels) for start in starts]
     model = min(fits, key=lambda fit: fit.loss(sampled, labels)[0])
-    parts = np.array_split(pred_probs, 1 + len(given) // FITTED_ROWS, axis=1)
-    prior = np.concatenate([model.true_probabilities(part) for part in parts])
+    parts = np.array_split(np.arange(len(given)), 1 + len(given) // FITTED_ROWS)
+    prior = np.concatenate([model.true_probabilities(_of_rows(pred_probs, part)) for part in parts])
     true = prior.copy()
     true[judged] = model.posterior(prior[judged], given[judged])
     return Posteriors(true, prior @ model.transition, prior)
+
+
+def _of_rows(pred_probs: Sequence[NDArray[np.floating]] | Floats, rows: NDArray[np.int64]) -> Floats:
+    """Shape (base models, rows, classes)."""
+    return np.stack([probs[rows] for probs in pred_probs])
 
 
 def _from_anchors(pred_probs: Floats, given: NDArray[np.int64]) -> Floats:
@@ -81,8 +95,8 @@ def _from_confusions(pred_probs: Floats, given: NDArray[np.int64]) -> Floats:
 class NoiseModel:
     """`vector` holds the base models' log weights, the classes' biases and rates, and where their wrong labels go."""
 
-    def __init__(self, vector: Floats, n_classes: int) -> None:
-        self.vector, self.same = vector, np.eye(n_classes, dtype=bool)
+    def __init__(self, vector: Floats, n_classes: int, commonness: Floats | float = 1.0) -> None:
+        self.vector, self.same, self.commonness = vector, np.eye(n_classes, dtype=bool), commonness
         ends = np.cumsum([len(vector) - n_classes * (n_classes + 2), n_classes, n_classes])
         log_weights, self.biases, rate_logits, destination_logits = np.split(vector, ends)
         self.weights, self.rates = np.exp(log_weights), HIGHEST_RATE * expit(rate_logits)
@@ -94,11 +108,11 @@ class NoiseModel:
         self.prior_count = PRIOR_DESTINATIONS / (n_classes - 1)
 
     @classmethod
-    def starting_at(cls, n_models: int, transition: Floats) -> Self:
+    def starting_at(cls, n_models: int, transition: Floats, commonness: Floats | float = 1.0) -> Self:
         log_weights = np.full(n_models, np.log(SHARPNESS / n_models))
         rate_logits = logit((1 - transition.diagonal()).clip(0.01, 0.45) / HIGHEST_RATE)
         parts = [log_weights, np.zeros(len(transition)), rate_logits, np.log(transition).ravel()]
-        return cls(np.concatenate(parts), len(transition))
+        return cls(np.concatenate(parts), len(transition), commonness)
 
     def fitted(self, pred_probs: Floats, given: NDArray[np.int64]) -> "NoiseModel":
         """At the nearest mode of the posterior."""
@@ -113,13 +127,16 @@ class NoiseModel:
             ]
         )
 
+        def model_at(scaled: Floats) -> NoiseModel:
+            return NoiseModel((scaled * scales).clip(-_BOUND, _BOUND), n_classes, self.commonness)
+
         def loss(scaled: Floats) -> tuple[float, Floats]:
-            value, gradient = NoiseModel((scaled * scales).clip(-_BOUND, _BOUND), n_classes).loss(pred_probs, given)
+            value, gradient = model_at(scaled).loss(pred_probs, given)
             return value, gradient * scales
 
         options = {"maxiter": 100, "ftol": 1e-7, "gtol": 2e-5}
         found = minimize(loss, self.vector / scales, jac=True, method="L-BFGS-B", options=options)
-        return NoiseModel((found.x * scales).clip(-_BOUND, _BOUND), n_classes)
+        return model_at(found.x)
 
     def true_probabilities(self, pred_probs: NDArray[np.floating]) -> Floats:
         inverted, _ = self._invert_noise(pred_probs)
@@ -165,25 +182,27 @@ class NoiseModel:
 
     def _invert_noise(self, pred_probs: NDArray[np.floating]) -> tuple[Floats, Floats]:
         """Each base model's probabilities of the true classes, and the slope of the softplus at each."""
-        straight = pred_probs @ (self.inverse / SOFTPLUS_WIDTH)
+        widths, floors = SOFTPLUS_WIDTH * self.commonness, FLOOR * self.commonness
+        straight = pred_probs @ (self.inverse / widths)
         grown = np.exp(straight.clip(-40, 40))
-        return SOFTPLUS_WIDTH * (np.log(1 + grown) + (straight - 40).clip(min=0)) + FLOOR, grown / (1 + grown)
+        return widths * (np.log(1 + grown) + (straight - 40).clip(min=0)) + floors, grown / (1 + grown)
 
     def _log_prior(self) -> tuple[float, Floats, Floats, Floats]:
         """And its derivatives by the weights, the biases and the rates."""
         rates, weights, total = self.rates, self.weights, self.weights.sum()
-        apart = (rates - rates.mean()) / RATE_SPREAD
+        votes = self.commonness / np.mean(self.commonness)  # on the rate that the classes share
+        apart = (rates - np.mean(votes * rates)) / RATE_SPREAD
         alike, pull = -2 * np.log1p(apart**2).sum(), -4 * apart / (1 + apart**2) / RATE_SPREAD
         value = (
-            np.mean(PRIOR_RIGHT * np.log1p(-rates) + PRIOR_WRONG * np.log(rates))
+            np.mean(self.commonness * (PRIOR_RIGHT * np.log1p(-rates) + PRIOR_WRONG * np.log(rates)))
             + np.logaddexp(alike, LOG_ODDS_UNRELATED)
             + self.prior_count * self.log_destinations[~self.same].sum()
             - WEIGHT_PRECISION / 2 * np.sum((weights - weights.mean()) ** 2)
             - SHARPNESS_PRECISION / 2 * np.log(total / SHARPNESS) ** 2
             - BIAS_PRECISION / 2 * np.sum(self.biases**2)
         )
-        d_rates = (PRIOR_WRONG / rates - PRIOR_RIGHT / (1 - rates)) / len(rates)
-        d_rates += expit(alike - LOG_ODDS_UNRELATED) * (pull - pull.mean())
+        d_rates = self.commonness * (PRIOR_WRONG / rates - PRIOR_RIGHT / (1 - rates)) / len(rates)
+        d_rates += expit(alike - LOG_ODDS_UNRELATED) * (pull - votes * pull.mean())
         d_weights = (
             -WEIGHT_PRECISION * (weights - weights.mean()) - SHARPNESS_PRECISION * np.log(total / SHARPNESS) / total
         )

@@ -309,7 +309,8 @@ def _true_classes(blend: Floats, given: NDArray[np.int64], weights: Floats) -> t
     """
     prior, likelihoods = _symmetric_model(blend, given, weights)
     evidence = (prior * likelihoods).sum(axis=1)
-    posteriors, n_more = fit_posteriors(as_probs(blend)[None], given), blend.shape[1] * (blend.shape[1] - 1)
+    posteriors = fit_posteriors(as_probs(blend)[None], given, all_common=True)  # as its constants were chosen
+    n_more = blend.shape[1] * (blend.shape[1] - 1)
     gain = weights @ np.log(posteriors.given_probs[np.arange(len(given)), given] / evidence)
     sizes = posteriors.true.sum(axis=0)
     kept = (posteriors.true * one_hot(given, len(sizes))).sum(axis=0)

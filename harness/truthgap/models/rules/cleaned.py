@@ -15,7 +15,7 @@ from truthgap.label_quality.scores import LabelScores, fit_and_score_labels
 from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import for_each_class, one_hot_labels
 
-VERSION = 1  # raised with any change to the scores of `judging` too
+VERSION = 2  # raised with any change to the scores of `label_quality` too
 
 
 class Settings(Config):

@@ -1,6 +1,6 @@
-"""Time `truthgap audit` on a simulated CSV file of 50 columns and 5 classes with 20% wrong labels.
+"""Time `truthgap audit` on a simulated CSV file of 5 classes with 20% wrong labels.
 
-python benchmarks/audit_speed.py ROWS [--against CHECKOUT]
+python benchmarks/audit_speed.py ROWS [--columns N] [--nominal N] [--decimals N] [--against CHECKOUT] [-- FLAGS ...]
 
 With a checkout of another version, that runs on the same file, and the ratio of CPU times is printed.
 """
@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,12 +21,16 @@ from truthgap.base.hashing import generator
 from truthgap.datasets.noise import draw_labels, transition_matrix
 
 
-def cpu_seconds(checkout: Path, table: Path, wrong: pd.Series) -> float:
+def cpu_seconds(checkout: Path, table: Path, wrong: pd.Series, flags: list[str]) -> float:
     with TemporaryDirectory() as out:
         command = [sys.executable, "-m", "truthgap", "audit", table, "--label", "label", "--out", out]
-        command += ["--review", "0"]
         environment = os.environ | {"PYTHONPATH": str(checkout.absolute() / "harness")}
-        audit = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        start = time.monotonic()
+        audit = subprocess.Popen(
+            [*command, *flags], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+        for line in audit.stderr:
+            print(f"{time.monotonic() - start:4.0f} s  {line}", end="", file=sys.stderr)
         _, status, used = os.wait4(audit.pid, 0)
         if status:
             raise SystemExit(f"The audit of {checkout} failed.")
@@ -39,16 +44,25 @@ def cpu_seconds(checkout: Path, table: Path, wrong: pd.Series) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int)
+    parser.add_argument("flags", nargs="*", help="of the audit")
+    parser.add_argument("--columns", type=int, default=50)
+    parser.add_argument("--nominal", type=int, default=0, help="of the columns, which are cut into 10 levels")
+    parser.add_argument("--decimals", type=int, default=4)
     parser.add_argument("--against", type=Path)
-    options = parser.parse_args()
-    features, true = make_classification(options.rows, 50, n_informative=20, n_classes=5, flip_y=0, random_state=0)
+    options = parser.parse_intermixed_args()
+    features, true = make_classification(
+        options.rows, options.columns, n_informative=options.columns * 2 // 5, n_classes=5, flip_y=0, random_state=0
+    )
+    frame = pd.DataFrame(features.round(options.decimals)).add_prefix("x")
+    for name in frame.columns[: options.nominal]:
+        frame[name] = pd.qcut(frame[name], 10, labels=list("ABCDEFGHIJ"))
     given = draw_labels(transition_matrix("symmetric", 0.2, 5)[true], true, generator("audit speed"))
     with TemporaryDirectory() as folder:
         table, wrong = Path(folder, "simulated.csv"), pd.Series(given != true)
-        pd.DataFrame(features.round(4)).add_prefix("x").assign(label=given).to_csv(table, index=False)
-        ours = cpu_seconds(Path(__file__).parents[1], table, wrong)
+        frame.assign(label=given).to_csv(table, index=False)
+        ours = cpu_seconds(Path(__file__).parents[1], table, wrong, options.flags)
         if options.against:
-            print(f"Ratio of CPU times: {ours / cpu_seconds(options.against, table, wrong):.2f}")
+            print(f"Ratio of CPU times: {ours / cpu_seconds(options.against, table, wrong, options.flags):.2f}")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ def _without_models(monkeypatch):
     """The scores do not matter here, and fitting them is most of an audit's time."""
     monkeypatch.setattr(AuditData, "model_inputs", None)
     monkeypatch.setattr(saving, "make_page", lambda *_: "")
+    monkeypatch.setattr(saving, "write_workbook", lambda _, path: path.touch())
+    monkeypatch.setattr("truthgap.stats.intervals.DRAWS", 5)
 
 
 def table_of(classes, n_rows=45, start=0):

@@ -71,7 +71,7 @@ def test_texts_are_embedded_by_a_model_in_a_folder(tmp_path):
         truthgap.audit(frame[["amount"]], topic, embedding=tmp_path)
 
 
-def test_a_sentence_model_is_pooled_and_prompted_as_its_files_say(tmp_path):
+def test_a_sentence_model_is_prompted_pooled_and_projected_as_its_files_say(tmp_path):
     transformers = pytest.importorskip("transformers")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "query", "refund"]
     tokenizer = transformers.BertTokenizer({word: n for n, word in enumerate(words)})
@@ -79,16 +79,28 @@ def test_a_sentence_model_is_pooled_and_prompted_as_its_files_say(tmp_path):
     model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **shape)).eval()
     for part in (tokenizer, model):
         part.save_pretrained(tmp_path)
-    (tmp_path / "pool").mkdir()
+    for folder in ("pool", "dense"):
+        (tmp_path / folder).mkdir()
+    rng = np.random.default_rng(0)
+    weight, bias = rng.normal(size=(3, 8)).astype(np.float32), rng.normal(size=3).astype(np.float32)
+    layer = {"linear.weight": weight / 8, "linear.bias": bias}
+    pytest.importorskip("safetensors.numpy").save_file(layer, tmp_path / "dense" / "model.safetensors")
+    modules = {"Pooling": "pool", "Dense": "dense", "Normalize": ""}
     for name, content in {
-        "modules.json": [{"type": "models.Pooling", "path": "pool"}, {"type": "models.Normalize", "path": ""}],
+        "modules.json": [{"type": f"models.{kind}", "path": path} for kind, path in modules.items()],
+        "dense/config.json": {"in_features": 8, "out_features": 3, "activation_function": "torch.nn.Tanh"},
         "pool/config.json": {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
         "config_sentence_transformers.json": {"prompts": {"q": "query "}, "default_prompt_name": "q"},
     }.items():
         (tmp_path / name).write_text(json.dumps(content))
     first = model(**tokenizer(["query refund"], return_tensors="pt")).last_hidden_state[:, 0].detach().numpy()
     found = embed_texts(["refund"], str(tmp_path), data_access())
-    np.testing.assert_allclose(found, first / np.linalg.norm(first), atol=1e-5)
+    projected = np.tanh(first @ weight.T / 8 + bias)
+    np.testing.assert_allclose(found, projected / np.linalg.norm(projected), atol=1e-5)
+
+    (tmp_path / "dense" / "model.safetensors").rename(tmp_path / "dense" / "pytorch_model.bin")  # a pickle's name
+    with refused("embedding_failed"):
+        embed_texts(["refund"], str(tmp_path), data_access())
 
 
 def test_deep_and_transparent_images_are_embedded_as_they_look_and_swin_by_all_its_patches(tmp_path):

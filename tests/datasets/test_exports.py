@@ -3,6 +3,7 @@
 import gzip
 import io
 import lzma
+import struct
 import zipfile
 
 import openpyxl
@@ -130,6 +131,39 @@ def test_a_merged_cell_holds_for_all_its_rows_and_is_split_to_correct_one(tmp_pa
     copy = openpyxl.load_workbook(io.BytesIO(edited_copy(table, "kind", {0: "elm"}))).active
     assert [cell.value for cell in copy["A"][2:]] == ["elm", "oak", "oak", "ash"]
     assert sorted(map(str, copy.merged_cells.ranges)) == ["A1:A2", "B1:C1"]
+
+
+def old_workbook(rows, merge):
+    """An .xls file of one sheet of texts. `merge` has the first and last row, then the first and last column."""
+
+    def record(kind, layout="", *values):
+        return struct.pack(f"<HH{layout}", kind, struct.calcsize(f"<{layout}"), *values)
+
+    def entry(name, kind, child, start, size):
+        written = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBx3i36xiQ", written, len(written), kind, -1, -1, child, start, size)
+
+    start, end = record(0x809, "HH12x", 0x600, 5), record(0x0A)
+    stream = start + record(0x85, "IHBB1s", len(start) + 13 + len(end), 0, 1, 0, b"a") + end
+    stream += record(0x809, "HH12x", 0x600, 0x10)
+    for number, row in enumerate(rows):
+        for place, text in filter(lambda cell: cell[1], enumerate(row)):
+            stream += record(0x204, f"4HB{len(text)}s", number, place, 0, len(text), 0, text.encode())
+    stream += record(0xE5, "5H", 1, *merge) + end
+    # Its container: a header, a sector that links the sectors, one that lists the streams, and eight of this stream.
+    magic, last, free = bytes.fromhex("d0cf11e0a1b11ae1"), -2, -1
+    header = struct.pack("<8s16x5H6x10i", magic, 0x3E, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, last, 0, last, 0, 0)
+    links = struct.pack("<10i", -3, last, *range(3, 10), last)
+    listed = entry("Root Entry", 5, 1, last, 0) + entry("Workbook", 2, free, 2, 4096)
+    return header.ljust(512, b"\xff") + links.ljust(512, b"\xff") + listed.ljust(512, b"\0") + stream.ljust(4096, b"\0")
+
+
+def test_so_does_a_merged_cell_of_an_old_workbook(tmp_path):
+    rows = [("kind", "x"), ("oak", "1"), ("", "2"), ("", "3"), ("ash", "4")]
+    table = read(tmp_path, "a.xls", old_workbook(rows, merge=(1, 3, 0, 0)))
+    assert table.words("kind").tolist() == ["oak", "oak", "oak", "ash"]
+    copy = read(tmp_path, "copy.xlsx", edited_copy(table, "kind", {0: "elm"}))
+    assert copy.words("kind").tolist() == ["elm", "oak", "oak", "ash"]
 
 
 def test_so_does_a_merged_cell_of_an_opendocument_sheet(tmp_path):

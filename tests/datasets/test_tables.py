@@ -145,7 +145,7 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, name, message):
 
 
 def test_a_table_past_the_limit_is_refused_before_its_cells_are_made(tmp_path, monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_VALUES", 5000)
+    monkeypatch.setattr(inputs, "MAX_CELLS", 5000)
     monkeypatch.setattr("truthgap.tables.read.table_in", None)
     (tmp_path / "t.csv").write_text(("1," * 50 + "a\n") * 100)
     with refused("over_limit"):

@@ -23,7 +23,7 @@ def audit(
     out
         A folder to save the result in. The answers that it has from earlier rounds count too.
     progress
-        Is called with a sentence at each step.
+        Is called with a sentence at each step, which in a long audit ends with the time left.
     **settings
         Any flag of `truthgap audit`, such as `review=200`, `ignore=["id"]` or `types={"zip": "nominal"}`. `groups` and
         `verified` also take a value for every row, `votes` a DataFrame, and `probabilities` a DataFrame or an array.
@@ -39,6 +39,15 @@ def audit(
     >>> trees.loc[first.review.index, "checked"] = look_up(first.review)  # doctest: +SKIP
     >>> truthgap.audit(trees, "species", verified="checked").corrected  # doctest: +SKIP
     """
+    from truthgap.audit.countdown import Countdown, guess_size
+    from truthgap.audit.settings import AuditSettings
+    from truthgap.base.config import validate
+    from truthgap.base.settings import from_keywords
+
+    chosen = validate(AuditSettings, from_keywords(AuditSettings, {"label": y} | settings), "audit")
+    countdown = Countdown(progress, chosen, guess_size(X))
+    countdown.start("reading", "Reading the table.")  # before the seconds that the rest takes to load
+
     from truthgap.audit.run import run_audit
 
-    return run_audit(X, {"label": y} | settings, out, progress)
+    return run_audit(X, chosen, out, countdown)

@@ -55,7 +55,7 @@ def make_features(table: Table, set_aside: Uses, types: dict[str, str], *, neede
     }
     # Different texts can have the same components, if none of their words is known.
     texts = [pd.factorize(table.words(column))[0] for column in encoded.words]
-    compared = np.column_stack([encoded.values[:, ~encoded.from_text], *texts])
+    compared = np.column_stack([encoded.values[:, ~encoded.from_text], *texts]) if texts else encoded.values
     copies = find_copies(compared)
     duplicates = copies if texts else find_copies(compared, few=1)
     words = sparse.hstack(list(encoded.words.values()), format="csr") if texts else None

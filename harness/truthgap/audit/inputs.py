@@ -19,8 +19,8 @@ from truthgap.tables.encoder import ID_NAME
 
 # --- A file, a DataFrame or an array, with its labels and groups, as one table.
 
-# Each fold's network holds its own copy of the features, so this is lower than the encoder's limit.
-MAX_VALUES = 50_000_000
+# Of the table, and of its features. The base models make copies, so these are lower than the reader's and encoder's.
+MAX_CELLS, MAX_VALUES = 50_000_000, 100_000_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Inputs:
 
 def gather(X: Any, y: Any, groups: Any, options: TableOptions) -> Inputs:
     if isinstance(X, str | PathLike):
-        path, table = expanded(X).absolute(), read_table(Path(X), options, max_cells=MAX_VALUES)
+        path, table = expanded(X).absolute(), read_table(Path(X), options, max_cells=MAX_CELLS)
         index = table.cells.index
     else:
         frame = _as_frame(X)

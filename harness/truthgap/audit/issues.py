@@ -60,11 +60,12 @@ def find_outliers(table: Table, features: AuditFeatures, labels: Labels, names: 
         far = distances > max(TIMES_FARTHER * np.quantile(distances, 0.95), NEAREST_OUTLIER)
         rows = np.flatnonzero(far)[np.argsort(-distances[far], kind="stable")]
         blamed = [columns[place] for place in differences[rows].argmax(axis=1)]
-    shown = {column: table.shown(column) for column in set(blamed)}
+    far_rows = table.take(rows)
+    shown = {column: far_rows.shown(column) for column in set(blamed)}
     facts = {
         "given_label": labels.as_given(labels.words[rows]),
         "column": pd.Series(blamed, dtype="str"),
-        "value": pd.Series([shown[column][row] for column, row in zip(blamed, rows, strict=True)], dtype="str"),
+        "value": pd.Series([shown[column][place] for place, column in enumerate(blamed)], dtype="str"),
         "standard_deviations": distances[rows].astype(float).round(1),
     }
     return names.frame(rows, facts)

@@ -15,7 +15,9 @@ from truthgap.audit.scores import Assessment, after_checks, score_rows, verified
 from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
+from truthgap.datasets.splits import subsample
 from truthgap.label_quality.review import UNCHECKED, true_accuracy
+from truthgap.models.auto import Auto
 from truthgap.models.classifier import RobustClassifier, predict_held_out, predict_rows
 from truthgap.models.model_file import holds_rows_note
 from truthgap.stats import Interval
@@ -58,6 +60,8 @@ def train_model(
         accuracies = _true_accuracies(model, data, assessment, list(choices), power=0)
         chosen = max(choices, key=lambda name: accuracies[name].value - MIN_LEAD * (name == CHECKED_ROWS))
 
+    if recipe == DEFAULT_RECIPE:
+        choices[chosen] = _within(Auto().max_rows, choices[chosen], data)
     progress(f"Training the recipe {recipe} on the corrected labels.")
     for power in BALANCING:
         notes = _fit(model, data, choices[chosen].balanced(power))
@@ -101,6 +105,19 @@ def _targets(data: AuditData, assessment: Assessment) -> dict[str, Targets]:
     if set(labels.classes) <= set(words[is_checked]):
         choices[CHECKED_ROWS] = Targets(words, is_checked.astype(float))
     return choices
+
+
+def _within(max_rows: int, targets: Targets, data: AuditData) -> Targets:
+    """The sample that the recipe would take itself, but with every checked row, and before all rows are encoded."""
+    is_checked = data.answers.words.notna().to_numpy()
+    spare = np.flatnonzero((targets.weights > 0) & ~is_checked)
+    if len(spare) + is_checked.sum() <= max_rows or not len(spare):
+        return targets
+    rng = generator("audit", "model rows", data.labels.seed)
+    taken = spare[subsample(pd.factorize(targets.words.iloc[spare])[0], max_rows - is_checked.sum(), rng)]
+    weights = targets.weights * is_checked
+    weights[taken] = targets.weights[taken]
+    return replace(targets, weights=weights)
 
 
 def _fit(model: RobustClassifier, data: AuditData, targets: Targets) -> list[Note]:

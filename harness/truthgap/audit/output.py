@@ -1,7 +1,7 @@
 """An audit's folder. No answer in it is ever lost, and the input is never written over."""
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from truthgap.tables.editing import copy_suffix
 WORKBOOK, SUMMARY, PAGE = "suspects.xlsx", "summary.json", "audit.html"
 MODEL, CHANGES = "model.npz", "changes.csv"
 FIRST_REVIEW = 100
+CELLS_A_PASS = 500_000
 _KIND = "audit"
 
 
@@ -57,13 +58,13 @@ def save(result: AuditFacts, folder: Path) -> list[Note]:
     """Keep the answers, write the results all or none, and then replace the reviews."""
     suspects = result.suspects.assign(score=[float(f"{score:.6g}") for score in result.suspects["score"]])
     files: dict[str, Content] = {
-        SUSPECTS: csv_text(suspects),
+        SUSPECTS: partial(write_csv, suspects),
         WORKBOOK: partial(write_workbook, result),
         SUMMARY: json.dumps(result.values, indent=2) + "\n",
     }
     for name in LISTS:
         if (frame := getattr(result, name)) is not None and (len(frame) or name == "changes"):
-            files[f"{name}.csv"] = csv_text(frame)
+            files[f"{name}.csv"] = partial(write_csv, frame)
     if result.corrected_file is not None:
         name, content = result.corrected_file
         files[name] = content()
@@ -109,7 +110,16 @@ def csv_text(frame: pd.DataFrame, verbatim: Container[str] = ()) -> str:
 
     Whole numbers keep no decimals: a workbook's ids arrive as floats.
     """
+    return "".join(_csv_parts(frame, verbatim))
 
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """`csv_text`, without holding all of it."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(_csv_parts(frame, ()))
+
+
+def _csv_parts(frame: pd.DataFrame, verbatim: Container[str]) -> Iterator[str]:
     def whole(cell: object) -> object:
         return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
 
@@ -123,8 +133,11 @@ def csv_text(frame: pd.DataFrame, verbatim: Container[str] = ()) -> str:
             and ((column.dropna() % 1 == 0) & (column.abs() < 2**53)).sum() == column.count()
         ):
             frame[name] = column.astype("Int64")
-    guarded = spreadsheet_safe(frame).assign(**{name: frame[name] for name in frame if name in verbatim})
-    return guarded.to_csv(index=False, lineterminator="\r\n")
+    step = max(1000, CELLS_A_PASS // max(frame.shape[1], 1))
+    for start in range(0, max(len(frame), 1), step):
+        part = frame.iloc[start : start + step]
+        guarded = spreadsheet_safe(part).assign(**{name: part[name] for name in part if name in verbatim})
+        yield guarded.to_csv(index=False, header=not start, lineterminator="\r\n")
 
 
 def _check_reviews(folder: Path, named: list[Path], inputs: list[Path | None]) -> None:

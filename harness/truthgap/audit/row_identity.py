@@ -15,6 +15,7 @@ from truthgap.base.hashing import digest
 from truthgap.tables import Table, cells
 
 MAX_KEPT_CELLS = 200
+_ROWS_A_PASS = 20_000
 # The content's hash; the row; which copy it is, of how many with its content and label; a hash of the rows' order.
 _KEY = re.compile(r"k([0-9a-f]{16})-(\d+)-(\d+)of(\d+)-([0-9a-f]{8})")
 
@@ -81,7 +82,8 @@ class RowFinder:
 
     @cached_property
     def _hashes(self) -> list[str]:
-        rows = self.table.cells[sorted(self.columns)].to_numpy(dtype=object)
+        content, starts = self.table.cells[sorted(self.columns)], range(0, len(self.table), _ROWS_A_PASS)
+        rows = (row for start in starts for row in content.iloc[start : start + _ROWS_A_PASS].to_numpy(dtype=object))
         texts = ("\0".join(map(str, row)).encode(errors="backslashreplace") for row in rows)
         return [hashlib.sha256(text).hexdigest()[:16] for text in texts]
 
@@ -108,8 +110,13 @@ class RowFinder:
         content = self.table.cells[[name for name in self._stable_columns if name != self.id_column]]
         if content.empty:
             return np.ones(len(self.table), dtype=np.int64)
-        hashes = pd.util.hash_pandas_object(content.astype(str), index=False)
-        return np.asarray(hashes.groupby(hashes).transform("size"))
+        sets = np.zeros(len(content), dtype=np.int64)
+        for _, column in content.items():
+            codes = pd.factorize(column.astype(str), use_na_sentinel=False)[0]
+            sets = pd.factorize(sets * len(codes) + codes)[0]
+            if sets.max() + 1 == len(sets):  # all rows differ already
+                break
+        return np.bincount(sets)[sets]
 
     @cached_property
     def _stable_columns(self) -> list[str]:

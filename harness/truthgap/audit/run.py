@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from truthgap.audit.annotations import quality_and_confusions, worth_another_vote
 from truthgap.audit.answers import with_review
+from truthgap.audit.countdown import Countdown
 from truthgap.audit.data import AuditData, read_audit_data, with_embeddings
 from truthgap.audit.inputs import ROW, gather
 from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
@@ -30,11 +31,8 @@ from truthgap.audit.scores import (
     verified_classes,
 )
 from truthgap.audit.settings import AuditSettings
-from truthgap.base.config import validate
 from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
-from truthgap.base.progress import Progress
-from truthgap.base.settings import from_keywords
 from truthgap.label_quality.review import WIDEST_RELIABLE
 
 # --- What an audit returns.
@@ -80,22 +78,27 @@ class AuditResult(AuditFacts):
 RECIPE = "dense"  # of the networks whose memorising is watched
 
 
-def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress: Progress) -> AuditResult:
+def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress: Countdown) -> AuditResult:
     """Read the data, score every label, train what was asked for, and save the result."""
-    settings = validate(AuditSettings, from_keywords(AuditSettings, keywords), "audit")
     folder = None if out is None else expanded(out)
-    data = read_audit_data(gather(X, settings.label, settings.groups, settings), settings, folder)
+    inputs = gather(X, settings.label, settings.groups, settings)
+    progress.revise(inputs.table.cells.shape)
+    progress.start("encoding", "Turning its columns into features.")
+    data = read_audit_data(inputs, settings, folder)
+    progress.revise(inputs.table.cells.shape, has_checks=bool(data.answers.words.count()))
     settings = settings.model_copy(update={"review": review_size(settings, data, folder)})
     for note in prepare_folder(folder, data, settings) if folder else []:
         progress(note)
     labels, n_columns = data.labels, len(data.features.spans)
     progress(f"Read {len(labels.given):,} rows: {len(labels.classes)} classes, {counted(n_columns, 'column')} in use.")
     if settings.embedding:
+        progress.start("embedding")
         data = with_embeddings(data, str(settings.embedding), progress)
+    progress.start("networks")
 
     # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
     from truthgap.audit.model import DEFAULT_RECIPE, train_model
-    from truthgap.audit.training import FoldedRows, compare_recipes, recipes_to_compare, train_folds
+    from truthgap.audit.training import FoldedRows, compare_recipes, recipes_to_compare, sample_note, train_folds
     from truthgap.models.recipes import load_recipe
 
     if settings.recipe:
@@ -105,23 +108,29 @@ def run_audit(X: Any, keywords: dict[str, Any], out: str | Path | None, progress
         rows = FoldedRows.of(model_inputs, labels.given, len(labels.classes))
         recipes = recipes_to_compare(settings.models, rows) if settings.compare or settings.models else {}
         progress(f"Training {len(rows.folds)} networks for {settings.epochs} epochs.")
-        networks = train_folds(rows, load_recipe(RECIPE), settings.epochs)
+        networks = train_folds(rows, load_recipe(RECIPE), settings.epochs, whole=model_inputs)
+        data.notes.extend(sample_note(rows))
         if recipes:
+            progress.start("comparison", f"Comparing {len(recipes)} recipes.")
             comparison = compare_recipes(list(recipes.values()), rows, labels, settings.epochs, progress)
             best = next(name for name, each in recipes.items() if each.name == comparison["recipe"].iloc[0])
             recipe = settings.recipe or best
+    progress.start("scores")
     with threadpool_limits(1):  # the products are so small that more threads mostly wait for each other
         assessment = assess_labels(data, networks.probabilities if networks else None, progress)
     scored = score_rows(data, assessment)
     if settings.save_model or settings.recipe:
+        progress.start("model")
         model, on_model = train_model(
             data, assessment, recipe, settings.epochs, progress, is_named=bool(settings.recipe)
         )
         assessment.warnings.extend(on_model)
 
+    progress.start("lists", "Looking for copies and outliers, and picking rows to check.")
     facts = _facts(data, assessment, scored, settings)
     result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
     if folder:
+        progress.start("writing", "Writing the results.")
         result.notes.extend(result.save(folder))
     return result
 

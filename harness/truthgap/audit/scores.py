@@ -19,7 +19,7 @@ from truthgap.base.progress import Progress
 from truthgap.label_quality.annotators import Consensus, fit_consensus
 from truthgap.label_quality.base_models import cross_val_probabilities, one_hot
 from truthgap.label_quality.review import DOUBTFUL_ABOVE, UNCHECKED, Aim, count_likeliest, learn, pick_rows
-from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, score_labels
+from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, mean_probs, score_labels
 from truthgap.stats import Interval
 from truthgap.tables.editing import edited_copy
 
@@ -94,7 +94,7 @@ def _without_odd_sources(data: AuditData, pred_probs: list[Probs], progress: Pro
     labels, model_inputs = data.labels, data.model_inputs
     if not data.provenance or model_inputs is None:
         return []
-    is_odd = find_disagreement(data.provenance, labels, np.mean(pred_probs, axis=0).argmax(axis=1)).is_odd
+    is_odd = find_disagreement(data.provenance, labels, mean_probs(pred_probs).argmax(axis=1)).is_odd
     trusted = one_hot(np.where(is_odd, -1, labels.given), len(labels.classes))
     if not is_odd.any() or trusted.sum(axis=0).min() < SMALLEST_JUDGED_CLASS:
         return []

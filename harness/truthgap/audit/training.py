@@ -1,7 +1,8 @@
 """The recipes that an audit trains: to watch them memorise, and to rank them."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,21 +13,24 @@ from numpy.typing import NDArray
 
 from truthgap.audit.labels import Labels
 from truthgap.audit.result import RECALL, Curves
-from truthgap.base.errors import UserError
+from truthgap.base.errors import Note, UserError
 from truthgap.base.hashing import generator
 from truthgap.base.parallel import Pool, Shared
 from truthgap.base.progress import Progress
-from truthgap.label_quality.base_models import ModelInputs
-from truthgap.models.learner import Member, Rows
+from truthgap.datasets.splits import subsample
+from truthgap.label_quality.base_models import ModelInputs, in_parts
+from truthgap.models.learner import Learner, Member, Rows, State
 from truthgap.models.learners import build_learner, dry_run
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise
 from truthgap.models.recipes import Recipe, load_recipe
-from truthgap.models.training import Scorer, Watched, fit
+from truthgap.models.training import Scorer, Watched, fit, one_quiet_core
 from truthgap.results.comparison import BASELINE
 from truthgap.stats import mean_over_groups
 from truthgap.stats.ranks import compare_methods
 
 # --- The folds on which recipes train: each row is predicted by a member that never saw its group.
+
+MAX_ROWS = 100_000  # of a longer table, recipes train and are watched on a sample
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,20 @@ class FoldedRows:
     n_classes: int
     folds: list[Fold]
     seed: int
+    sample: NDArray[np.int64] | None = None  # which of the table's rows these are, if not all
 
     @classmethod
     def of(cls, model_inputs: ModelInputs, given: NDArray[np.int64], n_classes: int) -> Self:
+        sample = None
+        if len(given) > MAX_ROWS:
+            # Every fold keeps rows of each class that it has, and rows without a label take no place from them.
+            judged = np.flatnonzero(given >= 0)
+            strata = model_inputs.fold_of[judged] * n_classes + given[judged]
+            sample = judged[subsample(strata, MAX_ROWS, generator("audit", "networks", model_inputs.seed))]
+            given, features = given[sample], model_inputs.features[sample]
+            model_inputs = replace(model_inputs, features=features, fold_of=model_inputs.fold_of[sample])
         folds = [Fold(*rows) for rows in model_inputs.folds(given >= 0)]
-        return cls(model_inputs.features, given, n_classes, folds, model_inputs.seed)
+        return cls(model_inputs.features, given, n_classes, folds, model_inputs.seed, sample)
 
     @property
     def judged(self) -> NDArray[np.bool_]:
@@ -65,12 +78,23 @@ class FoldedRows:
         return np.concatenate(by_fold)[order].astype(float)
 
 
+def sample_note(rows: FoldedRows) -> list[Note]:
+    if rows.sample is None:
+        return []
+    text = (
+        f"Every row is scored, but the networks and any recipes that are compared train on {len(rows.sample):,} of "
+        "them. Their epochs and accuracies are those of a table of that size."
+    )
+    return [Note(text, "networks_on_a_sample", n_rows=len(rows.sample))]
+
+
 # --- Train recipes with a member for each fold, and watch them on the given labels of the held-out rows.
 
 # Training accuracy is measured on a sample of at most this many rows a fold.
 WATCHED_ROWS = 5000
 # Predictions are averaged over recent epochs, which removes the jitter of single steps.
 MEMORY = 0.7
+REMEMBERED_EPOCHS, ROWS_A_PASS = 6, 20_000  # for the rows outside a sample
 
 
 @dataclass(frozen=True)
@@ -81,9 +105,17 @@ class FoldRun:
 
 
 def train_folds(
-    rows: FoldedRows, recipe: Recipe, epochs: int, noise: Sequence[NoiseKnowledge] | None = None
+    rows: FoldedRows,
+    recipe: Recipe,
+    epochs: int,
+    noise: Sequence[NoiseKnowledge] | None = None,
+    whole: ModelInputs | None = None,
 ) -> FoldRun:
-    """`noise` is what each fold knows of it, for the rules that need that."""
+    """`noise` is what each fold knows of it, for the rules that need that.
+
+    Given the `whole` table that the rows are a sample of, the probabilities are of all its rows.
+    """
+    whole = None if rows.sample is None else whole
     trains, givens, held_outs = zip(*rows.parts(), strict=True)
     members = [Member(recipe, ("audit", rows.seed, n), noise[n] if noise else None) for n in range(len(trains))]
     learner = build_learner(members, rows.features.shape[1], rows.n_classes)
@@ -94,17 +126,38 @@ def train_folds(
         train=Watched(Rows([train for train, _ in sampled]), [given for _, given in sampled]),
         held_out=Watched(Rows(held_outs), [rows.given[fold.held_out] for fold in rows.folds]),
     )
-    predictions, train_rows = _HeldOutPredictions(scorer, rows), Rows(trains)
+    predictions, train_rows = _HeldOutPredictions(scorer, rows, keeps_states=whole is not None), Rows(trains)
     del trains, held_outs, sampled  # the largest arrays of an audit, and Rows has copied them
     fit(learner, train_rows, givens, epochs, [scorer, predictions])
-    return FoldRun(
-        Curves(scorer.curve("train"), scorer.curve("held_out")), np.array(predictions.predicted), predictions.best
-    )
+    probabilities = predictions.best
+    if whole is not None:
+        with one_quiet_core():
+            probabilities = _predict_whole(learner, predictions.best_states, whole)
+    curves = Curves(scorer.curve("train"), scorer.curve("held_out"))
+    return FoldRun(curves, np.array(predictions.predicted), probabilities)
+
+
+def _predict_whole(learner: Learner, states: list[list[State]], whole: ModelInputs) -> NDArray[np.float64]:
+    """Each row by the member of its fold, averaged over the `states` of the last epochs as the watched rows are."""
+    by_fold = [np.flatnonzero(whole.fold_of == fold) for fold in np.unique(whole.fold_of)]
+    n_passes = len(in_parts(min(by_fold, key=len), ROWS_A_PASS))
+    passes = list(zip(*(np.array_split(own, n_passes) for own in by_fold), strict=True))
+    in_order, recent = np.argsort(np.concatenate([part for parts in passes for part in parts])), None
+    for of_members in states:
+        for member, state in enumerate(of_members):
+            learner.load_state_of(member, state)
+        found = (learner.probabilities(Rows([whole.features[part] for part in parts])) for parts in passes)
+        now = np.concatenate([own for of_pass in found for own in of_pass])
+        recent = now if recent is None else MEMORY * recent + (1 - MEMORY) * now
+    assert recent is not None
+    return recent[in_order].astype(float)
 
 
 class _HeldOutPredictions(pl.Callback):
-    def __init__(self, scorer: Scorer, rows: FoldedRows) -> None:
-        self._scorer, self._rows = scorer, rows
+    def __init__(self, scorer: Scorer, rows: FoldedRows, *, keeps_states: bool) -> None:
+        self._scorer, self._rows, self._keeps_states = scorer, rows, keeps_states
+        self._states = deque[list[State]](maxlen=REMEMBERED_EPOCHS)
+        self.best_states: list[list[State]] = []  # (the epochs up to the best, members)
         self.predicted: list[NDArray[np.int16]] = []
         self.best = self._recent = np.full((len(rows.given), rows.n_classes), 1 / rows.n_classes)
         self._least_loss = np.inf
@@ -114,8 +167,10 @@ class _HeldOutPredictions(pl.Callback):
         self.predicted.append(now.argmax(axis=1).astype(np.int16))
         self._recent = MEMORY * self._recent + (1 - MEMORY) * now if trainer.current_epoch else now
         loss = -np.log(self._recent[np.arange(len(given)), given] + 1e-4).mean(where=self._rows.judged)
+        if self._keeps_states:
+            self._states.append([self._scorer.learner.state_of(member) for member in range(len(self._rows.folds))])
         if loss < self._least_loss:
-            self._least_loss, self.best = loss, self._recent
+            self._least_loss, self.best, self.best_states = loss, self._recent, list(self._states)
 
 
 # --- Rank the recipes by noisy validation: accuracy and balanced accuracy on held-out given labels.
@@ -157,7 +212,8 @@ def compare_recipes(
             runs[index] = run
             progress(f"Compared {recipes[index].name} ({len(runs)} of {len(recipes)}).")
 
-    given, groups = rows.given[rows.judged], labels.groups[rows.judged]
+    groups = labels.groups if rows.sample is None else labels.groups[rows.sample]
+    given, groups = rows.given[rows.judged], groups[rows.judged]
     predicted = {index: predicted_at_stop(runs[index], rows)[rows.judged] for index in sorted(runs)}
     is_constant = {index: bool(np.ptp(each) == 0) for index, each in predicted.items()}
     scores = pd.DataFrame({index: (each == given) * _row_weights(given) for index, each in predicted.items()})

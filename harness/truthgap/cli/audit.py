@@ -21,11 +21,12 @@ def audit(
     **flags: Any,
 ) -> None:
     """Find the wrong labels in your own table, check and correct them, and end with a model."""
+    result = truthgap.audit(file, out=out, progress=say, **flags)
+
     from truthgap.audit.answers import REVIEW_PAGE, REVIEW_WORKBOOK, SUSPECTS
     from truthgap.audit.output import PAGE
     from truthgap.audit.result import RECALL, findings
 
-    result = truthgap.audit(file, out=out, progress=say, **flags)
     for note in result.notes:
         say(note)
     for use, columns in result.columns.groupby("use", sort=False):

@@ -99,7 +99,7 @@ def held_out_probs(kernel: Kernel, targets: Matrix, model_inputs: ModelInputs) -
         if len(train):
             ridge = _Ridge(kernel, order[np.isin(order, train)][:MAX_ROWS], targets)
             for part in in_parts(held_out, MAX_ROWS):
-                predictions[:, part] = ridge.mean + ridge.coordinates(part) @ ridge.weights
+                predictions[:, part] = ridge.mean + ridge.predict(part, ridge.weights)
     errors = [np.square(each - targets)[labelled].sum() for each in predictions]
     return as_probs(predictions[np.argmin(errors)])
 
@@ -128,6 +128,11 @@ class _Ridge:
     def coordinates(self, rows: Indices) -> Matrix:
         return np.concatenate([self.kernel(part, self.landmarks) @ self.axes for part in in_parts(rows, 4000)])
 
+    def predict(self, rows: Indices, weights: Matrix) -> Matrix:
+        """`coordinates(rows) @ weights`, multiplied in the order that is cheap for many rows."""
+        of_landmarks = self.axes @ weights
+        return np.concatenate([self.kernel(part, self.landmarks) @ of_landmarks for part in in_parts(rows, 250)], -2)
+
 
 def _leaving_one_out(ridge: _Ridge, groups: Indices) -> Matrix:
     """At most one row of a group trains, so what it adds to the group's predictions can be taken out again."""
@@ -138,10 +143,13 @@ def _leaving_one_out(ridge: _Ridge, groups: Indices) -> Matrix:
     predictions[ridge.train] = ridge.targets - errors[best]
     place_of_group = np.full(groups.max() + 1, -1)
     place_of_group[groups[ridge.train]] = np.arange(len(ridge.train))
-    for part in in_parts(np.setdiff1d(np.arange(len(groups)), ridge.train), 4000):
+    is_unseen = place_of_group[groups] < 0
+    if is_unseen.any():
+        predictions[is_unseen] = ridge.predict(np.flatnonzero(is_unseen), ridge.weights[best])
+    for part in in_parts(np.setdiff1d(np.flatnonzero(~is_unseen), ridge.train), 4000):
         if len(part):
             coordinates, places = ridge.coordinates(part), place_of_group[groups[part]]
-            influence = (coordinates * ridge.trained[places]) @ ridge.shrinkage[best] * (places >= 0)
+            influence = (coordinates * ridge.trained[places]) @ ridge.shrinkage[best]
             predictions[part] = coordinates @ ridge.weights[best] - influence[:, None] * errors[best, places]
     return predictions + ridge.mean
 
@@ -154,6 +162,7 @@ TREES = 100
 NEIGHBOURS = 30
 # The most rows that a tree, a linear model or the search for neighbours learns from. They bound time and memory.
 ROWS_A_TREE, LINEAR_ROWS, NEIGHBOUR_ROWS = 10_000, 20_000, 10_000
+MAX_DISTANCES = 2 * 10**9  # in all, so the search for neighbours learns from fewer rows of a long table
 INVERSE_PENALTIES = (0.003, 0.03, 0.3)
 WORD_PENALTY = 2.0  # where there are too many rows to try several
 
@@ -208,7 +217,10 @@ def forest(model_inputs: ModelInputs, given: Indices, n_classes: int, tried: flo
                 # Leaves of several rows keep one wrong label from owning its neighbourhood.
                 tree = DecisionTreeClassifier(min_samples_leaf=3, max_features=tried, random_state=rng.integers(2**31))
                 tree.fit(features[train], given[train], check_input=False)
-                votes[np.ix_(~half, tree.classes_)] += tree.predict_proba(features[~half], check_input=False)
+                leaf_votes, others = np.zeros((tree.tree_.node_count, n_classes)), np.flatnonzero(~half)
+                leaf_votes[:, tree.classes_] = tree.tree_.value[:, 0]
+                for part in in_parts(others, ROWS_A_TREE):
+                    votes[part] += leaf_votes[tree.apply(features[part], check_input=False)]
     return as_probs(votes)
 
 
@@ -247,11 +259,12 @@ def sparse_linear(model_inputs: ModelInputs, targets: NDArray[np.float32]) -> Pr
 
 def neighbours(model_inputs: ModelInputs, targets: NDArray[np.float32]) -> Probs:
     """The labels of the rows that point the same way, the nearest counting most."""
-    known = generator("neighbours", model_inputs.seed).permutation(np.flatnonzero(targets.any(axis=1)))[:NEIGHBOUR_ROWS]
-    directions, count = normalize(np.arcsinh(model_inputs.features)), min(NEIGHBOURS, len(known))
-    votes, weights = np.zeros(targets.shape), 1 / (np.arange(count) + 5)
+    known = generator("neighbours", model_inputs.seed).permutation(np.flatnonzero(targets.any(axis=1)))
+    known = known[: min(NEIGHBOUR_ROWS, MAX_DISTANCES // len(targets))]
+    directions, count = normalize(np.arcsinh(model_inputs.features), copy=False), min(NEIGHBOURS, len(known))
+    votes, weights, opposites = np.zeros(targets.shape), 1 / (np.arange(count) + 5), -directions[known].T
     for part in in_parts(np.arange(len(targets)), 500):
-        distances = directions[part] @ -directions[known].T
+        distances = directions[part] @ opposites
         distances[model_inputs.groups[part, None] == model_inputs.groups[known]] = np.inf
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
         nearest = np.take_along_axis(nearest, np.take_along_axis(distances, nearest, 1).argsort(kind="stable"), 1)

@@ -65,9 +65,9 @@ def find_copies(features: NDArray[np.floating], few: int = FEW_COPIES) -> Indice
 
 def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, groups: Indices) -> LabelScores:
     """`pred_probs` are held-out probabilities, each (rows, classes). A missing label is -1."""
-    posteriors, judged = fit_posteriors(np.stack(pred_probs), given), given >= 0
+    posteriors, judged = fit_posteriors(pred_probs, given), given >= 0
     own = one_hot(given, posteriors.true.shape[1])
-    has_signal = shows_signal(np.mean(pred_probs, axis=0)[judged], given[judged], groups[judged])
+    has_signal = shows_signal(mean_probs(pred_probs)[judged], given[judged], groups[judged])
     true = posteriors.true
     if not has_signal:  # shrunk, so that the scores order the rows but none reaches a flag
         true = np.where(judged[:, None], own + (true - own) * FLAG_ABOVE / 2, true)
@@ -76,6 +76,11 @@ def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, gro
     rate = float(score[judged].mean()) if has_signal else 0.0
     agreement = float(np.mean(posteriors.given_probs.argmax(axis=1) == given, where=judged))
     return LabelScores(score, flagged, suggested, true, posteriors.prior, rate, agreement, has_signal, spared)
+
+
+def mean_probs(pred_probs: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
+    """Without the copy of them all that `np.mean` would make."""
+    return sum(pred_probs, np.zeros(pred_probs[0].shape)) / len(pred_probs)
 
 
 def flags(

@@ -8,11 +8,12 @@ from contextlib import suppress
 from itertools import chain, islice, pairwise
 
 from truthgap.base.errors import Note, UserError
-from truthgap.tables.layout import Pattern, Row, is_blank
+from truthgap.tables.layout import PackedCells, Pattern, Row, is_blank
 from truthgap.tables.table import FEW_ROWS, MAX_BYTES, MAX_CELLS, MAX_COLUMNS, SAMPLE_ROWS, check_size
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_LETTERS = 1 << 20
+PACKED_FROM_LINE = 50_000
 
 Span = tuple[int, int]  # the first line of a row, and that of the next
 
@@ -79,13 +80,13 @@ def _split(text: str, separator: str) -> Iterator[Row]:
     # A quote left open would swallow the rest of the file, so a last row that must come out whole is added.
     last, line = "\x03", 1
     reader = csv.reader(chain(_lines(text), [last]), delimiter=separator, skipinitialspace=True)
-    n_lines = text.count("\n") + 2
+    n_lines, can_pack = text.count("\n") + 2, PackedCells.JOINT not in text
     for cells in reader:
         if reader.line_num == n_lines:
             if cells == [last]:
                 return
             raise _OpenQuote(line)
-        yield Row(line, cells)
+        yield Row(line, PackedCells(cells) if can_pack and line >= PACKED_FROM_LINE else cells)
         line = reader.line_num + 1
 
 

@@ -1,11 +1,12 @@
 """Find the table in a grid of cells: its header, and the rows that are data."""
 
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,28 @@ class Row(NamedTuple):
 
     def text(self, at: int) -> str:
         return tidy(self.cells[at]) if at < len(self.cells) else ""
+
+
+class PackedCells(Sequence[str]):
+    """A row's cells as one text, in a third of the memory. Far down a long file, they are seldom looked at."""
+
+    __slots__ = ("_length", "_text")
+    JOINT = "\0"  # which no cell may hold
+
+    def __init__(self, cells: list[str]) -> None:
+        self._text, self._length = self.JOINT.join(cells), len(cells)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._text.split(self.JOINT) if self._length else ())
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(self)[at]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
 
 def filled(row: Row) -> list[str]:
@@ -213,6 +236,7 @@ def _is_total_or_note(row: Row, *, is_wide: bool) -> bool:
 
 _NO_UNIT = {"-", "–", "[-]"}
 _MAX_PADDING = 10_000_000  # cells that short rows may lack, if that is most of the table
+_CELLS_A_PASS = 500_000
 
 
 def table_in(
@@ -242,7 +266,10 @@ def table_in(
     notes += [Note(f"Left out rows {why}: {_lines(some)}.", "rows_left_out") for why, some in left_out.items() if some]
     if any(left_out.values()):
         notes[-1] = notes[-1].reworded(f'{notes[-1]} To keep every row, set "guess" to false.')
-    (cells, places), lines = _frame(header, body, name, notes), [row.line for row in body]
+    cells, places = _frame(header, body, name, notes)
+    lines: Sequence[int] = [row.line for row in body]
+    if isinstance(body[-1].cells, PackedCells):  # as objects, the numbers would keep the rows' memory from the system
+        lines = array("q", lines)
     source = replace(source, places=places, header_line=header.line if header else None)
     table = Table(name, cells, options, lines=lines, notes=notes, source=source, has_header=header is not None)
     table.header_cells = header.cells if header else ()
@@ -270,23 +297,38 @@ def _frame(header: Row | None, body: list[Row], name: str, notes: list[Note]) ->
             'Mend that line, or set "header" to the line of the column names.',
             "ragged_rows",
         )
-    grid = np.full((len(body), len(names)), "", dtype=object)
-    for index, row in enumerate(body):
-        if header and any(tidy(cell) for cell in row.cells[len(names) :]):
+    for row in body:
+        if header and len(row.cells) > len(names) and any(tidy(cell) for cell in row.cells[len(names) :]):
             raise UserError(
                 f"{name}, line {row.line} has {len(row.cells)} fields, but the header on line {header.line} "
                 f"has {len(names)}. Put quotes around values that hold the separator.",
                 "ragged_rows",
             )
-        grid[index, : len(row.cells)] = row.cells[: len(names)]
-    used = [index for index, text in enumerate(names) if text or any(map(tidy, grid[:, index]))]
+    grid = _grid(body, len(names))
+    used = [index for index, text in enumerate(names) if text or any(map(tidy, grid[index]))]
     if header is None:
         names = [str(index + 1) for index in range(len(names))]
     n_named = max((index + 1 for index in used if names[index]), default=0)
     if short := [row for row in body if len(row.cells) < n_named]:
         notes.append(Note(f"Rows end early, so their last cells count as missing: {_lines(short)}.", "short_rows"))
-    grid = grid if len(used) == len(names) else grid[:, used]
-    return pd.DataFrame(grid, columns=[names[index] for index in used], dtype=object, copy=False), used
+    grid = grid if len(used) == len(names) else grid[used]
+    return grid.set_axis([names[index] for index in used], axis=1), used
+
+
+def _grid(body: list[Row], width: int) -> pd.DataFrame:
+    """Short rows are padded. Those of a long file become columns of text, in which a cell is no object of its own."""
+
+    def of_objects(rows: list[Row]) -> pd.DataFrame:
+        grid = np.full((len(rows), width), "", dtype=object)
+        for index, row in enumerate(rows):
+            grid[index, : len(row.cells)] = row.cells[:width]
+        return pd.DataFrame(grid, dtype=object, copy=False)
+
+    if not isinstance(body[-1].cells, PackedCells):
+        return of_objects(body)
+    step = max(SAMPLE_ROWS, _CELLS_A_PASS // width)
+    parts = [of_objects(body[start : start + step]).astype("str") for start in range(0, len(body), step)]
+    return pd.concat(parts, ignore_index=True)
 
 
 def _has_row_names(body: list[Row], n_headings: int) -> bool:

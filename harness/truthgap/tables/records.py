@@ -30,16 +30,19 @@ def json_table(
     line, counted_to = 1, 0
     for start, record in _json_rows(text, name):
         line, counted_to = line + text.count("\n", counted_to, start), start
-        rows.append(dict(_flattened(record)))
+        cells = dict(_flattened(record))
+        columns |= dict.fromkeys(cells)
+        rows.append([cells.get(column) for column in columns])
         lines.append(line)
-        columns |= dict.fromkeys(rows[-1])
         check_size(name, n_rows=len(rows), n_columns=len(columns), max_cells=max_cells)
     if len(rows) == 1 and all(isinstance(value, dict | list) for value in record.values()):
         raise UserError(
             f'{name} is one object, not one for each row. In pandas, save it with to_json(orient="records").',
             "unsupported_file",
         )
-    frame = pd.DataFrame([[row.get(column) for column in columns] for row in rows], columns=list(columns), dtype=object)
+    for row in rows:
+        row.extend([None] * (len(columns) - len(row)))
+    frame = pd.DataFrame(rows, columns=list(columns), dtype=object)
     is_a_row_a_line = len(set(lines)) == len(lines)
     source = replace(source, places=range(len(columns)), keys=list(columns))
     return Table(name, frame, options, lines=lines if is_a_row_a_line else None, notes=notes, source=source)

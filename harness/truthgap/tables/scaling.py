@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 # In standard deviations. A new row's value beyond this would overflow the single precision that learners work in.
 FARTHEST = 1e15
+VALUES_A_PASS = 4_000_000  # each step makes a copy of those that it works on
 
 
 def columns_with_gaps(features: NDArray[np.floating]) -> NDArray[np.int64]:
@@ -41,6 +42,15 @@ class Scaling:
     ) -> Self:
         """By default the columns with gaps in these rows get indicators. Name them if splits must share a width."""
         indicated = columns_with_gaps(features) if indicated is None else indicated
+        # Two columns at least, since NumPy would add up a single one in another order.
+        n_passes = max(1, min(features.size // VALUES_A_PASS, features.shape[1] // 2))
+        blocks = zip(np.array_split(features, n_passes, axis=1), np.array_split(numeric, n_passes), strict=True)
+        fill, mean, scale = np.hstack([cls._statistics(*block) for block in blocks])
+        return cls(fill, mean, scale, indicated)
+
+    @staticmethod
+    def _statistics(features: NDArray[np.floating], numeric: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Each column's fill, mean and scale."""
         # Squares of 1e200 overflow and those of 1e-200 vanish. Dividing by a power of two changes no digit.
         largest = np.nan_to_num(np.fmax.reduce(np.abs(features), axis=0))
         unit = np.where(numeric & (largest > 0), np.ldexp(0.5, np.frexp(largest)[1]), 1).astype(features.dtype)
@@ -51,9 +61,14 @@ class Scaling:
         spread = filled.std(axis=0) * unit
         varies = numeric & (np.ptp(filled, axis=0) > 0) & (spread > np.finfo(float).tiny)
         mean = np.where(numeric, filled.mean(axis=0) * unit, 0)
-        return cls(fill * unit, mean, np.where(varies, spread, 1), indicated)
+        return np.stack([fill * unit, mean, np.where(varies, spread, 1)])
 
     def apply(self, features: NDArray[np.floating]) -> NDArray[np.float32]:
+        if (n_passes := min(features.size // VALUES_A_PASS, len(features))) > 1:
+            return np.concatenate([self._scaled(part) for part in np.array_split(features, n_passes)])
+        return self._scaled(features)
+
+    def _scaled(self, features: NDArray[np.floating]) -> NDArray[np.float32]:
         missing = np.isnan(features)
         scaled = np.where(missing, self.fill, features)
         scaled /= 2  # so that the difference of two huge numbers is a number

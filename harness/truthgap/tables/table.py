@@ -43,6 +43,7 @@ def check_size(name: str, *, n_bytes: int = 0, n_rows: int = 1, n_columns: int =
 Kind = Literal["empty", "number", "date", "word"]
 # A column is numeric, or dates, when this share of its cells is; the others are then taken for typing errors.
 MAJORITY = 0.9
+MAX_KEPT_DISTINCT = 20_000
 
 
 class Numbers(NamedTuple):
@@ -93,6 +94,13 @@ class ParsedColumn:
             return pd.factorize(self.series.to_numpy(dtype=object))
         except TypeError:  # lists, which Parquet can hold
             return pd.factorize(self.series.map(str, na_action="ignore").to_numpy(dtype=object))
+
+    def forget_distinct(self, *, plain_too: bool = False) -> None:
+        """If they are many: as objects they take more memory than the column, and they can be found again."""
+        if "distinct" in vars(self) and len(self.distinct[1]) > MAX_KEPT_DISTINCT:
+            del self.distinct
+            if plain_too:
+                vars(self).pop("plain", None)
 
     @cached_property
     def plain(self) -> NDArray[np.float64]:
@@ -340,7 +348,10 @@ class Table:
 
     def kind(self, column: str) -> Kind:
         """What most of a column's cells are. A column that the file declares nominal holds words."""
-        return self._parsed(column).kind
+        parsed = self._parsed(column)
+        kind = parsed.kind
+        parsed.forget_distinct()
+        return kind
 
     def shown(self, column: str) -> pd.Series:
         """A column as the user sees it, as text: an id keeps all its digits, and an empty cell is empty."""
@@ -382,6 +393,7 @@ class Table:
             else:
                 mark = self._decimal_mark(column, parsed.sample_of_numbers, usual)
                 values, stray, unit = parsed.numbers_with(mark or ".")
+                parsed.forget_distinct(plain_too=True)
             # Under its own mark too, by which the encoder asks next.
             numbers = Numbers(np.where(np.isfinite(values), values, np.nan), stray, mark, unit)
             parsed.numbers[usual] = parsed.numbers[mark or usual] = numbers

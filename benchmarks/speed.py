@@ -5,6 +5,9 @@ A run is held against plain Lightning, and the writer against MLflow's client, o
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from itertools import count
@@ -18,6 +21,7 @@ from plain import plain_run
 from threadpoolctl import threadpool_limits
 from whole_sweep import against, checked_out
 
+from truthgap import RobustClassifier
 from truthgap.base.hashing import digest, generator
 from truthgap.base.progress import ProgressMeter
 from truthgap.cli.printing import print_frame, say
@@ -88,6 +92,23 @@ def own_against_shipped(store, dataset, folder, n_runs, turns):
     recipes = load_recipe("dense"), own_loss(folder)
     times = [[swept(store, dataset, recipe, n_runs) for recipe in recipes] for _ in range(turns)]
     return tuple(map(median, zip(*times, strict=True)))
+
+
+def predict_against_import(dataset, folder, turns):
+    """CPU seconds of two commands, in turns: (`import torch`, `truthgap predict` with a saved `auto`)."""
+    model, rows, out = (Path(folder, name) for name in ("auto.npz", "rows.csv", "predictions.csv"))
+    table = pd.DataFrame(dataset.features, columns=dataset.feature_names)
+    table.to_csv(rows, index=False)
+    RobustClassifier("auto").fit(table, dataset.true).save(model)
+    commands = ["-c", "import torch"], ["-m", "truthgap", "predict", model, rows, "--out", out]
+    times = [[command_seconds(command) for command in commands] for _ in range(turns)]
+    return tuple(map(median, zip(*times, strict=True)))
+
+
+def command_seconds(arguments):
+    before = sum(os.times()[2:4])
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return sum(os.times()[2:4]) - before
 
 
 def simulated_stack(template, first, size=30):
@@ -190,6 +211,7 @@ def main():
             )
             for size, limit in ((12, 2), (4, None))
         }
+        costs["predict with auto, against import torch"] = (*predict_against_import(segment, folder, given.turns), 2)
         peak = multiply_accumulates_a_second()
         shares = [
             {"dataset": datasets[key].name, **shares_of_peak(datasets[key], "dense", peak, seconds)}

@@ -6,7 +6,7 @@ import pytest
 from refusals import noted
 
 import truthgap
-from truthgap.audit import output, training
+from truthgap.audit import csv_files, training
 from truthgap.audit.countdown import Countdown, Size, guess_size
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows, train_folds
@@ -57,7 +57,7 @@ def test_networks_of_a_sample_predict_every_row_as_they_did_the_watched_ones(mon
 @pytest.mark.usefixtures("no_figures")
 def test_every_row_of_a_long_table_is_scored_and_written_once(simulate, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "MAX_ROWS", 100)
-    monkeypatch.setattr(output, "CELLS_A_PASS", 1)
+    monkeypatch.setattr(csv_files, "CELLS_A_PASS", 1)
     for name, rows in {"EXACT_ROWS": 50, "LANDMARKS": 30, "MAX_ROWS": 100, "TREES": 10}.items():
         monkeypatch.setattr(f"truthgap.label_quality.base_models.{name}", rows)
     frame, true = simulate(1100, noise=0.1)

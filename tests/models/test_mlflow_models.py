@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from mlflow.pyfunc import scoring_server
 from refusals import refused
-from toys import blobs, config
+from toys import blobs, config, shapes
 
 import truthgap
 from truthgap import RobustClassifier
@@ -28,6 +28,24 @@ def network(n_features, n_classes):
 
 def loss(logits, labels):
     return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+"""
+MODULE = """
+import pytorch_lightning as pl
+import torch
+
+class Mine(pl.LightningModule):
+    def __init__(self, input_shape, n_classes):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Conv2d(input_shape[0], n_classes, 8), torch.nn.Flatten())
+
+    def forward(self, x):
+        return self.layers(x)
+
+    def training_step(self, batch, _):
+        return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
 """
 ESTIMATOR = """
 from sklearn.neighbors import NearestCentroid
@@ -124,6 +142,23 @@ def test_users_code_loads_without_their_files(store, tmp_path, monkeypatch):
         model = mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
         probs = model.predict(pd.read_csv("orders.csv"), {"probabilities": True})
         np.testing.assert_allclose(probs, recorded(store, run_id).filter(like="p_"), atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "channels"), [("small_cnn", slice(3)), ("logistic", 0), ("module", slice(3))])
+def test_a_run_on_images_predicts_from_their_bytes(model, channels, store, tmp_path):
+    images, labels = shapes(30)
+    np.savez("shapes.npz", x=(images := images[..., channels]), label=labels)
+    (tmp_path / "mine.py").write_text(MODULE)
+    recipe = {"name": "mine", "module": "mine.py:Mine"} if model == "module" else model
+    own = config(datasets=[{"path": "shapes.npz"}], models=[recipe], seeds=1, epochs=1, save_models=True)
+    (run_id,) = truthgap.sweep(own).runs["run_id"]
+    (tmp_path / "mine.py").unlink()
+    mlflow.set_tracking_uri(store.uri)
+    served = mlflow.pyfunc.load_model(f"runs:/{run_id}/model")
+    (spec,) = served.metadata.get_input_schema().inputs
+    assert (spec.type, spec.shape) == (np.uint8, (-1, *images.shape[1:]))
+    probs = served.predict(images, {"probabilities": True})
+    np.testing.assert_allclose(probs, recorded(store, run_id).filter(like="p_"), atol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["table", "numbered columns", "array"])

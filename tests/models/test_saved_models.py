@@ -3,17 +3,21 @@
 import io
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from refusals import refused
+from sklearn.base import BaseEstimator
 from toys import blobs, config
 
 import truthgap
 from truthgap import RobustClassifier
-from truthgap.models.saved_estimators import _parts
+from truthgap.models.saved_estimators import _parts, _read_auto, _restored, dump_estimator
 
 X, Y = blobs().drop(columns="species"), blobs()["species"]
 
@@ -124,3 +128,29 @@ def test_a_model_keeps_no_level_of_one_or_two_rows():
     people = pd.DataFrame({"name": [f"P{row // 2}x" for row in range(60)], "remark": ["Roe is ill", *["none"] * 59]})
     model = RobustClassifier("dense", epochs=2).fit(people, ["a", "b"] * 30)
     assert [column.levels for column in model.encoder_.columns_] == [(), ("none",)]
+
+
+def test_auto_is_read_as_skops_reads_it():
+    model = RobustClassifier("auto", settings={"n_trees": 3}).fit(X, Y)
+    content = dump_estimator(model._fitted.states["best"]["estimator"])
+    by_skops = skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
+    ours = _restored(_read_auto(content))
+
+    def attributes(loaded):
+        estimators = [part for part, _ in _parts(loaded) if isinstance(part, BaseEstimator)]
+        return {(type(each), name, type(value)) for each in estimators for name, value in vars(each).items()}
+
+    assert attributes(ours) == attributes(by_skops)
+    np.testing.assert_array_equal(ours.predict_proba(X.to_numpy()), by_skops.predict_proba(X.to_numpy()))
+
+
+def test_predict_with_auto_imports_nothing_that_only_training_needs(tmp_path):
+    model = RobustClassifier("auto", settings={"n_trees": 3}).fit(X, Y)
+    model.save(tmp_path / "model.npz")
+    X.to_csv(tmp_path / "rows.csv", index=False)
+    command = [sys.executable, "-X", "importtime", "-m", "truthgap", "predict", "model.npz", "rows.csv"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
+    assert imported & {"sklearn", "torch", "skops", "numba", "mlflow", "matplotlib"} == {"sklearn"}
+    predicted = pd.read_csv(tmp_path / "predictions.csv").filter(like="p_")
+    np.testing.assert_allclose(predicted, model.predict_proba(X), atol=1e-6)

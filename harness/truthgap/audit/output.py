@@ -1,7 +1,6 @@
 """An audit's folder. No answer in it is ever lost, and the input is never written over."""
 
 import json
-from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -9,21 +8,20 @@ import pandas as pd
 
 from truthgap.audit.answer_log import KEPT, AnswerLog
 from truthgap.audit.answers import REVIEW_PAGE, REVIEW_TABLE, REVIEW_WORKBOOK, REVIEWS, SUSPECTS
+from truthgap.audit.csv_files import csv_text, write_csv
 from truthgap.audit.data import AuditData
 from truthgap.audit.pages import make_page, make_review_page
 from truthgap.audit.result import LISTS, AuditFacts
-from truthgap.audit.settings import AuditSettings
+from truthgap.audit.settings import MODEL, AuditSettings
 from truthgap.audit.workbook import write_review, write_workbook
 from truthgap.base.errors import Note, UserError, listing, setting, spelled_as_flags
 from truthgap.base.outputs import Content, check_folder, checksum, free_path, write_file, write_folder, written_files
 from truthgap.base.settings import flagged_settings
-from truthgap.results.formatting import spreadsheet_safe
 from truthgap.tables.editing import copy_suffix
 
 WORKBOOK, SUMMARY, PAGE = "suspects.xlsx", "summary.json", "audit.html"
-MODEL, CHANGES = "model.npz", "changes.csv"
+CHANGES = "changes.csv"
 FIRST_REVIEW = 100
-CELLS_A_PASS = 500_000
 _KIND = "audit"
 
 
@@ -103,41 +101,6 @@ def save(result: AuditFacts, folder: Path) -> list[Note]:
             )
         )
     return [*notes, *_replace_reviews(folder, reviews)]
-
-
-def csv_text(frame: pd.DataFrame, verbatim: Container[str] = ()) -> str:
-    """Text that a spreadsheet would run is guarded, but for the `verbatim` columns.
-
-    Whole numbers keep no decimals: a workbook's ids arrive as floats.
-    """
-    return "".join(_csv_parts(frame, verbatim))
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """`csv_text`, without holding all of it."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(_csv_parts(frame, ()))
-
-
-def _csv_parts(frame: pd.DataFrame, verbatim: Container[str]) -> Iterator[str]:
-    def whole(cell: object) -> object:
-        return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53 else cell
-
-    frame = frame.reset_index(drop=True)
-    for name, column in frame.items():
-        if column.dtype == object:
-            frame[name] = pd.Series([whole(cell) for cell in column], dtype=object)
-        elif (
-            column.dtype.kind == "f"
-            and name != "score"
-            and ((column.dropna() % 1 == 0) & (column.abs() < 2**53)).sum() == column.count()
-        ):
-            frame[name] = column.astype("Int64")
-    step = max(1000, CELLS_A_PASS // max(frame.shape[1], 1))
-    for start in range(0, max(len(frame), 1), step):
-        part = frame.iloc[start : start + step]
-        guarded = spreadsheet_safe(part).assign(**{name: part[name] for name in part if name in verbatim})
-        yield guarded.to_csv(index=False, header=not start, lineterminator="\r\n")
 
 
 def _check_reviews(folder: Path, named: list[Path], inputs: list[Path | None]) -> None:

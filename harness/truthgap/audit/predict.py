@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truthgap.audit.csv_files import csv_text
 from truthgap.audit.inputs import RowNames, gather, with_own_columns
-from truthgap.audit.output import MODEL, csv_text
+from truthgap.audit.settings import MODEL
 from truthgap.base.config import validate
 from truthgap.base.errors import UserError, setting
 from truthgap.base.io import expanded

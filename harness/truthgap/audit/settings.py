@@ -9,6 +9,8 @@ from truthgap.base.config import OneOrMore
 from truthgap.base.settings import Flag, pairs
 from truthgap.tables import TableOptions
 
+MODEL = "model.npz"  # the file that `save_model` keeps
+
 MAX_REVIEWED = 10_000
 _REVIEW, _VOTES, _LEARNING, _TRAINING = "Checking rows", "Several annotators", "What to learn from", "Training"
 

@@ -1,14 +1,13 @@
 """Random changes to a whole batch of images at once. Each image gets its own draw."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-Augmentation = Literal["crop", "flip", "cutout"]
+from truthgap.models.recipes import Augmentation
 
 
 def augmented(images: Tensor, names: Sequence[Augmentation], rng: np.random.Generator) -> Tensor:

@@ -22,13 +22,10 @@ from truthgap.base.io import expanded
 from truthgap.base.outputs import write_file, write_folder
 from truthgap.datasets.splits import subsample, whole_groups
 from truthgap.models.fitted import Fitted
-from truthgap.models.learner import Member, Rows
-from truthgap.models.learners import build_learner, has_epochs
 from truthgap.models.mlflow_model import mlflow_files
 from truthgap.models.model_file import ModelFile, holds_rows_note, model_bytes, read_model
 from truthgap.models.noise_knowledge import NoiseKnowledge, estimate_noise, symmetric_noise
 from truthgap.models.recipes import Recipe, load_recipe, recipe_from
-from truthgap.models.training import BestEpoch, Scorer, Watched, fit
 from truthgap.tables import Table, TableOptions
 from truthgap.tables.encoder import TableEncoder
 from truthgap.tables.scaling import Scaling
@@ -286,6 +283,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         rows: "_LabelledRows",
     ) -> None:
         """Train the recipe, and keep its best epoch or its last."""
+        # Imported here, since a saved estimator predicts in less time than torch and Lightning take to load.
+        from truthgap.models.learner import Member, Rows
+        from truthgap.models.learners import build_learner, has_epochs
+        from truthgap.models.training import BestEpoch, Scorer, Watched, fit
+
         names = ("classifier", int(check_random_state(self.random_state).randint(2**31 - 1)))
         given, n_classes, rng = rows.given, len(rows.classes), generator(*names, "split")
         stops = chosen.early_stopping and has_epochs(recipe)  # or rows would be held out for nothing

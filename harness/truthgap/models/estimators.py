@@ -1,8 +1,7 @@
 """Any scikit-learn classifier as a learner. Its boosting rounds, if it has them, are spread over the epochs."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from math import ceil
 from typing import Any
@@ -17,13 +16,13 @@ from torch import Tensor
 from truthgap.base.errors import UserError
 from truthgap.base.hashing import generator
 from truthgap.base.sklearn_versions import installed_keywords
+from truthgap.models.estimator_logits import UNSEEN_LOGIT, Stages, logits_of, on_one_thread, staged_method
 from truthgap.models.learner import Labels, Learner, Member, Rows, State
-from truthgap.models.recipes import STAGED_METHODS, missing_extra
+from truthgap.models.recipes import missing_extra
 from truthgap.models.saved_estimators import holds_rows
 from truthgap.models.user_code import WriteToData, read_only_copy, wrap_user_errors
 
 _ROUNDS = ("n_estimators", "max_iter")  # what scikit-learn's boosters call their number
-_MIN_PROBABILITY = 1e-12
 
 
 class Estimators(Learner):
@@ -31,11 +30,11 @@ class Estimators(Learner):
         self.members, self._n_classes = list(members), n_classes
         self._part = members[0].recipe.parts["estimator"]
         self._states: list[State] = [{} for _ in members]
-        self._stages: WeakKeyDictionary[Rows, dict[int, _Stages]] = WeakKeyDictionary()
+        self._stages: WeakKeyDictionary[Rows, dict[int, Stages]] = WeakKeyDictionary()
 
     @cached_property
     def has_epochs(self) -> bool:
-        return _staged_method(self._unfitted()) is not None
+        return staged_method(self._unfitted()) is not None
 
     def start(self, rows: Rows, given: Labels, epochs: int) -> None:
         if extra := missing_extra(self._part.name):
@@ -74,13 +73,10 @@ class Estimators(Learner):
             self._states = [state | {"round": own} for state, own in zip(self._states, rounds, strict=True)]
 
     def logits(self, rows: Rows) -> Tensor:
-        logits = np.full((len(self.members), self._n_classes, max(rows.counts)), -1e4)
+        logits = np.full((len(self.members), self._n_classes, max(rows.counts)), UNSEEN_LOGIT)
         for index, state in enumerate(self._states):
             with self._running():
-                if state["round"]:
-                    own = self._staged(rows, index)
-                else:
-                    own = _logits(state["estimator"], read_only_copy(rows.of(index)))
+                own = self._staged(rows, index) if state["round"] else logits_of(state["estimator"], rows.of(index))
             logits[index, np.asarray(state["classes"])] = np.pad(
                 own.T, [(0, 0), (0, logits.shape[2] - len(own))], "edge"
             )
@@ -109,44 +105,23 @@ class Estimators(Learner):
     def _staged(self, rows: Rows, member: int) -> NDArray[np.float64]:
         """Each epoch goes on from the round before, so scoring all costs one prediction."""
         state, known = self._states[member], self._stages.setdefault(rows, {})
-        method = _staged_method(state["estimator"]) or STAGED_METHODS[0]
         if member not in known or known[member].round > state["round"]:
-            known[member] = _Stages(getattr(state["estimator"], method)(read_only_copy(rows.of(member))))
-        return _as_logits(known[member].at(int(state["round"])), method, len(state["classes"]))
+            known[member] = Stages(state, rows.of(member))
+        return known[member].at(int(state["round"]))
 
     @cached_property
     def _threads(self) -> ThreadpoolController:
         return ThreadpoolController()
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """On one thread, since parallel work is split by run, and without a warning for each of hundreds of fits."""
-        blame = f'The estimator "{self._part.name}" failed'
-        with self._threads.limit(limits=1), warnings.catch_warnings(action="ignore"), wrap_user_errors(blame):
-            yield
-
-
-class _Stages:
-    def __init__(self, stages: Iterator[NDArray[np.floating]]) -> None:
-        self._stages, self.round, self._latest = stages, 1, next(stages)
-
-    def at(self, wanted: int) -> NDArray[np.floating]:
-        """A booster that stopped early stays at its last round."""
-        for _ in range(self.round, wanted):
-            self._latest = next(self._stages, self._latest)
-        self.round = wanted
-        return self._latest
-
-
-def _staged_method(estimator: Any) -> str | None:
-    return next((name for name in STAGED_METHODS if hasattr(estimator, name)), None)
+    def _running(self) -> AbstractContextManager[None]:
+        return on_one_thread(self._part.name, self._threads)
 
 
 def _count_rounds(fitted: Any, setting: str | None, features: NDArray[np.floating]) -> int:
     """From the setting that holds their number or, if a booster calls it otherwise, by going through them."""
     if setting and (declared := fitted.get_params()[setting]):
         return int(declared)
-    return sum(1 for _ in getattr(fitted, _staged_method(fitted) or "")(read_only_copy(features[:2])))
+    return sum(1 for _ in getattr(fitted, staged_method(fitted) or "")(read_only_copy(features[:2])))
 
 
 def _weighted(
@@ -161,23 +136,3 @@ def _weighted(
         return features, given, {"sample_weight": member.weights.copy()}
     drawn = np.sort(member.drawn_rows(len(given), generator(*member.names, "order")))
     return features[drawn], given[drawn], {}
-
-
-def _logits(estimator: Any, features: NDArray[np.floating]) -> NDArray[np.float64]:
-    method = next((name for name in ("predict_proba", "decision_function") if hasattr(estimator, name)), "predict")
-    n_classes = len(estimator.classes_) if method == "predict" else 0
-    return _as_logits(getattr(estimator, method)(features), method, n_classes)
-
-
-def _as_logits(output: Any, method: str, n_classes: int) -> NDArray[np.float64]:
-    """From what the method of this name returned. Shape (rows, classes)."""
-    if method.endswith("predict_proba"):
-        return _log(output)
-    if method.endswith("decision_function"):
-        scores = np.asarray(output, dtype=float)
-        return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
-    return _log(np.reshape(output, (-1, 1)) == np.arange(n_classes))
-
-
-def _log(probabilities: NDArray[Any]) -> NDArray[np.float64]:
-    return np.log(np.asarray(probabilities, dtype=float).clip(min=_MIN_PROBABILITY))

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from truthgap.datasets.tensors import ScaledTensors
-from truthgap.models.augment import Augmentation, augmented
+from truthgap.models.augment import augmented
 from truthgap.models.noise_knowledge import NoiseKnowledge
-from truthgap.models.recipes import Recipe
+from truthgap.models.recipes import Augmentation, Recipe
 
 # --- The members' rows, held on the device. There is no per-row DataLoader.
 

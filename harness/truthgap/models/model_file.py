@@ -6,6 +6,7 @@ Reading it unpickles nothing, and imports no code that the file names.
 import io
 import json
 import pickle
+import sys
 import warnings
 import zipfile
 import zlib
@@ -17,7 +18,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sklearn
-import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import Note, UserError, listing
@@ -25,7 +25,7 @@ from truthgap.datasets.tensors import ChannelScaling, stored_scaling
 from truthgap.models.fitted import Fitted
 from truthgap.models.recipes import ROLES, Part, Recipe, is_users_part, recipe_from
 from truthgap.models.saved_estimators import dump_estimator, load_estimator
-from truthgap.models.user_code import isolated_random_state
+from truthgap.models.user_code import isolated_random_state, isolated_without_torch
 from truthgap.tables import Table, TableOptions
 from truthgap.tables.encoder import TableEncoder, under
 
@@ -151,6 +151,8 @@ def with_encoder(model: ModelFile, content: bytes, where: str) -> ModelFile:
 
 def read_first_run_model(content: bytes, where: str, own: Recipe | None = None) -> ModelFile:
     """Version 1 of a sweep's saved model, which torch wrote."""
+    import torch
+
     with _as_damage(where):
         saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         groups = {"scaling": saved["scaling"], **saved["weights"]}
@@ -180,7 +182,7 @@ def _rebuild(header: dict[str, Any], arrays: Arrays, where: str, own: Recipe | N
     name, settings, scaling = header["name"], header["recipe"], stored_scaling(under(arrays, "scaling"))
     states: dict[str, Any] = {epoch: found for epoch in ("best", "last") if (found := under(arrays, epoch))}
     if "estimator" in settings:
-        given = own.parts.get("estimator") if own else None
+        given = own.parts.get("estimator") if own and is_users_part(str(settings["estimator"])) else None
         # The name is never imported. Code that the caller gave stays with the model, to be saved with it again.
         part = Part("estimator", str(settings["estimator"]), given.own if given else None, settings["arguments"])
         recipe = Recipe(name, name, {"estimator": part})
@@ -228,7 +230,7 @@ def _network_recipe(name: str, settings: Mapping[str, Any], where: str, own: Rec
 def _probe(fitted: Fitted) -> NDArray[np.float64]:
     """Predictions for a few made-up rows, which show whether an estimator was loaded as it was saved."""
     scaling = fitted.scaling
-    with isolated_random_state(0):
+    with isolated_random_state(0) if "torch" in sys.modules else isolated_without_torch(0):
         if isinstance(scaling, ChannelScaling):
             return fitted.predict_proba(scaling.made_up_rows(4))
         return fitted.predict_proba(

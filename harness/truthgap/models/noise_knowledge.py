@@ -1,6 +1,7 @@
 """What a rule knows of the label noise, and how to estimate that from given labels alone."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from truthgap.datasets.noise import transition_matrix
 
 ANCHOR_SHARE = 0.25
+# Whether a rule that needs the noise is told it, or estimates it from the given training labels.
+KnowsNoise = Literal["told", "estimated"]
 
 
 @dataclass(frozen=True)

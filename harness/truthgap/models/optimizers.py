@@ -3,16 +3,17 @@
 import inspect
 from collections.abc import Iterable, Mapping
 from math import cos, pi
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from truthgap.base.config import Config, OneOrMore, validate
 from truthgap.base.errors import UserError, suggestion
 from truthgap.models.user_code import wrap_user_errors
+
+if TYPE_CHECKING:  # every recipe reads these settings, and a saved estimator predicts without torch
+    from torch import Tensor, nn
+    from torch.optim import Optimizer
 
 # Those of torch.optim that treat every weight on its own, so that a run's networks stay independent.
 OPTIMIZERS = {
@@ -39,6 +40,8 @@ def read_optimizer(given: Any) -> dict[str, Any]:
             f'there is no optimizer "{name}". {suggestion(name, OPTIMIZERS)} For another, write a LightningModule.'
         )
     if keywords:
+        import torch
+
         kind = getattr(torch.optim, OPTIMIZERS[name])
         known = [key for key in inspect.signature(kind).parameters if key not in ("params", *RECIPE_KEYS)]
         if unknown := [key for key in keywords if key not in known]:
@@ -71,9 +74,11 @@ def rate_factor(schedule: Schedule, done: int, epochs: int) -> float:
 
 
 def make_optimizer(
-    optimizer: Mapping[str, Any], learning_rate: float, l2: float, weights: Iterable[Tensor], others: list[Tensor]
-) -> Optimizer:
+    optimizer: Mapping[str, Any], learning_rate: float, l2: float, weights: "Iterable[Tensor]", others: "list[Tensor]"
+) -> "Optimizer":
     """`l2` is the weight decay of the networks' `weights`. The `others` have none."""
+    import torch
+
     keywords = dict(optimizer)
     kind = getattr(torch.optim, OPTIMIZERS[keywords.pop("name")])
     groups = [{"params": list(weights), "weight_decay": l2}, {"params": others, "weight_decay": 0.0}]
@@ -83,7 +88,9 @@ def make_optimizer(
 class RuleOptimizers:
     """What the hook `configure_optimizers` of some rules returns. Each steps after the networks' optimiser."""
 
-    def __init__(self, rules: Iterable[nn.Module]) -> None:
+    def __init__(self, rules: "Iterable[nn.Module]") -> None:
+        from torch.optim import Optimizer
+
         self.each: list[Optimizer] = []
         for rule in rules:
             with wrap_user_errors(f"configure_optimizers of {type(rule).__name__} failed"):
@@ -97,7 +104,7 @@ class RuleOptimizers:
             self.each += optimizers
         self._owned = {id(weights) for each in self.each for group in each.param_groups for weights in group["params"]}
 
-    def others(self, parameters: Iterable[Tensor]) -> list[Tensor]:
+    def others(self, parameters: "Iterable[Tensor]") -> "list[Tensor]":
         """Those of the parameters that none of these optimisers trains."""
         return [weights for weights in parameters if id(weights) not in self._owned]
 

@@ -12,16 +12,18 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from truthgap.base.config import Config, builtin_names, find, is_yaml_path, read_yaml, validate
 from truthgap.base.errors import UserError, suggestion
-from truthgap.models.augment import Augmentation
+from truthgap.models.noise_knowledge import KnowsNoise
 from truthgap.models.optimizers import RECIPE_KEYS, Schedule, read_optimizer, read_schedule
-from truthgap.models.rule import KnowsNoise, LossFunction, Rule, StackedRule
 from truthgap.models.user_code import UserCode, is_reference
+
+if TYPE_CHECKING:  # they need torch, and a saved estimator predicts without it
+    from truthgap.models.rule import Rule, StackedRule
 
 # --- The one resolver of what a recipe names: an architecture, rule, estimator or module, shipped or a user's own.
 
@@ -155,6 +157,8 @@ class Part:
     @property
     def _signature(self) -> inspect.Signature:
         """Without the two arguments that truthgap passes to a loss function, a network or a module."""
+        from truthgap.models.rule import Rule
+
         code = self.code
         if self.role == "rule" and inspect.isclass(code) and not issubclass(code, Rule):
             raise UserError(f'The rule "{self.name}" must be a function, or a subclass of truthgap.Rule.', "bad_recipe")
@@ -204,6 +208,8 @@ def _plain(value: Any) -> Any:
 # --- A recipe names a learner and its settings in one YAML mapping.
 
 _DEFAULT_NETWORK: dict[Role, str] = {"architecture": "dense", "rule": "cross_entropy"}
+
+Augmentation = Literal["crop", "flip", "cutout"]
 
 
 class TrainingSettings(Config):
@@ -265,7 +271,9 @@ class Recipe:
         return self.parts["rule"]
 
     @cached_property
-    def rule_class(self) -> type[Rule] | type[StackedRule]:
+    def rule_class(self) -> "type[Rule] | type[StackedRule]":
+        from truthgap.models.rule import LossFunction
+
         code = self.rule.code.Rule if self.rule.is_declared else self.rule.code
         return code if isinstance(code, type) else LossFunction
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,9 +12,6 @@ from torch import Tensor, nn
 from truthgap.base.errors import UserError
 from truthgap.models.noise_knowledge import NoiseKnowledge
 from truthgap.models.user_code import WriteToData, read_only_copy, wrap_user_errors
-
-# Whether a rule that needs the noise is told it, or estimates it from the given training labels.
-KnowsNoise = Literal["told", "estimated"]
 
 
 @dataclass(frozen=True)

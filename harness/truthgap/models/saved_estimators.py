@@ -43,6 +43,8 @@ def dump_estimator(estimator: Any) -> bytes:
 
 def load_estimator(content: bytes, where: str, own_package: str | None) -> Any:
     """From skops' format. Of users' code, only the types of `own_package` are loaded."""
+    with suppress(_NotOfAuto), warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        return _restored(_read_auto(content))
     import skops.io
 
     content = _with_trees_as_arrays(content)
@@ -71,6 +73,48 @@ def holds_rows(estimator: Any, features: NDArray[np.floating]) -> bool:
             if all(is_row) and np.ptp(array, axis=0).any():
                 return True
     return False
+
+
+class _NotOfAuto(Exception):
+    """An archive holds something that no fitted `Auto` does."""
+
+
+def _read_auto(content: bytes) -> Any:
+    """Read the few kinds of value in `auto`, the audit's usual model, as skops would.
+
+    Importing skops imports all of scikit-learn, and torch, which takes longer than all else that predicting does.
+    """
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.tree import DecisionTreeClassifier
+
+    from truthgap.models.auto import Auto
+
+    kinds = (Auto, RandomForestClassifier, DecisionTreeClassifier)
+    estimators: dict[tuple[str, str], Any] = {(kind.__module__, kind.__name__): kind for kind in kinds}
+
+    def value(node: dict[str, Any]) -> Any:
+        match node["__loader__"], node["__module__"], node["__class__"]:
+            case "JsonNode", _, _:
+                return json.loads(node["content"])
+            case "ListNode", "builtins", "list":
+                return [value(each) for each in node["content"]]
+            case "TupleNode", "builtins", "tuple":
+                return tuple(value(each) for each in node["content"])
+            case "DictNode", "builtins", "dict" if all(k["__class__"] == "str" for k in node["key_types"]["content"]):
+                return {key: value(each) for key, each in node["content"].items()}
+            case "NdArrayNode", "numpy", name if node["type"] == "numpy":
+                array = np.load(io.BytesIO(archive.read(node["file"])), allow_pickle=False)
+                return array if name == "ndarray" else array[()]
+            case "TreeNode", _, _:
+                return value(node["content"])
+            case "ObjectNode", module, name if kind := estimators.get((module, name)):
+                estimator = kind.__new__(kind)
+                estimator.__setstate__(value(node["content"]))
+                return estimator
+        raise _NotOfAuto
+
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        return value(json.loads(archive.read(_SCHEMA)))
 
 
 class _TreeArrays(dict[str, Any]):

@@ -15,38 +15,56 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError, suggestion
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import expanded
 
+if TYPE_CHECKING:  # a saved estimator predicts without it
+    import torch
+
 # --- Seed the global random generators that users' code draws from, and give the caller's back afterwards.
 
 
 @contextmanager
-def isolated_random_state(seed: int | None = None, device: torch.device | None = None) -> Iterator[None]:
+def isolated_random_state(seed: int | None = None, device: "torch.device | None" = None) -> Iterator[None]:
     """Within it, the generators of Python, NumPy and torch start from `seed`. Of GPUs, only `device` is seeded."""
-    python_state, numpy_state, dtype = random.getstate(), np.random.get_state(), torch.get_default_dtype()
+    import torch
+
+    dtype = torch.get_default_dtype()
     # All that are in use, since users' code may call torch.manual_seed, which seeds every device.
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     try:
-        with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+        with isolated_without_torch(), torch.random.fork_rng(devices=gpus, device_type="cuda"):
             if seed is not None:
                 seed_global_generators(seed, device)
             yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
         torch.set_default_dtype(dtype)
 
 
-def seed_global_generators(seed: int, device: torch.device | None = None) -> None:
+@contextmanager
+def isolated_without_torch(seed: int | None = None) -> Iterator[None]:
+    """The same for Python's and NumPy's alone."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        if seed is not None:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def seed_global_generators(seed: int, device: "torch.device | None" = None) -> None:
     """Only within `isolated_random_state`."""
+    import torch
+
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)

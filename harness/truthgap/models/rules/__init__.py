@@ -17,7 +17,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from truthgap.base.config import Config
-from truthgap.models.rule import KnowsNoise, Setup, StackedRule
+from truthgap.models.noise_knowledge import KnowsNoise
+from truthgap.models.rule import Setup, StackedRule
 
 # What reverse cross-entropy takes -log 0 to be, which makes it this multiple of 1 - p.
 REVERSE_SCALE = 4

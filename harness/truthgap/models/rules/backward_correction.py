@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from truthgap.base.config import Config
-from truthgap.models.rule import Batch, KnowsNoise, Setup, StackedRule
+from truthgap.models.noise_knowledge import KnowsNoise
+from truthgap.models.rule import Batch, Setup, StackedRule
 from truthgap.models.rules import for_each_class
 
 VERSION = 1

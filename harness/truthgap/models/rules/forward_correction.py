@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from truthgap.base.config import Config
-from truthgap.models.rule import Batch, KnowsNoise, Setup, StackedRule
+from truthgap.models.noise_knowledge import KnowsNoise
+from truthgap.models.rule import Batch, Setup, StackedRule
 
 VERSION = 1
 

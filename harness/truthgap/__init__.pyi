@@ -10,10 +10,12 @@ from .audit.run import AuditResult as AuditResult
 from .base.errors import Note as Note
 from .base.errors import UserError as UserError
 from .datasets.download import fetch as fetch
+from .label_quality.dynamics import TrainingDynamics as TrainingDynamics
 from .metrics import aug_norm as aug_norm
 from .metrics import gap as gap
 from .metrics import t_star as t_star
 from .models.classifier import RobustClassifier as RobustClassifier
+from .models.dynamics_callback import DynamicsCallback as DynamicsCallback
 from .models.gap_callback import GapCallback as GapCallback
 from .models.noise_knowledge import estimate_noise as estimate_noise
 from .models.recipe_module import RecipeModule as RecipeModule

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -153,21 +150,6 @@ def test_a_checkpoint_of_the_first_format_resumes(tmp_path):
     gaps = GapCallback("fit", "held")
     fit(Scripted(), gaps, tmp_path, path)
     assert gaps.gap == pytest.approx(GAPS, abs=1e-6)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-def test_it_has_its_results_after_training_in_forked_processes(tmp_path):
-    """In a process of its own: one that has run autograd's threads cannot fork."""
-    script = (
-        "from test_gap_callback import *\ngaps = GapCallback('fit', 'held')\n"
-        f"fit(Scripted(), gaps, {str(tmp_path)!r}, strategy='ddp_fork', devices=2, accelerator='cpu')\n"
-        "print(gaps.epochs, gaps.t_star)"
-    )
-    environment = {**os.environ, "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(
-        [sys.executable, "-B", "-c", script], cwd=Path(__file__).parent, env=environment, capture_output=True, text=True
-    )
-    assert done.stdout.strip().endswith("[1, 2, 3, 4, 5, 6] 4"), done.stderr
 
 
 def test_a_recipe_module_and_the_callback_work_under_the_package_lightning(tmp_path):

@@ -10,14 +10,14 @@ if TYPE_CHECKING:
 
 
 def audit(
-    X: Any, y: Any = None, *, out: str | Path | None = None, progress: Progress = silent, **settings: Any
+    X: Any = None, y: Any = None, *, out: str | Path | None = None, progress: Progress = silent, **settings: Any
 ) -> "AuditResult":
     """Which rows to check, how noisy the checks show the labels to be, when a network memorises, and what to train.
 
     Parameters
     ----------
     X
-        A table's path, a DataFrame or an array (rows, columns). It is never changed.
+        A table's path, a DataFrame or an array (rows, columns). It is never changed. Not needed with `dynamics`.
     y
         The labels, as a column's name or a value for every row. Not needed with `votes` or `annotators`.
     out
@@ -26,7 +26,8 @@ def audit(
         Is called with a sentence at each step, which in a long audit ends with the time left.
     **settings
         Any flag of `truthgap audit`, such as `review=200`, `ignore=["id"]` or `types={"zip": "nominal"}`. `groups` and
-        `verified` also take a value for every row, `votes` a DataFrame, and `probabilities` a DataFrame or an array.
+        `verified` also take a value for every row, `votes` and `dynamics` a DataFrame, and `probabilities` a
+        DataFrame or an array.
 
     Returns
     -------
@@ -44,7 +45,12 @@ def audit(
     from truthgap.base.config import validate
     from truthgap.base.settings import from_keywords
 
-    chosen = validate(AuditSettings, from_keywords(AuditSettings, {"label": y} | settings), "audit")
+    keywords = {"label": y} | settings
+    if X is None:
+        from truthgap.audit.dynamics import as_own_table
+
+        X, keywords = as_own_table(keywords)
+    chosen = validate(AuditSettings, from_keywords(AuditSettings, keywords), "audit")
     countdown = Countdown(progress, chosen, guess_size(X))
     countdown.start("reading", "Reading the table.")  # before the seconds that the rest takes to load
 

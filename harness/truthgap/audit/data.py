@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from truthgap.audit import answers
 from truthgap.audit.annotations import Annotations, read_annotations, with_a_row_an_item
 from truthgap.audit.answer_log import AnswerLog
+from truthgap.audit.dynamics import IMAGE_FILE, TrainingRun, read_run, reconciled
 from truthgap.audit.features import (
     IGNORED,
     AuditFeatures,
@@ -40,7 +41,6 @@ from truthgap.tables.encoder import ID_NAME, NothingToLearn, in_code_order, own_
 # --- What the user's own models add: held-out probabilities, and a pretrained model's embeddings.
 
 _PREFIX = re.compile(r"(?i)(p|prob|proba|probability|pred|score|class)[\s_.:=(-]+(?P<label>.+?)\)?")
-_IMAGE = r"(?i).+\.(?:png|jpe?g|bmp|gif|tiff?|webp)"
 ROUNDING = 0.02  # by which a row's probabilities may miss a sum of 1
 
 
@@ -160,7 +160,7 @@ def _image_files(inputs: Inputs, features: AuditFeatures, model: str) -> tuple[s
     table, folder = inputs.table, inputs.path.parent if inputs.path else Path()
     offered = (column for column, (_, remark) in features.uses.items() if remark != IGNORED)
     worded = (column for column in offered if table.kind(column) == "word")
-    column = next((name for name in worded if table.words(name).dropna().str.fullmatch(_IMAGE).mean() > 0.5), None)
+    column = next((name for name in worded if table.words(name).dropna().str.fullmatch(IMAGE_FILE).mean() > 0.5), None)
     if column is None:
         raise UserError(
             f'"{model}" embeds images, and {table.name} has no column of image files, such as cat.png.',
@@ -196,6 +196,11 @@ class AuditData:
     provenance: list[Source]
     warnings: list[Note]  # of columns that give the label away
     embeddings: NDArray[np.float32] | None = None
+    run: TrainingRun | None = None
+
+    @property
+    def has_only_a_run(self) -> bool:
+        return self.run is not None and self.model_inputs is None and self.probabilities is None
 
     @property
     def model_inputs(self) -> ModelInputs | None:
@@ -232,7 +237,8 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
         )
     log = AnswerLog.read(out)
     sources = answers.get_sources(verified, inputs, log)
-    set_aside = _set_aside(inputs, annotations, sources, settings)
+    run = read_run(inputs, words, settings)
+    set_aside = _set_aside(inputs, annotations, sources, settings) | (run.uses if run else {})
     asked = [own_name(table, name) for name in settings.types]
     outputs = earlier_outputs(table, words, [*set_aside, *asked])
     provenance = find_sources(table, settings, set_aside | outputs)
@@ -249,7 +255,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     unused = [name for name, (use, _) in features.uses.items() if use == "left out" and name not in outputs]
     identifiers = {column.name for column in features.planned if column.is_identifier}
     candidates = [name for name in unused if name in identifiers or ID_NAME.fullmatch(name) or not features.spans]
-    item = [own_name(table, settings.item)] if settings.item else []
+    item = [own_name(table, settings.item)] if settings.item else [run.id_column] if run and run.id_column else []
     names = RowNames.of(table, item or candidates, from_file=inputs.path is not None)
     known = list(dict.fromkeys([*labels.classes, *words.dropna().unique()]))
     of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
@@ -259,6 +265,10 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     if probabilities is not None:
         probs, notes = read_probabilities(probabilities, inputs, labels, names.id_column)
     files = [expanded(each).absolute() for each in (votes, probabilities) if isinstance(each, str | PathLike)]
+    if run:
+        is_alone = not (features.spans or settings.embedding) and probs is None
+        run, labels = reconciled(run, labels, checked.words, table, is_alone=is_alone)
+        notes, files = [*notes, *run.notes], [*files, *filter(None, [run.file])]
     notes += notes_on_sources(table, features.uses)
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]
     if outputs:
@@ -269,7 +279,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
             )
         )
     return AuditData(
-        inputs, labels, features, names, rows, checked, annotations, probs, files, notes, provenance, warnings
+        inputs, labels, features, names, rows, checked, annotations, probs, files, notes, provenance, warnings, run=run
     )
 
 
@@ -283,7 +293,9 @@ def _features_and_labels(
 ) -> tuple[AuditFeatures, Labels, list[Note]]:
     """Without the columns that give the label away, and with warnings of those."""
     table, votes = inputs.table, annotations.cast["label"] if annotations else None
-    needed = not (annotations or settings.probabilities is not None or settings.embedding)
+    needed = not (
+        annotations or settings.embedding or settings.probabilities is not None or settings.dynamics is not None
+    )
     try:
         features = make_features(table, of_provenance | set_aside, settings.types, needed=needed)
     except NothingToLearn:  # then a date that nobody named is meant to be learnt from

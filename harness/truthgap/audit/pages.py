@@ -196,6 +196,9 @@ def make_review_page(result: AuditFacts) -> str:
     review, images = result.review, result.columns.loc[result.columns["use"] == "images", "column"].tolist()
     ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 : -1]
     own, folder = own.iloc[:, :REVIEWED_COLUMNS], result.source.parent if result.source else Path.cwd()
+    # The column may name the rows too, and then stands among ours.
+    images = [f"{name} (input)" if f"{name} (input)" in review else name for name in images]
+    files = review[[name for name in images if name in review]].map(_text).to_numpy().tolist()
     rows = [
         {
             "title": result.names.name(int(facts[ROW])),
@@ -204,11 +207,12 @@ def make_review_page(result: AuditFacts) -> str:
             "given": _text(facts["given_label"]),
             "suggested": _text(facts["suggested_label"]),
             "cells": [_brief(cell, REVIEWED_CHARACTERS) for cell in cells.values()],
-            "images": [(folder / expanded(_text(cells[name]))).as_uri() for name in images if cells.get(name)],
+            "images": [(folder / expanded(file.strip())).as_uri() for file in row_files if file],
         }
-        for facts, cells, key, identity in zip(
+        for facts, cells, row_files, key, identity in zip(
             ours.to_dict("records"),
             own.to_dict("records") or [{}] * len(ours),
+            files,
             review[ROW_KEY],
             result.review_identities,
             strict=True,

@@ -103,6 +103,7 @@ class AuditFacts:
     corrected_file: tuple[str, Callable[[], str | bytes]] | None = None  # its name, and what makes its content
     review_identities: list[str] = field(default_factory=list)  # under which the page keeps each row's answer
     other_files: list[Path] = field(default_factory=list)
+    evidence: str = "features"  # without votes: or "dynamics", or "features and dynamics"
 
     @property
     def model(self) -> "RobustClassifier | None":
@@ -127,7 +128,7 @@ class AuditFacts:
 
     @property
     def noise_rate_basis(self) -> str:
-        return "checked rows" if self.noise_rate_interval else "features" if self.annotators is None else "votes"
+        return "checked rows" if self.noise_rate_interval else self.evidence if self.annotators is None else "votes"
 
     @property
     def stop_epoch(self) -> int | None:
@@ -178,6 +179,12 @@ def _length(frame: pd.DataFrame | None) -> int:
 
 # --- An audit's answers in plain sentences, for the terminal and the page alike.
 
+_DISPUTERS = {
+    "features": "columns dispute",
+    "dynamics": "training run disputes",
+    "features and dynamics": "columns and the training run dispute",
+}
+
 
 def findings(result: AuditFacts) -> list[str]:
     answers = (how_noisy, which_rows, who_voted, what_is_odd, what_to_check, when_memorised, what_to_train)
@@ -202,8 +209,9 @@ def how_noisy(result: AuditFacts) -> str:
             sentence = f"How many labels are wrong is still unknown: the {checks}, are no sample of the table."
         if not result.has_signal:
             return f"{sentence} The columns say too little to dispute any."
+        disputers = _DISPUTERS[result.evidence] if result.annotators is None else "votes dispute"
         sentence += (
-            f" The {'columns' if result.annotators is None else 'votes'} dispute {result.disputed_rate:.1%} of the "
+            f" The {disputers} {result.disputed_rate:.1%} of the "
             f"{judged}. That is not the noise rate, which may be far higher, or lower."
         )
     if not result.n_flagged or result.confusions.empty:

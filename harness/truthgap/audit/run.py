@@ -180,6 +180,8 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
         "answers": data.answers,
         "other_files": data.other_files,
     }
+    if data.run:
+        facts["evidence"] = "dynamics" if data.has_only_a_run else "features and dynamics"
     if settings.review:
         has_signal = label_scores.has_signal or assessment.blind is not None
         review = review_table(data, scored, settings.review, settings.review_for, has_signal=has_signal)

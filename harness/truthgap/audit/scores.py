@@ -60,12 +60,16 @@ def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -
             data.annotations.numbered(labels)[0], labels.given, predict_held_out if model_inputs or own else None
         )
         assessment = Assessment(consensus.label_scores, consensus=consensus)
+    elif data.run and not (model_inputs or own):
+        assessment = Assessment(data.run.label_scores(labels, None))
     else:
         pred_probs = predict_held_out(one_hot(labels.given, len(labels.classes)))
         seen = bool(own) and _has_seen_the_labels(pred_probs, labels.given)
         pred_probs = pred_probs[:-1] if seen and model_inputs else pred_probs
         pred_probs += _without_odd_sources(data, pred_probs, progress)
         label_scores = score_labels(pred_probs, labels.given, labels.groups)
+        if data.run:
+            label_scores = data.run.label_scores(labels, label_scores)
         assessment = Assessment(label_scores, warnings=[] if label_scores.has_signal else [NO_SIGNAL])
         if seen:
             assessment.warnings.append(
@@ -108,6 +112,8 @@ def score_rows(data: AuditData, assessment: Assessment) -> pd.DataFrame:
     given, meant = labels.words, labels.words.map(labels.misspelt).astype("str")
     # Nothing was learnt about a class that is not judged, so nothing speaks against its rows' labels.
     suggested = labels.named(label_scores.suggested).where((labels.given >= 0) | given.isna(), given)
+    if data.has_only_a_run:  # which says nothing of a row without a label
+        suggested = suggested.where(given.notna())
     if data.annotations is None:
         corrected, suggested = given, meant.fillna(suggested)
     else:

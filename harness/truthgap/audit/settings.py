@@ -64,6 +64,10 @@ class AuditSettings(TableOptions):
     probabilities: Annotated[
         Any, Flag("Your model's held-out probabilities, a column a class.", takes=Path, panel=_LEARNING)
     ] = None
+    dynamics: Annotated[
+        Any,
+        Flag("The table of a training run, from DynamicsCallback or TrainingDynamics.", takes=Path, panel=_LEARNING),
+    ] = None
     embedding: Annotated[
         str | Path | None, Flag("A Hugging Face model for the texts or image files.", metavar="MODEL", panel=_LEARNING)
     ] = None

@@ -15,7 +15,13 @@ SHOWN_COLUMNS = 30
 
 
 def audit(
-    file: Annotated[Path, Argument(help="A table: CSV, Excel, Parquet, JSON Lines and more. It is never changed.")],
+    file: Annotated[
+        Path | None,
+        Argument(
+            help="A table: CSV, Excel, Parquet, JSON Lines and more. It is never changed. Optional with --dynamics."
+        ),
+    ] = None,
+    *,
     out: Annotated[Path, Flag("A folder for audit.html, suspects.csv and the other results.")],
     as_json: Json = False,
     **flags: Any,

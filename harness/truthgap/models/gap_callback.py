@@ -3,10 +3,9 @@
 import json
 import multiprocessing
 import os
-import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 from truthgap import metrics
 from truthgap.base.errors import UserError, suggestion
+from truthgap.models.trainer_state import before_monitors, callbacks_of, steps_taken
 
 _RELEASED_STATE_KEY = "GapCallback"
 # The attributes that tell EarlyStopping and ModelCheckpoint to look at an epoch's end, not after validation.
@@ -35,6 +35,9 @@ class GapCallback(pl.Callback):
     The paper's gap needs true validation labels. With labels as noisy as the training ones it is the matched gap,
     which is on another scale: compare it only with other matched gaps. Either measures memorisation, and does not
     choose an epoch, since a gap is least before anything is learnt. Stop on validation accuracy, noisy or not.
+
+    Without true validation labels, use `DynamicsCallback`. It needs no validation rows, and gives the epoch to stop
+    at and the rows whose labels look wrong.
 
     Parameters
     ----------
@@ -105,7 +108,7 @@ class GapCallback(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._take_handover()
-        place = [each for each in _callbacks(trainer) if isinstance(each, GapCallback)].index(self)
+        place = [each for each in callbacks_of(trainer) if isinstance(each, GapCallback)].index(self)
         self._suffix = f"_{place + 1}" if place else ""
         if self._is_resumed:  # the logger may be a new one
             for epoch, gap, step in zip(self._epochs[::-1], self._gaps[::-1], self._steps[::-1], strict=False):
@@ -125,20 +128,20 @@ class GapCallback(pl.Callback):
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             val = _value(trainer.callback_metrics, self.val_metric)
-            self._open = {"epoch": trainer.current_epoch + 1, "val": val, "step": _steps_taken(trainer)}
+            self._open = {"epoch": trainer.current_epoch + 1, "val": val, "step": steps_taken(trainer)}
 
     def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._close_skipped_epoch(trainer)
         self._wake_monitors(trainer, at_epoch_end=True)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        _before_monitors(trainer, lambda: self._close_epoch(trainer))
+        before_monitors(trainer, lambda: self._close_epoch(trainer))
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._close_skipped_epoch(trainer)
         if self._gaps:
             results = {"aug_norm": self.aug_norm, "t_star": self.t_star, "t_star_censored": self.t_star_censored}
-            self._log(trainer, max(_steps_taken(trainer) - 1, 0), **results)
+            self._log(trainer, max(steps_taken(trainer) - 1, 0), **results)
         parent = multiprocessing.parent_process()
         if trainer.strategy.launcher and trainer.is_global_zero and parent and parent.pid == self._pid:
             self._handover.write_text(json.dumps(self.state_dict()), encoding="utf-8")
@@ -197,7 +200,7 @@ class GapCallback(pl.Callback):
                 )
         if self._logged_each_step and not self._epochs and f"{self.train_metric}_epoch" not in logged:
             warnings.warn(f'"{self.train_metric}" holds only the last batch: log it with on_epoch=True.', stacklevel=1)
-        self._record(trainer, epoch, max(_steps_taken(trainer) - 1, 0), values[0], values[1])
+        self._record(trainer, epoch, max(steps_taken(trainer) - 1, 0), values[0], values[1])
 
     def _close_skipped_epoch(self, trainer: pl.Trainer) -> None:
         """Lightning may resume after an epoch whose end it never ran."""
@@ -231,7 +234,7 @@ class GapCallback(pl.Callback):
 
     def _wake_monitors(self, trainer: pl.Trainer, *, at_epoch_end: bool) -> None:
         """The gap is known only when a validated epoch ends, so those that monitor it look then and only then."""
-        for callback in _callbacks(trainer):
+        for callback in callbacks_of(trainer):
             for name in _AT_EPOCH_END:
                 if getattr(callback, "monitor", None) == f"gap{self._suffix}" and hasattr(callback, name):
                     setattr(callback, name, at_epoch_end)
@@ -255,34 +258,6 @@ def _warn_unscored(epoch: int) -> None:
         "Resume from a checkpoint that was saved after validation.",
         stacklevel=1,
     )
-
-
-def _before_monitors(trainer: pl.Trainer, action: Callable[[], None]) -> None:
-    """Act once at this epoch's end: after the module's hook, which may log, and before any monitor's.
-
-    Lightning has no hook there, but it calls the callbacks that are a Checkpoint last, in their order.
-    """
-    # The package `lightning` has classes of its own.
-    bases = [
-        sys.modules[name].callbacks.Checkpoint
-        for name in ("pytorch_lightning", "lightning.pytorch")
-        if name in sys.modules
-    ]
-
-    def on_train_epoch_end(self: pl.Callback, *_: Any) -> None:
-        _callbacks(trainer).remove(self)
-        action()
-
-    _callbacks(trainer).insert(0, type("_Once", tuple(bases), {"on_train_epoch_end": on_train_epoch_end})())
-
-
-def _callbacks(trainer: Any) -> list[Any]:
-    return trainer.callbacks
-
-
-def _steps_taken(trainer: pl.Trainer) -> int:
-    """As the loggers count them. `global_step` counts each optimiser's."""
-    return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
 def _value(logged: Mapping[str, Any], name: str) -> Any:

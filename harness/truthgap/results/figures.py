@@ -1,54 +1,28 @@
-"""The one look of all figures, and the diagrams that several results share."""
+"""Figures in the one look of `base/style.py`, and the diagrams that several results share."""
 
 import io
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from typing import Any, Self
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from truthgap.base.style import FEEDBACK, GAP, INK, NULL, SERIES, TRUTH, house_style
 from truthgap.results.layout import arrange, cut, legend, literal, log_scale, name_columns, name_rows, panels
 from truthgap.stats import ANY, Range, mean_band
 
 # So that a drawing imports from one place.
-__all__ = ["legend", "literal", "log_scale", "name_columns", "name_rows", "panels"]
+__all__ = ["SERIES", "house_style", "legend", "literal", "log_scale", "name_columns", "name_rows", "panels"]
 
-# --- The one look of all figures: teal for truth, grey for feedback, shading for the gap.
-
-TRUTH = "#0f8b8d"
-FEEDBACK = "#6b7280"
-GAP = "#d9822b"
-NULL = "#b4b9c2"
-INK = "#1f2933"
-# For series that are neither truth nor feedback: recipes, groups, conditions.
-SERIES = ("#1f2933", "#d9822b", "#3b6fb6", "#8e5bb5", "#c2455d", "#5a9e4b", "#8a6d3b", "#56b4e9", "#e377c2")
-
-_STYLE: dict[Any, Any] = {
-    "axes.edgecolor": FEEDBACK,
-    "axes.prop_cycle": cycler(color=SERIES),
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "font.size": 9,
-    "legend.fontsize": 8,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "truthgap",
-}
+# --- Finished figures, and the marks that they share.
 
 
 @dataclass(frozen=True)
@@ -89,11 +63,6 @@ class Figure:
         drawing.savefig(svg, format="svg", metadata={"Date": None})
         drawing.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(caption, svg.getvalue(), pdf.getvalue())
-
-
-def house_style() -> AbstractContextManager[None]:
-    """Draw inside this. Running a study enters it, so a study's own code need not."""
-    return matplotlib.rc_context(_STYLE)
 
 
 def band(

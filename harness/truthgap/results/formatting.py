@@ -8,12 +8,11 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from truthgap.base.spreadsheets import runs_as_formula as runs_as_formula
+from truthgap.base.spreadsheets import spreadsheet_safe as spreadsheet_safe
 from truthgap.stats import Interval
 
-# --- How values are written for people, and how users' text is kept from running in a spreadsheet.
-
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_PLAIN_NUMBER = re.compile(r"\s*[+-]?[\d.,]*([eE][+-]?\d+)?%?\s*")
+# --- How values are written for people.
 
 
 def show(value: object) -> str:
@@ -47,21 +46,6 @@ def shortened(names: Iterable[str], most: int) -> dict[str, str]:
     short = {name: name if len(name) <= most else f"{name[:head]}…{name[-tail:]}" for name in names}
     counts = Counter(short.values())
     return {name: cut if counts[cut] == 1 else name for name, cut in short.items()}
-
-
-def runs_as_formula(cell: object) -> bool:
-    """Whether a spreadsheet would run it."""
-    return isinstance(cell, str) and bool(_FORMULA.match(cell)) and not _PLAIN_NUMBER.fullmatch(cell)
-
-
-def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with an apostrophe before each text, headings too, that a spreadsheet would run as a formula."""
-
-    def safe(cell: object) -> object:
-        return f"'{cell}" if runs_as_formula(cell) else cell
-
-    columns = [column.map(safe) if column.dtype.kind == "O" else column for _, column in frame.items()]
-    return pd.concat(columns, axis=1).rename(columns=safe) if columns else frame
 
 
 # --- Sentences and tables as Markdown, in which a user's names stay text.

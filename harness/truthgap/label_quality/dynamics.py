@@ -1,0 +1,218 @@
+"""When to stop, and which labels look wrong, from the logits of any training loop."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from torch import distributed
+
+from truthgap.base.errors import Note, UserError, counted
+from truthgap.base.outputs import Content, write_folder
+from truthgap.base.spreadsheets import spreadsheet_safe
+from truthgap.label_quality.dynamics_plot import plot_dynamics
+from truthgap.label_quality.row_history import RowHistory
+from truthgap.label_quality.stopping import PATIENCE, Epoch, Stop, find_stop, min_epochs
+from truthgap.label_quality.visits import VisitBuffer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TABLE_FILE, CURVES_FILE, PLOT_FILE = "dynamics.csv", "curves.csv", "dynamics.png"
+
+
+class TrainingDynamics:
+    """Watches a training loop, and gives the epoch to stop at and the rows whose labels look wrong.
+
+    It needs no true labels and no validation rows. Call `update` with each batch, and `end_epoch` after each epoch.
+
+    Parameters
+    ----------
+    classes
+        The classes' names, in the order of the logits. Without them, the table has the classes' numbers.
+    patience
+        For how many epochs a minimum of the prediction changes must stand.
+    sync
+        Where `torch.distributed` is in use, `end_epoch` joins what all processes saw, and so each must call it.
+        With False, a process keeps to its own rows.
+
+    Examples
+    --------
+    >>> dynamics = TrainingDynamics()
+    >>> for epoch in range(60):
+    ...     for rows, x, labels in loader:
+    ...         logits = model(x)
+    ...         dynamics.update(rows, logits, labels)
+    ...         ...
+    ...     dynamics.end_epoch()
+    >>> dynamics.stop_epoch, dynamics.table.head()
+    """
+
+    def __init__(self, *, classes: Sequence[Any] | None = None, patience: int = PATIENCE, sync: bool = True) -> None:
+        if patience < 1:
+            raise UserError(f"patience must be at least 1 epoch, not {patience}.", "bad_setting")
+        self.classes = None if classes is None else list(classes)
+        self.patience, self.sync = patience, sync
+        self.epochs: list[Epoch] = []
+        self._buffer, self._history = VisitBuffer(), RowHistory()
+
+    def update(self, rows: Any, logits: Any, labels: Any) -> None:
+        """Take one batch. Nothing is kept of the graph, and nothing waits for the device.
+
+        Parameters
+        ----------
+        rows
+            Each row's id, the same in every epoch: whole numbers or strings.
+        logits
+            Of the training pass: (rows, classes), or (rows,) or (rows, 1) for one binary output.
+        labels
+            The given classes, numbered from 0. A row labelled -100 is left out.
+        """
+        self._buffer.add(rows, logits, labels)
+        if self.classes is not None and self._buffer.n_classes not in (0, len(self.classes)):
+            raise UserError(
+                f"`classes` has {len(self.classes)} names, and the logits have {self._buffer.n_classes} classes. "
+                "Name each class, in the order of the logits.",
+                "bad_setting",
+            )
+
+    def end_epoch(self) -> None:
+        """Close an epoch. It need not have visited every row, nor each only once."""
+        self.collect()
+        self.epochs.append(self._history.end_epoch())
+
+    def collect(self) -> None:
+        """Fetch the open epoch's batches from the device, and from the other processes, which must call it too."""
+        buffer = self._buffer
+        shares: list[Any] = [(list(buffer.fetch()), buffer.n_classes, buffer.largest_batch)]
+        if self._is_shared:
+            own, shares = shares[0], [None] * distributed.get_world_size()
+            distributed.all_gather_object(shares, own)
+        parts, n_classes, batch_sizes = zip(*shares, strict=True)
+        n_unusable = self._history.add([visits for part in parts for visits in part], max(n_classes), max(batch_sizes))
+        if n_unusable:
+            warnings.warn(
+                f"Epoch {len(self.epochs) + 1}: {counted(n_unusable, 'row')} had logits that are not finite, which "
+                "the training dynamics leave out.",
+                stacklevel=3,
+            )
+        if buffer.are_probabilities is not None and buffer.are_probabilities:
+            warnings.warn(
+                "The logits look like probabilities, whose margins rank rows less well. Give what goes into the "
+                "softmax, or the probabilities' logarithms.",
+                stacklevel=3,
+            )
+        buffer.are_probabilities = None
+
+    @property
+    def stop_epoch(self) -> int | None:
+        """The epoch, counted from 1, whose final weights to keep; None while there is no sign of memorising.
+
+        It is known `patience` + 1 epochs later at the earliest, and does not change after that.
+        """
+        stop = self.stop
+        return stop.candidate if stop.found_at else None
+
+    @property
+    def stop(self) -> Stop:
+        return find_stop(self.epochs, self.patience)
+
+    @property
+    def prediction_changes(self) -> list[float]:
+        """For each epoch, the share of its rows that are predicted otherwise than before. NaN in the first."""
+        return [epoch.prediction_changes for epoch in self.epochs]
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row an epoch, with `epoch`, `n_rows`, `prediction_changes`, `agreement` and `sure_disagreement`."""
+        curves = pd.DataFrame(self.epochs, columns=Epoch._fields).drop(columns="commonest_class")
+        return curves.set_axis(range(1, len(curves) + 1)).reset_index(names="epoch")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each training row that an ended epoch has visited, the lowest `aum` first.
+
+        Its columns are `row`, `given_label`, `suggested_label`, `aum`, `confidence`, `variability` and `forgotten`.
+        """
+        if not self.epochs and (self._buffer or len(self._history)):
+            raise UserError("No epoch has ended yet. Call end_epoch() after each epoch's last batch.", "no_epochs")
+        rows = self._history.columns
+        order = np.argsort(rows["aum"], kind="stable")
+        order = order[rows["n_epochs"][order] > 0]
+        given, n_suspects = rows["label"][order], self._count_suspects()
+        suggested = np.concatenate([rows["rival"][order[:n_suspects]], given[n_suspects:]])
+        columns = {
+            "row": self._history.ids(order),
+            "given_label": self._named(given),
+            "suggested_label": self._named(suggested),
+            "aum": rows["aum"][order].astype(float),
+            "confidence": rows["confidence"][order].astype(float),
+            "variability": np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order]),
+            "forgotten": rows["forgotten"][order].astype(np.int64),
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @property
+    def summary(self) -> Note:
+        """What the run has shown, in sentences. Its `code` is `memorising`, `no_memorising` or `too_few_epochs`."""
+        n_epochs, n_suspects = len(self.epochs), self._count_suspects()
+        rows = f"Of {counted(len(self._history), 'row')}, {n_suspects:,} have another label suggested."
+        if stop_epoch := self.stop_epoch:
+            text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
+            return Note(f"{text} {rows}", "memorising", epoch=stop_epoch)
+        if n_epochs < min_epochs(self.patience):
+            text = f"No stopping epoch: to see memorising takes {min_epochs(self.patience)} epochs, not {n_epochs}."
+            return Note(f"{text} {rows}", "too_few_epochs")
+        if not np.isfinite(self.prediction_changes).any():
+            text = (
+                "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
+            )
+            return Note(text, "too_few_epochs")
+        return Note(
+            f"No sign of memorising in {n_epochs} epochs, so there is no stopping epoch. {rows}", "no_memorising"
+        )
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure: each row's confidence against its variability, and the curves with the stop."""
+        return plot_dynamics(self.table, self.curves, self.stop_epoch)
+
+    def save(self, folder: str | Path) -> list[Note]:
+        """Write dynamics.csv, which `truthgap audit --dynamics` reads, curves.csv and dynamics.png."""
+        files: dict[str, Content] = {
+            TABLE_FILE: partial(spreadsheet_safe(self.table).to_csv, index=False, float_format="%.7g"),
+            CURVES_FILE: self.curves.to_csv(index=False),
+            PLOT_FILE: partial(self.plot().savefig, format="png", dpi=150),
+        }
+        return write_folder(folder, files, kind="dynamics")
+
+    def state_dict(self) -> dict[str, Any]:
+        """For a checkpoint. Within an epoch of several processes, it has that epoch's batches only after `collect`."""
+        if self._buffer and not self._is_shared:
+            self.collect()
+        return {"epochs": [list(epoch) for epoch in self.epochs], "rows": self._history.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.epochs, self._buffer = [Epoch(*epoch) for epoch in state["epochs"]], VisitBuffer()
+        self._history.load_state_dict(state["rows"])
+
+    def __repr__(self) -> str:
+        return str(self.summary)
+
+    @property
+    def _is_shared(self) -> bool:
+        return self.sync and distributed.is_available() and distributed.is_initialized()
+
+    def _count_suspects(self) -> int:
+        """As many as have a negative `aum` or, since memorising lifts that, as the stopping epoch disputed."""
+        rows = self._history.columns
+        is_scored = rows["n_epochs"] > 0
+        n_negative = int(np.count_nonzero(is_scored & (rows["aum"] < 0)))
+        if stop_epoch := self.stop_epoch:
+            return max(n_negative, round((1 - self.epochs[stop_epoch - 1].agreement) * int(is_scored.sum())))
+        return n_negative
+
+    def _named(self, labels: np.ndarray) -> Any:
+        return labels.astype(np.int64) if self.classes is None else pd.Series(self.classes).array.take(labels)

@@ -45,6 +45,7 @@ nav:
       - Benchmark your method: tutorials/benchmark-your-method.md
       - Benchmark on images: tutorials/benchmark-on-images.md
       - Audit your table: tutorials/audit-your-table.md
+      - Watch your own training: tutorials/watch-your-own-training.md
       - Analyse your lab's trials: tutorials/analyse-your-trials.md
   - Results:
       - The leaderboard: leaderboard.md
@@ -58,6 +59,7 @@ nav:
       - Your own method: own-method.md
       - Searching settings: search.md
       - Metrics and GapCallback: metrics.md
+      - Training dynamics: dynamics.md
       - The network study: networks.md
       - Clusters and GPUs: cluster.md
   - Tables:

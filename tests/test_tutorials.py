@@ -18,8 +18,9 @@ def wording(text):
     return " ".join(re.sub(r"\d[\d.,]*", "0", text).split())
 
 
-def test_there_are_four_tutorials():
-    assert len(TUTORIALS) == 4
+def test_the_readme_links_every_tutorial():
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"docs/tutorials/([\w-]+\.md)", readme)) == {page.name for page in TUTORIALS} != set()
 
 
 @pytest.mark.usefixtures("store", "no_figures")

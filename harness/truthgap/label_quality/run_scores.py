@@ -7,8 +7,8 @@ from scipy.special import expit, logit
 from truthgap.label_quality.base_models import Indices, as_probs, one_hot
 from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, flags
 
-# The log-odds of a wrong label, for a standard deviation of `aum`. Fitted on the development datasets.
-SLOPE = 3.0
+# The log-odds of a wrong label, for a standard deviation of `aum`. On the development datasets, 1 to 2 fit best.
+SLOPE = 2.0
 SUGGESTED_SHARE = 0.8  # of a suspect's doubt, which goes to the label that the run suggests
 _SUREST = 1e-6
 

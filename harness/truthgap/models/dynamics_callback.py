@@ -138,8 +138,8 @@ class DynamicsCallback(pl.Callback):
                 f"The checkpoint of epoch {stop_epoch} was not kept by the run that this resumes.", stacklevel=1
             )
         for logger in trainer.loggers:
-            if hasattr(logger, "run_id") and hasattr(logger.experiment, "log_artifact"):
-                self._log_to_mlflow(logger.experiment, logger.run_id)
+            if hasattr(logger, "run_id") and hasattr(client := getattr(logger, "experiment", None), "log_artifact"):
+                self._log_to_mlflow(client, logger.run_id)
 
     def on_exception(self, trainer: pl.Trainer, pl_module: pl.LightningModule, exception: BaseException) -> None:
         self._is_training = False  # the other processes may be gone, so a checkpoint must not wait for them

@@ -42,11 +42,15 @@ claims:
     result: magnitude.curve_r
     published: "0.99"
     decides: true
+    measure: The correlation of people's learning rate with the observer's in the magnitude task
+    sizes: {unit: people, ours: magnitude.n_subjects, paper: 96}
   - text: The locked curve of the probability task correlates with the observer's.
     where: Results, on Figure 2
     result: probability.curve_r
     published: "0.99"
     decides: true
+    measure: The correlation of people's learning rate with the observer's in the probability task
+    sizes: {unit: people, ours: probability.n_subjects, paper: 96}
   - text: The rise in the magnitude task remains on updates only (cluster p).
     where: Figure S4
     result: magnitude.updates_only.cluster_p
@@ -105,12 +109,16 @@ claims:
     published: "17.1"
     supports: determinants
     decides: true
+    measure: The t of the weight of change-point probability minus that of uncertainty in the magnitude task
+    sizes: {unit: people, ours: magnitude.n_subjects, paper: 96}
   - text: In people, uncertainty outweighs change-point probability in the probability task (t).
     where: Figure 5B
     result: probability.weight_difference_t
     published: "-4.4"
     supports: determinants
     decides: true
+    measure: The t of the weight of change-point probability minus that of uncertainty in the probability task
+    sizes: {unit: people, ours: probability.n_subjects, paper: 96}
   - text: The two determinants interact in people as in the observer, in the magnitude task (r).
     where: Figure 5E
     result: magnitude.interaction_pattern_r

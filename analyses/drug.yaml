@@ -23,6 +23,8 @@ claims:
     published: "0.44"
     null_p: slope_accuracy_null_p
     decides: true
+    measure: Cohen's d of cabergoline on the gap's slope
+    sizes: {unit: people, ours: n_subjects, paper: 27}
   - text: One-sided p of the effect on the slope
     where: Extended Data Fig. 7a
     result: slope_p

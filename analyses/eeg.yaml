@@ -235,12 +235,16 @@ claims:
     published: "0.041"
     null_p: reward.neural_aug_pos_p
     decides: true
+    measure: Neural AUG_pos in the reward task
+    sizes: {unit: people, ours: reward.neural_n, paper: 25}
   - text: Neural AUG_pos, punishment task
     where: Supplement Table 2
     result: punishment.neural_aug_pos
     published: "0.059"
     null_p: punishment.neural_aug_pos_p
     decides: true
+    measure: Neural AUG_pos in the punishment task
+    sizes: {unit: people, ours: punishment.neural_n, paper: 25}
   - text: Effect size of neural AUG_pos (d), reward task
     where: Figure 5b
     result: reward.neural_aug_pos_d
@@ -347,6 +351,8 @@ claims:
     null_p: reward.neural_aug_pos_p
     substitute: &tenfold roughly tenfold is read as 5 to 20; the two quantities have different units
     decides: true
+    measure: The ratio of commitment to the neural gap in the reward task
+    sizes: {unit: people, ours: reward.neural_n, paper: 25}
   - text: Commitment is roughly ten times the neural gap, punishment task
     where: Abstract; Figure 5
     result: punishment.amplification
@@ -355,6 +361,8 @@ claims:
     null_p: punishment.neural_aug_pos_p
     substitute: *tenfold
     decides: true
+    measure: The ratio of commitment to the neural gap in the punishment task
+    sizes: {unit: people, ours: punishment.neural_n, paper: 25}
   - text: The amplification is roughly tenfold in effect sizes too, reward task
     where: Extended Data Figure 3f
     result: reward.amplification_d

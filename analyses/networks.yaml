@@ -40,6 +40,8 @@ claims:
     null_p: breadth.dense.excess_p
     needs: truthgap sweep methods
     decides: true
+    measure: The median AUG_norm of dense networks at 40% noise
+    sizes: {unit: datasets}
     other_data: &our30 our own 30 datasets
     sampling: &median {statistic: median, paper_n: 30}
   - text: Dense at 40% noise, median T*
@@ -198,6 +200,8 @@ claims:
     needs: truthgap sweep breadth
     supports: sparse
     decides: true
+    measure: The share of datasets on which sparse-residual beats dense at 40% noise
+    sizes: {unit: datasets}
     other_data: *our30
     sampling: *share
     no_effect: 0.5
@@ -359,6 +363,8 @@ claims:
     needs: truthgap sweep prevalence
     supports: noise
     decides: true
+    measure: The smaller rise of mean AUG_norm from one noise rate to the next
+    sizes: {unit: datasets, ours: prevalence.n_datasets, paper: 5}
   - text: The gap disappears with clean labels (mean AUG_norm)
     where: Results; Extended Data Fig. 2a
     result: prevalence.clean_aug_norm
@@ -366,6 +372,8 @@ claims:
     needs: truthgap sweep prevalence
     supports: noise
     decides: true
+    measure: The mean AUG_norm with clean labels
+    sizes: {unit: datasets, ours: prevalence.n_datasets, paper: 5}
   - text: Validation accuracy falls with AUG_norm (fixed-effects slope)
     where: Results
     result: methods.gap_slope
@@ -373,6 +381,8 @@ claims:
     needs: truthgap sweep methods
     supports: accuracy
     decides: true
+    measure: The slope of validation accuracy on AUG_norm
+    sizes: {unit: datasets}
     other_data: *our30
     substitute: eight recipes
     sampling: {statistic: estimate, n: [methods.dense.datasets], paper_n: 30}
@@ -397,6 +407,8 @@ claims:
     needs: truthgap sweep prevalence
     supports: early
     decides: true
+    measure: The AUC of that prediction
+    sizes: {unit: runs, ours: prevalence.early_n, paper: 100}
     no_effect: 0.5
   - text: Brier score of that prediction
     where: Extended Data Fig. 4a
@@ -421,6 +433,8 @@ claims:
     needs: truthgap sweep alpha_grid
     supports: alpha
     decides: true
+    measure: Spearman's rho of alpha and median AUG_norm
+    sizes: {unit: datasets, ours: alpha_grid.n_datasets, paper: 5}
   - text: 'Sparse-residual: median T* rises with alpha (Spearman)'
     where: Fig. 4b
     result: alpha_grid.sparse_residual.t_star_rho
@@ -428,6 +442,8 @@ claims:
     needs: truthgap sweep alpha_grid
     supports: alpha
     decides: true
+    measure: Spearman's rho of alpha and median T*
+    sizes: {unit: datasets, ours: alpha_grid.n_datasets, paper: 5}
   - text: 'Sparse-residual: share of the datasets with a gap in which it rises at every step'
     where: Results
     result: alpha_grid.sparse_residual.monotonic_share
@@ -496,4 +512,4 @@ claims:
     below: 0
     supports: accuracy
     other_data: *images
-    sampling: {statistic: estimate, n: [cifar_natural.t_star_n], paper_n: 9}
+    sampling: {statistic: estimate, n: [cifar_natural.t_star_n], paper_n: 9, least: -1, most: 1}

@@ -24,7 +24,9 @@ claims:
     published: "0.049"
     null_p: aug_pos_accuracy_null_p
     decides: true
-    sampling: {statistic: mean, units: aug_pos, paper_n: 292}
+    measure: Mean AUG_pos after a reversal
+    sizes: {unit: people}
+    sampling: {statistic: mean, units: aug_pos, paper_n: 292, least: 0, most: 1}
     no_effect: aug_pos_null_mean
   - text: Standard deviation of AUG_pos across people
     where: Results; Supplement Table 2
@@ -66,7 +68,7 @@ claims:
     where: Methods
     result: noise_rate
     published: "0.171"
-    sampling: {statistic: mean, units: noise_rate, paper_n: 292}
+    sampling: {statistic: mean, units: noise_rate, paper_n: 292, least: 0, most: 1}
   - text: The gap peaks within about five trials (lag)
     where: Results; Fig. 1b
     result: peak_lag
@@ -81,7 +83,7 @@ claims:
     where: Results; Supplement Table 2
     result: t_recovery_mean
     published: "9.9"
-    sampling: {statistic: mean, units: t_recovery, paper_n: 292}
+    sampling: {statistic: mean, units: t_recovery, paper_n: 292, least: 0}
   - text: Standard deviation of recovery time
     where: Supplement Table 2
     result: t_recovery_sd
@@ -114,6 +116,8 @@ claims:
     null_p: gap_recovery_null_p
     supports: recovery
     decides: true
+    measure: Spearman's rho of AUG_pos and recovery time
+    sizes: {unit: people}
     sampling: {statistic: correlation, n: [gap_recovery_n], paper_n: 288}
   - text: Correlation of AUG_pos with recovery time given noise rate, among those who recover
     where: Extended Data Fig. 6b

@@ -18,11 +18,15 @@ claims:
     above: 0.99
     substitute: log-spaced ratios from 1 to 50, without noise
     decides: true
+    measure: R² between the closed form and the simulated peak gap
+    sizes: {unit: ratios of the rates, ours: 40, paper: 40}
   - text: The gap is positive whenever the rates differ (the least simulated peak)
     where: Results; Supplement 1.3
     result: least_peak_at_unequal_rates
     above: 0
     decides: true
+    measure: The least simulated peak gap at unequal rates
+    sizes: {unit: ratios of the rates, ours: 39}
   - text: Equal rates leave no gap at 20% noise, if both channels see the feedback
     where: Results; Fig. 2d
     result: peak_at_equal_rates.slow_sees_feedback

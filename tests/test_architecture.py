@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import truthgap
+from truthgap.cli import COMMANDS
 
 PACKAGE = Path(truthgap.__file__).parent
 # A part may import only those after it; every single module at the package's top counts as `base`.
@@ -87,6 +88,12 @@ def test_every_public_name_loads_and_is_documented():
     shown |= {name for names in re.findall(r"from truthgap import ([\w, ]+)", code) for name in names.split(", ")}
     assert [name for name in truthgap.__all__ if not callable(getattr(truthgap, name))] == []
     assert sorted(set(truthgap.__all__) - shown) == []
+
+
+def test_the_manuals_first_page_leads_to_every_command():
+    page = (Path(__file__).parents[1] / "docs" / "index.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`(\w+)`", page.partition("## Commands")[2]))
+    assert {*COMMANDS, "analyze", "data"} - named == set()
 
 
 def test_every_error_and_note_has_a_code():

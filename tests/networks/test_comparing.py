@@ -276,6 +276,7 @@ def test_planted_effects_come_out_and_every_claim_finds_its_value(store, monkeyp
     assert {key: result.values[key] for key in expected} == pytest.approx(expected)
     verdicts = {verdict.claim.result: verdict for verdict in judge(declared.claims, [result], "")}
     assert "needs data" not in {verdict.outcome for verdict in verdicts.values()}
+    assert {each.n for each in verdicts.values() if each.claim.decides} == {5, 30, 5 * 2 * 10}  # datasets, or runs
     assert verdicts["noise_types.macs_ratio"].outcome == "differs"
     over_datasets = [each for each in verdicts.values() if each.claim.sampling and not each.claim.sampling.n]
     assert len(over_datasets) == 33

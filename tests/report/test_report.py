@@ -1,12 +1,16 @@
 import html
+import re
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from phone import labels_of, unreadable
+from planted_runs import draw_nothing
 from refusals import refused
 from toys import blobs, config
 
 import truthgap
+from truthgap.analyses import theory
 from truthgap.analyses.run import Origin, archive, archived
 from truthgap.analyses.study import get_study_code, read_study
 from truthgap.report.chapters import (
@@ -20,9 +24,48 @@ from truthgap.report.chapters import (
     within_room,
 )
 from truthgap.results.figures import Figure
-from truthgap.results.result import Section, StudyResult
+from truthgap.results.result import ResultTable, Section, StudyResult
 
 HOSTILE = "<script>alert(1)</script> $x^$"
+_SIMULATED = {}
+
+
+@pytest.fixture(autouse=True)
+def _theory_simulated_once(monkeypatch):
+    """Every report computes the theory, whose simulations are the same each time."""
+    simulate = theory.simulate
+
+    def remembered(alpha, ratios, noise, reading, *, n_seeds, rng):
+        if (key := (alpha, tuple(ratios), noise, reading, n_seeds)) not in _SIMULATED:
+            _SIMULATED[key] = simulate(alpha, ratios, noise, reading, n_seeds=1, rng=rng)
+        return _SIMULATED[key]
+
+    monkeypatch.setattr(theory, "simulate", remembered)
+
+
+@pytest.fixture
+def report(store, tmp_path, monkeypatch, no_figures):
+    """Writes the report without its figures, and gives its text."""
+    draw_nothing(monkeypatch)
+
+    def write():
+        truthgap.write_report(tmp_path / "report.html")
+        return html.unescape((tmp_path / "report.html").read_text(encoding="utf-8"))
+
+    return write
+
+
+def opening_of(page):
+    return page.split('id="findings"')[1].split('id="claims"')[0]
+
+
+def archive_curve(store, study, basis, version=None):
+    """A made-up result with the tables from which systems are set side by side."""
+    curve = pd.DataFrame({"x": range(6), "mean": [0, 0.2, 0.15, 0.1, 0.05, 0], "low": -0.1, "high": 0.3})
+    units = pd.DataFrame({"unit": list("abcde"), "gap": range(5), "null": 0, "outcome": range(5)})
+    tables = {"system_curve": ResultTable(curve, "", False), "system_units": ResultTable(units, "", False)}
+    origin = Origin(study, version or get_study_code(read_study(study)).version, "settings", "", "input")
+    archive(store, origin, {}, StudyResult("made up", basis, {}, ["A finding."], tables), any_input=False)
 
 
 def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, browser, truthgap_cli):
@@ -31,6 +74,9 @@ def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, br
     datasets = [{"path": tmp_path / "t.csv", "label": "species", "name": HOSTILE}]
     truthgap.sweep(config(name=HOSTILE, datasets=datasets, models=["dense", str(tmp_path / "mine.yaml")]))
     store.client.set_terminated(store.client.create_run(store.experiment("of other code")).info.run_id)
+    archive_curve(store, "reversal", "own")
+    archive_curve(store, "eeg", "simulated")
+    truthgap.sweep(config(name=HOSTILE, datasets=datasets, models=["dense"]))  # so that it is the latest
     status, _, err = truthgap_cli("report", "--out", tmp_path / "report.html", "--claims", tmp_path / "claims.csv")
     assert (status, "could not" in err) == (0, False), err
 
@@ -39,14 +85,24 @@ def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, br
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator("h2").all_inner_texts() == ["Your results", "The papers", "Details"]
     opening = page.locator("#findings")
-    assert (HOSTILE in opening.inner_text(), opening.locator("img").count()) == (True, 2)
+    assert (HOSTILE in opening.inner_text(), opening.locator("img").count()) == (True, 2 + 3)
     assert len(opening.inner_text().split()) <= 300
     assert page.locator("details[open]").count() == 0
     assert {HOSTILE, "of other code"} < set(page.locator(".chapter > summary").all_inner_texts())
-    opening.get_by_role("link", name=HOSTILE).click()
+    opening.get_by_role("link", name=HOSTILE).first.click()
     assert page.locator("details[open] > summary").all_inner_texts() == [HOSTILE]
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     assert page.locator("script").count() == 0
+    dead = "[...document.querySelectorAll('a[href^=\"#\"]')].filter(link => !document.querySelector(link.hash))"
+    assert page.evaluate(f"{dead}.map(link => link.hash)") == []
+    assert page.locator("article:not(:has(> p > a)), .claim:not(:has(a))").count() == 0
+    chapter = page.locator(
+        f".chapter:has({page.get_by_role('link', name='The two-timescale theory').first.get_attribute('href')})"
+    )
+    assert chapter.locator("> summary").inner_text().startswith("The two-timescale theory: closed forms")
+    labels = labels_of(browser, (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert unreadable(labels) == []
+    assert {"Networks", "People's choices", "EEG (simulated)"} <= {label["text"] for label in labels}
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
     assert page.evaluate("document.images.length > 3 && [...document.images].every(image => image.naturalWidth)")
     beyond = "[...document.querySelectorAll('main *')].filter(each => each.getBoundingClientRect().right > innerWidth)"
@@ -58,51 +114,78 @@ def test_the_report_of_a_users_own_sweep_is_one_offline_page(store, tmp_path, br
     assert claims.loc[claims["verdict"] == "needs data", "command"].notna().all()
 
 
-@pytest.mark.usefixtures("no_figures")
-def test_a_leaderboard_opens_the_report_with_its_own_ranking(store, tmp_path):
+def test_a_leaderboard_opens_the_report_with_its_own_ranking_and_the_theory_is_computed_once(store, report):
     board = truthgap.leaderboard(config(models=["gce"], seeds=1, budget=2))
-    truthgap.write_report(tmp_path / "report.html")
-    opening, _ = (tmp_path / "report.html").read_text(encoding="utf-8").split('id="claims"')
-    assert board.study.findings[0] in html.unescape(opening)
-    assert [each.origin.study for each in archived(store)] == ["theory"]
+    page, (first,) = report(), archived(store)
+    assert board.study.findings[0] in opening_of(page)
+    assert f"{board.scores.set_index('recipe').at['gce', 'test_acc']:.3f}" in page.split("<summary>iris")[1]
+    report()
+    assert archived(store) == [first]
 
 
-@pytest.mark.usefixtures("no_figures")
-def test_stored_results_are_used_until_their_input_changes(store, tmp_path):
-    def computed():
-        truthgap.write_report(tmp_path / "report.html")
-        return {each.origin.study: each.run.run_id for each in archived(store)}
+def test_each_sweep_and_dataset_keeps_its_result_and_a_file_is_not_pooled_with_a_shipped_config(report, tmp_path):
+    blobs(60).to_csv(tmp_path / "mine.csv", index=False)
+    shipped = config(name="bundled", datasets=["sklearn:iris", "sklearn:wine"])
+    runs = truthgap.sweep(shipped).runs
+    own = truthgap.sweep(shipped | {"datasets": [{"path": tmp_path / "mine.csv", "label": "species"}]}).runs
+    page = report()
+    assert "<b>bundled on mine</b>" in opening_of(page)
+    assert ("median over 2 datasets" in page, "over 3 datasets" in page) == (True, False)
+    assert page.count("stopping dense early on noisy validation changes") == 3  # the opening, and both chapters
+    for name, accuracies in pd.concat([runs, own]).groupby("dataset")["test_acc_best"]:
+        entry = page.split(f"<summary>{name}</summary>")[1].split("</details>")[0]
+        assert f">{sum(accuracies) / 2:.3f} [" in entry
 
-    assert list(computed()) == ["theory"]
-    truthgap.sweep(config())
-    first = computed()
-    assert computed() == first
-    truthgap.sweep(config(seeds=3))
-    assert computed()["networks"] != first["networks"]
+
+def test_whatever_rests_on_an_edited_file_or_an_earlier_recipe_is_outdated_until_run_again(
+    report, tmp_path, monkeypatch
+):
+    def outdated():
+        return re.findall(r'<summary>([^<]*?)\s*<span class="badge bad">outdated', report())
+
+    recipe, table, curve = (tmp_path / name for name in ("mine.yaml", "mine.csv", "curve.csv"))
+    recipe.write_text("hidden: [4]")
+    blobs(60).to_csv(table, index=False)
+    curve.write_text("gap\n0\n0.3\n0.2\n0.1\n0.05\n0\n")
+    swept = config(models=[str(recipe)], seeds=1)
+    searched = config(name="search", datasets=[{"path": table, "label": "species"}], models=["gce"], trials=1)
+    truthgap.tune(searched, search={"q": [0.1, 1]}, fresh_seeds=2)
+    truthgap.analyze("theory", curve)
+    truthgap.sweep(swept)
+    recipe.write_text("hidden: [5]")
+    for file in (table, curve):
+        file.write_text(file.read_text().replace("0.3", "0.4"))
+    assert outdated() == ["toy", "search", "The two-timescale theory: curve.csv"]
+    truthgap.sweep(swept)
+    assert "toy" not in outdated()
+    monkeypatch.setattr("truthgap.models.rules.cross_entropy.VERSION", 99)
+    assert "toy" in outdated()
 
 
-@pytest.mark.usefixtures("no_figures")
-def test_a_damaged_artifact_costs_only_itself_and_results_of_deleted_runs_go(store, tmp_path):
-    def page():
-        truthgap.write_report(tmp_path / "report.html")
-        return (tmp_path / "report.html").read_text(encoding="utf-8")
+def test_the_theory_is_not_fitted_to_an_outdated_curve(store, no_figures):
+    archive_curve(store, "reversal", "subset", version=1)
+    assert "people.ratio" not in truthgap.analyze("theory").values
+    archive_curve(store, "reversal", "subset")
+    assert "people.ratio" in truthgap.analyze("theory").values
 
+
+def test_a_damaged_artifact_costs_only_itself_and_results_of_deleted_runs_go(store, report):
     accuracy = f"{truthgap.sweep(config()).comparison['test_acc_best'][0]:.3f}"
     truthgap.tune(config(name="search", models=["sparse_residual"], search={"alpha": [0.1, 1]}, trials=2))
     truthgap.analyze("networks", settings={"experiment": "toy"})
-    page()
+    report()
     files = sorted(file for file in (store.folder / "artifacts").rglob("*") if file.is_file())
     for place, file in enumerate(files):
         content = file.read_bytes()
         file.unlink()
         if place % 3:
             file.write_bytes(b"" if place % 3 == 1 else content[:4] + bytes(len(content) // 2) + content[-8:])
-    text = page()
-    assert text.count(f"dense has a test accuracy of {accuracy}") == 3  # the opening, the study and the experiment
+    text = report()
+    assert text.count(f"dense has a test accuracy of {accuracy}") == 2  # the opening and its chapter
     assert ("is lost until it is run again" in text, "is left out: analyse it again" in text) == (True, True)
 
     store.client.delete_experiment(store.experiment("toy"))
-    assert "dense has a test accuracy" not in page()
+    assert "dense has a test accuracy" not in report()
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -114,7 +197,7 @@ def test_a_read_only_store_is_reported_and_one_that_does_not_exist_is_refused(st
     monkeypatch.setattr("truthgap.store.folder.is_read_only", lambda database: True)  # root may write anywhere
     claims = truthgap.write_report(tmp_path / "report.html")
     assert ("reproduced" in set(claims["verdict"]), archived(store)) == (True, [])
-    assert "Networks: toy" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "dense has a test accuracy" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_stored_result_reads_back_as_it_was(store):
@@ -141,6 +224,8 @@ def test_data_at_hand_is_analysed_and_set_beside_the_other_systems(store, tmp_pa
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "31 people (eckstein2022)" in page
     assert "EEG: needs data" in page
+    assert "After a reversal, people follow feedback more than the truth" in opening_of(page)  # which differs
+    assert re.search(r"Mean AUG_pos after a reversal is 0.036 in our sample \(31 people\).* \(292 people\)", page)
 
 
 def test_the_users_latest_result_leads_and_many_stay_within_the_words():
@@ -164,7 +249,7 @@ def test_a_studys_result_of_an_earlier_version_is_shown_as_outdated_and_settles_
 
     version = get_study_code(read_study("drug")).version
     old = section_after(version - 1)
-    (chapter,) = study_chapters(store, [old])
+    _, chapter = study_chapters(store, [old])  # after the one that says what is needed
     assert ({verdict.outcome for verdict in old.verdicts}, chapter.is_outdated) == ({"needs data"}, True)
     assert "reproduced" in {verdict.outcome for verdict in section_after(version).verdicts}
 

@@ -92,20 +92,29 @@ def test_a_figures_units_come_from_the_results_table_of_people():
     claim = Claim(
         text="", where="", result="x", published="7", sampling={"statistic": "mean", "units": "gap", "paper_n": 3}
     )
-    (found,) = judge([claim], [StudyResult("some", "subset", {"x": 2}, [], {"people": people})], "")
+    result = StudyResult("some", "subset", {"x": 2}, [], {"people": people})
+    (found,) = judge([claim], [result], "")
     assert found.interval.high == pytest.approx(2 + 4.3027 * (2 / 3) ** 0.5, abs=1e-3)  # t with 2 degrees of freedom
-    assert found.outcome == "differs"
+    assert (found.outcome, found.n) == ("differs", 3)
+    assert claim.sampling.model_copy(update={"least": 0}).interval("x", 2, result).low == 0
+    assert claim.sampling.model_copy(update={"statistic": "median"}).interval("x", 2, result) is None  # not the range
 
 
 def test_a_main_claim_takes_its_worst_deciding_verdict_and_says_why():
     def main(*deciding):
         return Conclusion(read_study("drug"), MainClaim(text=""), list(deciding), [verdict(9, published="1")])
 
-    agrees, near, opposite = (verdict(value, published="0.50", null_p="p") for value in (0.5, 0.6, -0.5))
+    claim = {
+        "published": "0.50",
+        "null_p": "p",
+        "measure": "The slope",
+        "sizes": {"unit": "people", "ours": "n", "paper": 32},
+    }
+    agrees, near, opposite = (verdict(value, **claim) for value in (0.5, 0.6, -0.5))
     assert (main(agrees).outcome, main(agrees, near).outcome) == ("reproduced", "differs")
     assert main(agrees, verdict(None, above=0)).outcome == "needs data"
     assert main(near, opposite).sentence == (
-        "On the same data we find -0.500, the opposite direction to the paper's 0.50; "
+        "The slope is -0.500 on the same data (30 people), the opposite direction to the paper's 0.50 (32 people); "
         "the effect does not exceed its null."
     )
     at = make_plot(opposite)
@@ -119,6 +128,7 @@ def test_every_claim_supports_one_main_claim_which_rests_on_at_most_one_other_sa
         for main in conclusions:
             deciding = [each.claim for each in main.deciding]
             assert deciding
+            assert all(claim.measure and claim.sizes and (claim.sizes.ours or claim.sampling) for claim in deciding)
             assert not any(claim.restates for claim in deciding)
             # Or else a true main claim would differ more often than one time in twenty.
             assert sum(claim.sampling is not None for claim in deciding) <= 1

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import requests
+from planted_runs import grid
 from playwright.sync_api import expect
 from postgres import postgresql
 from processes import running
@@ -16,7 +17,9 @@ from toys import config
 
 import truthgap
 from truthgap.analyses.run import archived
+from truthgap.results.comparison import rank_on_each_dataset
 from truthgap.store.connection import VIEW_TAG, Store
+from truthgap.store.reading import run_table
 from truthgap.store.ui import free_port, serving
 
 
@@ -48,10 +51,13 @@ def test_postgresql_works_as_the_store():
         assert len(sweep_and_read_back(uri)) == 3 * 4
 
 
-def test_the_ui_lands_on_the_main_metrics_and_the_documented_filter_finds_runs(store, browser, monkeypatch):
+def test_the_ui_keeps_its_columns_and_leads_from_a_dataset_to_its_best_mean(store, browser, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     models = ["dense", "co_teaching", "sparse_residual", "sparse_residual_wide"]
-    truthgap.sweep(config(datasets=["sklearn:iris", "sklearn:breast_cancer"], models=models))
+    runs = truthgap.sweep(config(datasets=["sklearn:iris", "sklearn:breast_cancer"], models=models)).runs
+    on_iris = runs[runs["dataset"] == "iris"]
+    means = on_iris.groupby("variant")["test_acc_best"].mean()
+    assert on_iris["test_acc_best"].max() > means.max()  # so a lucky seed would come first
     store.client.delete_experiment_tag(store.experiment("toy"), VIEW_TAG)  # as an earlier release left it
     with running("ui", "--port", free_port(0)) as ui:
         link = next(line for line in ui.stdout if line.startswith("toy: http://127.0.0.1:")).split()[1]
@@ -66,8 +72,17 @@ def test_the_ui_lands_on_the_main_metrics_and_the_documented_filter_finds_runs(s
         page.goto(link.partition("#")[0])
         page.get_by_text("SUMMARY co_teaching").first.wait_for()
         assert page.url.startswith(plain_link)
-        for metric in ("test_acc", "test_acc_best", "aug_norm"):
-            expect(page.get_by_role("columnheader", name=metric, exact=True).first).to_be_in_viewport()
+
+        def expect_columns():
+            for metric in ("mean_test_acc_best", "test_acc", "aug_norm"):
+                heading = page.get_by_role("columnheader", name=metric, exact=True).first
+                expect(heading).to_be_in_viewport(timeout=60_000)
+
+        def expect_best_first():
+            best = page.locator("[row-index='0']").get_by_text(f"BEST on iris: {means.idxmax()}")
+            expect(best).to_be_visible(timeout=60_000)
+
+        expect_columns()
         expect(page.get_by_text("Told the true noise: co_teaching.").first).to_be_in_viewport()
         for dataset in ("median of 2 datasets", "breast_cancer"):
             expect(page.locator("[col-id*=Dataset]").get_by_text(dataset).first).to_be_in_viewport()
@@ -75,13 +90,27 @@ def test_the_ui_lands_on_the_main_metrics_and_the_documented_filter_finds_runs(s
         manual = (Path(__file__).parents[2] / "docs" / "store.md").read_text()
         search = page.get_by_placeholder("metrics.rmse")
         filters = re.findall(r"^\| `((?:params|metrics|attributes)\.[^`]+)`", manual, re.MULTILINE)
-        for text, count in zip(filters, (4, 5, 8), strict=True):
+        for text, count in zip(filters, (4, 2 + 2 + 1 + 2, 8 + 4), strict=True):
             search.fill(text)
             search.press("Enter")
             page.get_by_text(re.compile(f"^{count} matching runs")).wait_for()
+        expect_best_first()
+        page.get_by_role("columnheader", name="mean_test_acc_best").get_by_text("mean_test_acc_best").click()
+        page.wait_for_url(re.compile("orderByKey=metrics"))
+        page.reload()
+        expect_columns()
+        expect_best_first()
         page.get_by_role("link", name="seed 1").first.click()
         page.get_by_text("About this run").wait_for()
         assert page.get_by_text("Evaluation runs").count() == 0
+        page.go_back()
+        expect_columns()
+
+
+def test_a_recipe_with_one_lucky_seed_is_not_the_best_on_a_dataset():
+    runs = grid(lambda variant, _, seed: {"a": 0.7, "b": 0.5 + 0.3 * seed}[variant], "ab", "d", seeds=(0, 1))
+    ranked = rank_on_each_dataset(run_table([*runs, *grid(lambda *_: 0.9, "c", "d")]))
+    assert ranked[["variant", "place"]].to_numpy().tolist() == [["a", 1], ["b", 2], ["c", 3]]
 
 
 def test_a_deleted_experiment_starts_afresh(store):

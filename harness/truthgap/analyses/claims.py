@@ -11,7 +11,7 @@ from pydantic import model_validator
 from truthgap.base.config import Config
 from truthgap.results.result import StudyResult
 from truthgap.stats import SIGNIFICANCE, Interval
-from truthgap.stats.intervals import of_correlation, of_d, of_mean, of_median, of_sd, of_share, widened
+from truthgap.stats.intervals import Sample, of_correlation, of_d, of_mean, of_median, of_sd, of_share, widened
 
 TOLERANCE = 0.1
 CLOSEST_FIRST = ("paper", "subset", "substitute")
@@ -37,13 +37,25 @@ class Sampling(Config):
     paper_n: float = inf
     n: tuple[str, ...] = ()  # the key of the size of our sample, or of each of two groups
     units: str | None = None  # or else the column with a value a unit, if it is not named as the result is
+    least: float = -inf  # that the figure can be, if its statistic does not say
+    most: float = inf
+
+    def size(self, key: str, result: StudyResult) -> float:
+        """Of our sample, all groups together."""
+        return sum(self._sizes(key, result))
+
+    def _sizes(self, key: str, result: StudyResult) -> list[float]:
+        units = self._units(key, result)
+        return [_number(result, name) for name in self.n] or [nan if units is None else len(units)]
+
+    def _units(self, key: str, result: StudyResult) -> Sample | None:
+        column = self.units or key
+        frames = (table.frame for name, table in result.tables.items() if name.startswith(UNIT_TABLES))
+        return next((frame[column].dropna().to_numpy(float) for frame in frames if column in frame), None)
 
     def interval(self, key: str, value: float, result: StudyResult) -> Interval | None:
         """An `estimate` brings its own interval, as the values `KEY_low` and `KEY_high`."""
-        column = self.units or key
-        frames = (table.frame for name, table in result.tables.items() if name.startswith(UNIT_TABLES))
-        units = next((frame[column].dropna().to_numpy(float) for frame in frames if column in frame), None)
-        sizes = [_number(result, name) for name in self.n] or [0 if units is None else len(units)]
+        units, sizes = self._units(key, result), self._sizes(key, result)
         if not all(size > 1 for size in sizes):
             return None
         n = 1 / sum(1 / size for size in sizes)
@@ -56,7 +68,17 @@ class Sampling(Config):
         else:
             own = Interval(value, _number(result, f"{key}_low"), _number(result, f"{key}_high"))
             found = widened(own, n, self.paper_n)
-        return found if isfinite(found.high - found.low) else None
+        if not isfinite(found.high - found.low):
+            return None
+        return Interval(found.value, max(found.low, self.least), min(found.high, self.most))
+
+
+class Sizes(Config):
+    """How large our sample and the paper's are, where `sampling` does not say or a reader needs their `unit`."""
+
+    unit: str
+    ours: str | int | None = None  # the key of its value
+    paper: int | None = None
 
 
 class MainClaim(Config):
@@ -77,6 +99,8 @@ class Claim(Config):
     below: float | None = None
     supports: str | None = None  # the name of its main claim, if that is not the study's first
     decides: bool = False
+    measure: str | None = None  # what the figure is, to begin the sentence on a claim that decides
+    sizes: Sizes | None = None
     sampling: Sampling | None = None
     no_effect: float | str = 0  # the figure if there were nothing to find, or its key
     null_p: str | None = None  # the key of the p-value against the effect's null
@@ -92,6 +116,18 @@ class Claim(Config):
         if (self.published is None) == (self.above is None and self.below is None):
             raise ValueError('a claim takes either "published", or "above" and/or "below".')
         return self
+
+    @property
+    def paper_n(self) -> float:
+        """NaN if the paper gives none."""
+        if self.sizes and self.sizes.paper:
+            return self.sizes.paper
+        return self.sampling.paper_n if self.sampling and isfinite(self.sampling.paper_n) else nan
+
+    def our_n(self, result: StudyResult) -> float:
+        if self.sizes and (ours := self.sizes.ours):
+            return _number(result, ours) if isinstance(ours, str) else ours
+        return self.sampling.size(self.result, result) if self.sampling else nan
 
     @property
     def span(self) -> tuple[float, float]:
@@ -131,6 +167,8 @@ class Verdict:
     no_effect: float = 0
     within_null: bool = False
     command: str | None = None
+    source: str | None = None  # of the result that gave the value
+    n: float = nan  # the size of our sample
 
     @property
     def stand_in(self) -> str | None:
@@ -186,7 +224,9 @@ def _verdict(claim: Claim, result: StudyResult) -> Verdict:
         elif no_effect < interval.low or interval.high < no_effect:
             outcome = "reproduced"
     within_null = _number(result, claim.null_p or "") >= SIGNIFICANCE
-    return Verdict(claim, outcome, value, other_data, interval, no_effect, within_null)
+    return Verdict(
+        claim, outcome, value, other_data, interval, no_effect, within_null, source=result.source, n=claim.our_n(result)
+    )
 
 
 def _number(result: StudyResult, key: str) -> float:

@@ -1,5 +1,6 @@
 """Run a study, and keep its result in the store."""
 
+import re
 from ast import literal_eval
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,10 +9,18 @@ from typing import Any
 
 import pandas as pd
 
-from truthgap.analyses.study import READ_TABLE, Request, StudyDeclaration, compute, get_study_code, read_study
+from truthgap.analyses.study import (
+    READ_TABLE,
+    Request,
+    StudyCode,
+    StudyDeclaration,
+    compute,
+    get_study_code,
+    read_study,
+)
 from truthgap.analyses.trials.files import table_of_frame
 from truthgap.base.config import Config, merged, validate
-from truthgap.base.errors import UserError, counted, setting
+from truthgap.base.errors import Note, UserError, counted, setting
 from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import expanded
 from truthgap.base.outputs import check_folder
@@ -21,6 +30,7 @@ from truthgap.datasets.access import data_access
 from truthgap.results.export import export_result
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.outdated import hash_files, outdated, record_sources, why_outdated
 from truthgap.store.results import as_record, read_result
 from truthgap.store.writing import write_record
 from truthgap.tables import Table
@@ -53,10 +63,15 @@ class Archived:
     def result(self, store: Store) -> StudyResult:
         return read_result(store, self.run)
 
+    def why_outdated(self, store: Store) -> Note | None:
+        if self.origin.version != StudyCode(self.origin.study).version:
+            return outdated("another version of this study made the result")
+        return why_outdated(store, [self.run.run_id])
+
 
 def archive(
     store: Store, origin: Origin, settings: Mapping[str, object], result: StudyResult, *, any_input: bool
-) -> None:
+) -> StoredRun:
     """Store a result in place of the same analysis of the same input, or of `any_input`."""
     which = result.source if any_input else origin.input_hash
     record = as_record(
@@ -72,7 +87,7 @@ def archive(
             "truthgap.input": origin.input_hash,
         },
     )
-    write_record(store, store.experiment(EXPERIMENT), record, "study")
+    return write_record(store, store.experiment(EXPERIMENT), record, "study")
 
 
 def archived(store: Store) -> list[Archived]:
@@ -123,11 +138,13 @@ class Analysis:
     settings: Config
     request: Request
     origin: Origin
+    sources: Mapping[str, str]  # the hashes of the user's files that it reads
 
     def keep(self, store: Store, result: StudyResult) -> None:
         # The store's content only ever replaces itself, while a user's files of one name may be different data.
         any_input = self.declaration.reads_store and self.request.path is None
-        archive(store, self.origin, self.settings.model_dump(mode="json"), result, any_input=any_input)
+        run = archive(store, self.origin, self.settings.model_dump(mode="json"), result, any_input=any_input)
+        record_sources(store, run.run_id, self.sources)
 
 
 def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[str, Any]) -> Analysis:
@@ -144,7 +161,16 @@ def prepare(declaration: StudyDeclaration, request: Request, changes: Mapping[st
     else:
         input_hash = code.fingerprint(request) if declaration.reads_store and not request.simulated else "simulated"
     changed = ", ".join(key for key in chosen if chosen[key] != usual[key])
-    return Analysis(declaration, settings, request, Origin(name, code.version, digest(chosen), changed, input_hash))
+    origin = Origin(name, code.version, digest(chosen), changed, input_hash)
+    data = [request.path] if isinstance(request.path, Path) else []
+    return Analysis(declaration, settings, request, origin, hash_files([*data, *_named_files(chosen)]))
+
+
+def _named_files(settings: Mapping[str, Any]) -> list[Path]:
+    """What the settings name that looks like a file, such as a mapping, or a model as FILE.py:NAME."""
+    values = [each for value in settings.values() for each in (value if isinstance(value, list) else [value])]
+    paths = [expanded(re.sub(r":\w+$", "", value)) for value in values if isinstance(value, str) and "." in value]
+    return [path for path in paths if path.suffix]
 
 
 def _is_store(name: str | Path) -> bool:

@@ -1,6 +1,7 @@
 """The theory: a learner with a fast and a slow moving average, and where measured gaps fall in it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from scipy.optimize import least_squares
 
+from truthgap.analyses.networks.data import is_current, selections
 from truthgap.analyses.run import Archived, archived
 from truthgap.analyses.study import Request
 from truthgap.analyses.systems import SYSTEMS, closest_to_paper
@@ -31,6 +33,7 @@ from truthgap.results.figures import (
 )
 from truthgap.results.formatting import show
 from truthgap.results.result import ResultTable, StudyResult, Value
+from truthgap.store.connection import Store
 from truthgap.store.results import DamagedResult
 from truthgap.tables import Table, TableOptions, read_table
 
@@ -147,8 +150,20 @@ def fingerprint(request: Request) -> str:
 
 
 def _measured(request: Request) -> list[Archived]:
-    studies = {system.study for system in SYSTEMS}
-    return [each for each in archived(request.store) if each.origin.study in studies] if request.store else []
+    """The stored results that may hold a system's curve, without the outdated ones."""
+    store, studies = request.store, {system.study for system in SYSTEMS}
+    if store is None:
+        return []
+    return [each for each in archived(store) if each.origin.study in studies and _is_current(store, each)]
+
+
+def _is_current(store: Store, stored: Archived) -> bool:
+    if stored.why_outdated(store):
+        return False
+    with suppress(DamagedResult):  # of which `stored_curves` tells
+        if (stored.origin.study, stored.run.params["basis"]) == ("networks", "paper"):
+            return is_current(stored.result(store), selections(store))
+    return True
 
 
 def stored_curves(request: Request) -> tuple[Curves, list[Note]]:
@@ -241,7 +256,7 @@ def placement(curves: Mapping[str, pd.DataFrame], fits: Mapping[str, RateFit], c
 
 # --- The theory's results: how the closed forms hold, and where measured curves fall on them.
 
-VERSION = 1
+VERSION = 2
 READINGS: tuple[Reading, ...] = ("feedback", "truth")
 
 

@@ -6,48 +6,44 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 
 from truthgap import stats
 from truthgap.analyses.claims import CLOSEST_FIRST, Verdict, judge
-from truthgap.analyses.networks.analysis import foreign_gaps, is_current, overview, search_results
+from truthgap.analyses.networks.analysis import (
+    foreign_gaps,
+    in_depth,
+    paper_experiments,
+    search_results,
+    search_summaries,
+    why_search_outdated,
+)
 from truthgap.analyses.networks.comparisons import against_early_stopping, recipes_compared
-from truthgap.analyses.networks.data import Experiment, get_unit, under
-from truthgap.analyses.networks.paper import share
+from truthgap.analyses.networks.data import Experiment, get_unit, is_current, part_notes, under
 from truthgap.analyses.run import Analysis, Archived, archived, prepare
-from truthgap.analyses.study import Request, StudyDeclaration, builtin_studies, compute, get_study_code
-from truthgap.analyses.systems import SYSTEMS, System, closest_to_paper
+from truthgap.analyses.study import READ_TABLE, Request, StudyDeclaration, builtin_studies, compute, get_study_code
 from truthgap.base.errors import Note, UserError, counted, listing
 from truthgap.base.parallel import Pool
 from truthgap.base.progress import Progress
 from truthgap.datasets.access import DataAccess
-from truthgap.results.comparison import MEASURABLE_GAP, TOLD_NOTE, condition_name
+from truthgap.results.comparison import TOLD_NOTE, condition_name
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,
     INK,
-    NULL,
     TRUTH,
     Figure,
     legend,
     name_rows,
     panels,
-    zero_line,
 )
-from truthgap.results.formatting import show_interval
-from truthgap.results.result import Basis, ResultTable, Section, StudyResult
+from truthgap.results.result import Basis, Section, StudyResult, mark_outdated
 from truthgap.stats.ranks import MIN_FOR_MEDIAN_INTERVAL, median_interval
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.outdated import outdated
 from truthgap.store.selection import Selection
 from truthgap.sweeps.leaderboard.run import leaderboard_among
 
 # --- The studies' results for a report: the stored ones, and the quick ones whose data is at hand.
-
-_OLD_VERSION = Note(
-    "Outdated: another version of this study made the result, so it settles no claim. Analyse the data again.",
-    "outdated",
-)
 
 
 @dataclass(frozen=True)
@@ -62,6 +58,10 @@ class StudySection:
 class Refreshed:
     problems: list[str] = field(default_factory=list)  # what could not be computed or read, and why
     unkept: list[tuple[str, StudyResult]] = field(default_factory=list)  # by study, since the store is read-only
+    incomplete: list[Note] = field(default_factory=list)  # on the paper's experiments that lack runs
+    inputs: dict[str, str] = field(
+        default_factory=dict
+    )  # by study that reads the store: the hash of what it would read
 
 
 def refresh(store: Store, found: Mapping[str, Selection], access: DataAccess, progress: Progress) -> Refreshed:
@@ -75,16 +75,19 @@ def refresh(store: Store, found: Mapping[str, Selection], access: DataAccess, pr
     ]
     done = Refreshed()
     _compute_missing(store, of_files, progress, done)
-    has_runs = any(run.status == "FINISHED" for selection in found.values() for run in selection.runs)
+    # Any other sweep has all its findings in its own chapter.
+    complete, done.incomplete = paper_experiments(store, found, declared["networks"].settings["pulls"])
     # In this order: the theory is fitted to the other studies' curves.
-    for name in ("networks", "theory") if has_runs else ("theory",):
-        _compute_missing(store, [prepare(declared[name], Request(None, access, store=store), {})], progress, done)
+    for name in ("networks", "theory") if complete else ("theory",):
+        analysis = prepare(declared[name], Request(None, access, store=store), {})
+        done.inputs[name] = analysis.origin.input_hash
+        _compute_missing(store, [analysis], progress, done)
     return done
 
 
 def _compute_missing(store: Store, analyses: list[Analysis], progress: Progress, done: Refreshed) -> None:
     wanted = {analysis.origin for analysis in analyses}
-    known = {each.origin for each in archived(store) if each.origin in wanted and _is_readable(store, each)}
+    known = {each.origin for each in archived(store) if each.origin in wanted and _is_usable(store, each)}
     missing = [analysis for analysis in analyses if analysis.origin not in known]
     if missing:
         progress(f"Computing {', '.join(dict.fromkeys(each.origin.study for each in missing))}")
@@ -101,12 +104,12 @@ def _compute_missing(store: Store, analyses: list[Analysis], progress: Progress,
             analysis.keep(store, result)
 
 
-def _is_readable(store: Store, stored: Archived) -> bool:
+def _is_usable(store: Store, stored: Archived) -> bool:
     try:
         stored.result(store)
     except UserError:
         return False
-    return True
+    return not stored.why_outdated(store)
 
 
 def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed) -> list[StudySection]:
@@ -118,7 +121,7 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
         results: list[tuple[StudyResult, Archived | None]] = [
             (result, None) for study, result in done.unkept if study == declaration.study
         ]
-        outdated: list[tuple[StudyResult, Archived | None]] = []
+        old: list[tuple[StudyResult, Archived | None]] = []
         fresh = {result.source for result, _ in results}
         for each in [each for each in stored if each.origin.study == declaration.study]:
             if each.origin.is_default and each.run.params["source"] in fresh:
@@ -129,105 +132,43 @@ def study_sections(store: Store, found: Mapping[str, Selection], done: Refreshed
             except UserError as error:
                 done.problems.append(f"{name} is left out: analyse it again. {error}")
                 continue
-            is_outdated = each.origin.version != get_study_code(declaration).version
-            if declaration.study != "networks" and is_outdated:
-                findings = [" ".join([_OLD_VERSION, *result.findings[:1]]), *result.findings[1:]]
-                outdated.append((replace(result, findings=findings, notes=[_OLD_VERSION, *result.notes]), each))
-            elif declaration.study != "networks" or (not is_outdated and is_current(result, found)):
+            why = each.why_outdated(store) or _why_stale(each, result, found, done)
+            if READ_TABLE in result.tables and _has_own_chapter(each, result, is_outdated=bool(why)):
+                continue
+            if why:
+                old.append((mark_outdated(result, why), each))
+            else:
                 results.append((result, each))
-            elif not each.origin.is_default:
-                done.problems.append(f"{name} is left out, as its runs or the analysis changed: analyse it again.")
         results.sort(key=lambda pair: order.index(pair[0].basis))
         verdicts = judge(declaration.claims, [result for result, _ in results], declaration.needs)
-        sections.append(StudySection(declaration, results, verdicts, outdated))
+        sections.append(StudySection(declaration, results, verdicts, old))
     return sections
 
 
-# --- The gap in networks, choices and EEG side by side (the paper's Figures 1, 2 and 3c).
+def _why_stale(stored: Archived, result: StudyResult, found: Mapping[str, Selection], done: Refreshed) -> Note | None:
+    """Of a result that was made from what the store held."""
+    if not is_current(result, found):
+        return outdated("the runs of this result have changed")
+    if stored.origin.study == "theory" and "fits" in result.tables and result.basis != "own":
+        is_same = stored.origin.input_hash == done.inputs.get("theory")
+        return None if is_same else outdated("this result may be fitted to curves that have changed")
+    return None
 
 
-def across_systems(results: Sequence[tuple[str, StudyResult]]) -> Section:
-    """The gap in networks, choices and EEG, side by side."""
-    found = {system: result for system in SYSTEMS if (result := closest_to_paper(system, results))}
-    section = Section(
-        notes=[
-            Note(f"{system.title}: needs data, so not shown.", "needs_data")
-            for system in SYSTEMS
-            if system not in found
-        ]
-    )
-    if not found:
-        return section
-    units = {
-        system: result.tables[system.units].frame.set_index("unit").astype(float) for system, result in found.items()
-    }
-    measurable = {system: share(own["gap"] > MEASURABLE_GAP) for system, own in units.items()}
-    above_null = {system: share(own["gap"] > own["null"]) for system, own in units.items()}
-    rhos = {system: stats.spearman(own["gap"], own["outcome"]) for system, own in units.items()}
-    outcomes = {system: stats.Interval(rho.r, rho.low, rho.high) for system, rho in rhos.items()}
-    table = pd.DataFrame(
-        {
-            "system": system.title,
-            "data": f"{len(own)} {system.unit} ({found[system].source})",
-            "mean gap": own["gap"].mean(),
-            "mean null": own["null"].mean(),
-            "the null": system.null,
-            "excess": show_interval(stats.mean_interval(own["gap"] - own["null"])),
-        }
-        for system, own in units.items()
-    )
-    section.tables["systems"] = ResultTable(
-        table, "Each system's gap beside its null. The units differ between systems."
-    )
-    shares = (
-        f"{system.title}: {measurable[system].value:.0%} of {system.unit} have a gap, and "
-        f"{above_null[system].value:.0%} have one above their null."
-        for system in found
-    )
-    section.findings.append(" ".join(shares))
-
-    axes = panels(len(found))
-    for ax, (system, result) in zip(axes, found.items(), strict=True):
-        curve = result.tables[system.curve].frame.astype(float)
-        ax.plot(curve["x"], curve["mean"], color=GAP)
-        ax.fill_between(curve["x"], curve["low"], curve["high"], color=GAP, alpha=0.2, linewidth=0)
-        ax.set(title=system.title, xlabel=system.time, ylabel="feedback minus truth")
-        zero_line(ax)
-    section.figures["curves"] = Figure.of(axes, "The gap over time in each system: mean and 95% interval.")
-
-    prevalence, forest = axes = panels(2)
-    _dots(prevalence, measurable, NULL, -0.15, "gap above 0.005")
-    _dots(prevalence, above_null, GAP, 0.15, "gap above its null")
-    prevalence.set(xlim=(0, 1.02), xlabel="share of datasets or people", title="Prevalence")
-    name_rows(prevalence, [system.title for system in found], spacing=0.5)
-    legend(prevalence)
-    _dots(forest, outcomes, INK)
-    forest.set(xlim=(-1, 1), xlabel="Spearman's rho", title="Gap against outcome")
-    name_rows(forest, [f"{system.title}: {system.outcome}" for system in found], spacing=0.5)
-    zero_line(forest, vertical=True)
-    caption = (
-        "How common the gap is and what it goes with, with 95% intervals. A longer recovery time is a slower recovery."
-    )
-    section.figures["prevalence"] = Figure.of(axes, caption)
-    return section
-
-
-def _dots(
-    ax: Axes, intervals: dict[System, stats.Interval], color: str, shift: float = 0, label: str | None = None
-) -> None:
-    value, low, high = np.array([(each.value, each.low, each.high) for each in intervals.values()]).T
-    rows = shift + np.arange(len(value))
-    ax.hlines(rows, low, high, color=color)
-    ax.plot(value, rows, "o", color=color, label=label)
+def _has_own_chapter(stored: Archived, result: StudyResult, *, is_outdated: bool) -> bool:
+    """Of a network study of this store: whether the experiments' chapters show the same, or what has replaced it."""
+    is_plain = set(stored.origin.changed_settings.split(", ")) <= {"", "experiment", "part"}
+    return is_plain and (result.basis == "own" or is_outdated)
 
 
 # --- The folded details: a chapter for each result of a study and for each experiment.
 
 # The runs of other code have their curves read one by one.
 MAX_FOREIGN_RUNS = 100
+_OTHER_DATA = "other data"
 # With the claims and every chapter's sentences, the page then stays under 5 MB, which mail servers take.
 ROOM = 4_200_000
-_MARKUP_OF_A_CELL = 90
+MARKUP_OF_A_CELL = 90
 
 
 @dataclass(frozen=True)
@@ -239,23 +180,33 @@ class Chapter:
     basis: Basis | None = None  # of a study
     made_by_user: int | None = None  # when, in ms; None for what the report computes by itself
     experiment: Experiment | None = None  # of a sweep
+    datasets: tuple[str, ...] = ()  # of its runs
+    study: str | None = None
+    source: str | None = None  # of its study's result
 
     @property
     def is_outdated(self) -> bool:
         return any(note.code == "outdated" for note in self.content.notes)
 
 
-def study_chapters(store: Store, studies: Sequence[StudySection]) -> list[Chapter]:
+def study_chapters(store: Store, studies: Sequence[StudySection], incomplete: Sequence[Note] = ()) -> list[Chapter]:
+    """A study without a result on public data gets a chapter that says so, for its claims to link to."""
     chapters = []
     for study in studies:
+        declared = study.declaration
+        if not any(result.basis in CLOSEST_FIRST for result, _ in study.results):
+            needs = f"No result on public data is at hand, so its claims are open. Run `{declared.needs}`."
+            content = Section(findings=[needs], notes=list(incomplete) if declared.study == "networks" else [])
+            chapters.append(Chapter(f"{declared.title}: needs data", "", content, study=declared.study))
         for result, stored in [*study.results, *study.outdated]:
             content = Section({}, result.findings, dict(result.tables), dict(result.figures), result.notes)
-            chapter = Chapter(f"{study.declaration.title}: {result.source}", "", content, basis=result.basis)
+            title = f"{declared.title}: {result.source}"
+            chapter = Chapter(title, "", content, basis=result.basis, study=declared.study, source=result.source)
             if stored:
                 run, changed = stored.run, stored.origin.changed_settings
                 day = datetime.fromtimestamp(run.started / 1000, UTC)
                 settings = f"changed settings ({changed})" if changed else "the default settings"
-                is_users = result.basis in ("own", "simulated") and not study.declaration.reads_store
+                is_users = result.basis in ("own", "simulated") and not declared.reads_store
                 chapter = replace(
                     chapter,
                     made_from=f"Computed on {day:%Y-%m-%d} from input {stored.origin.input_hash[:12]}, with {settings}",
@@ -266,32 +217,55 @@ def study_chapters(store: Store, studies: Sequence[StudySection]) -> list[Chapte
     return chapters
 
 
+def find_chapter(chapters: Sequence[Chapter], study: str, verdict: Verdict) -> int:
+    """The place of the result that gave the verdict, or else of the study's first chapter."""
+    own = [place for place, chapter in enumerate(chapters) if chapter.study == study]
+    return next((place for place in own if chapters[place].source == verdict.source), own[0])
+
+
 def experiment_chapters(store: Store, found: Mapping[str, Selection]) -> list[Chapter]:
     """A chapter for each set of runs that belong together, an experiment's leading one first."""
     experiments = store.experiments()
     return [
-        replace(
-            chapter,
-            title=f"{name} ({chapter.title})" if place else name,
-            link=store.link(experiments[name]),
-            made_by_user=None if place else selection.swept,
-        )
+        replace(chapter, title=_title(name, chapter, place), link=store.link(experiments[name]))
         for name, selection in found.items()
         for place, chapter in enumerate(_of_experiment(store, name, selection))
     ]
 
 
+def _title(name: str, chapter: Chapter, place: int) -> str:
+    if chapter.title == _OTHER_DATA:
+        return f"{name} on {listing(chapter.datasets, 3)}"
+    return f"{name} ({chapter.title})" if place else name
+
+
 def _of_experiment(store: Store, name: str, selection: Selection) -> Iterator[Chapter]:
     for number, part in enumerate(selection.parts, 1):
-        experiment = Experiment(store, name, selection, part.runs, part.notes)
-        title, made_from = f"part {number}", _made_from(part.title, part.runs)
-        if len(experiment.finished):
-            yield Chapter(title, made_from, overview(experiment), experiment=experiment)
-        else:
-            yield Chapter(title, made_from, Section(findings=["Every run diverged."]))
-    if (searches := search_results(store, selection)) != Section():
-        title = "leaderboard" if leaderboard_among(selection.stored) else "search"
-        yield Chapter(title, _made_from(counted(len(selection.searched), "run"), selection.searched), searches)
+        experiment = Experiment(store, name, selection, part.runs, part_notes(store, part))
+        # The largest part on the shipped config's data may open the report, and so may that on other data.
+        leads = part is next(each for each in selection.parts if each.other_data == part.other_data)
+        has_results = bool(len(experiment.finished))
+        yield Chapter(
+            _OTHER_DATA if leads and part.other_data else f"part {number}",
+            _made_from(part.title, part.runs),
+            in_depth(experiment) if has_results else Section(findings=["Every run diverged."]),
+            made_by_user=part.swept if leads else None,
+            experiment=experiment if has_results else None,
+            datasets=_datasets(part.runs),
+        )
+
+    summaries = search_summaries(selection)
+    old = [run for run in summaries if why_search_outdated(store, selection, run)]
+    groups = [group for group in ([run for run in summaries if run not in old], old) if group] or [[]]
+    for group in groups:
+        if (searches := search_results(store, selection, group)) != Section():
+            yield Chapter(
+                "leaderboard" if leaderboard_among(group) else "search",
+                _made_from(counted(len(selection.searched), "run"), selection.searched),
+                searches,
+                made_by_user=max(run.started for run in group or selection.searched),
+                datasets=_datasets(selection.searched),
+            )
     if selection.foreign:
         try:
             content = foreign_gaps(store, name, selection.foreign, "train_acc", "val_acc", MAX_FOREIGN_RUNS)
@@ -300,7 +274,14 @@ def _of_experiment(store: Store, name: str, selection: Selection) -> Iterator[Ch
                 f"Other code logged runs here; `truthgap analyze networks` measures their gap. {error}", "foreign_runs"
             )
             content = Section(notes=[note])
-        yield Chapter("other code", f"{counted(len(selection.foreign), 'run')} of other code", content)
+        swept = max(run.started for run in selection.foreign)
+        yield Chapter(
+            "other code", f"{counted(len(selection.foreign), 'run')} of other code", content, made_by_user=swept
+        )
+
+
+def _datasets(runs: Sequence[StoredRun]) -> tuple[str, ...]:
+    return tuple(sorted({run.params["dataset"] for run in runs}))
 
 
 def _made_from(title: str, runs: list[StoredRun]) -> str:
@@ -320,7 +301,7 @@ def within_room(chapters: Sequence[Chapter], room: int) -> list[Chapter]:
     for number, chapter in enumerate(chapters):
         content = chapter.content
         tables = {name: table.frame.head(200).size for name, table in content.tables.items() if table.in_report}
-        parts += [(n, number, "table", name, size * _MARKUP_OF_A_CELL) for n, (name, size) in enumerate(tables.items())]
+        parts += [(n, number, "table", name, size * MARKUP_OF_A_CELL) for n, (name, size) in enumerate(tables.items())]
         figures = enumerate(content.figures.items())
         parts += [(n, number, "figure", name, figure.pictures.size) for n, (name, figure) in figures]
     fitted = [replace(chapter, content=Section().add(chapter.content)) for chapter in chapters]
@@ -348,7 +329,7 @@ def within_room(chapters: Sequence[Chapter], room: int) -> list[Chapter]:
 # --- How the report opens: the user's latest result in a few findings and a figure, and a line for the others.
 
 # Of the opening's 300 words, what its headings, its fixed sentences and its line on the papers leave.
-WORDS = 215
+WORDS = 205
 MAX_FINDINGS = 3
 MAX_RECIPES = 12
 
@@ -362,8 +343,11 @@ class Opening:
     n_unnamed: int
 
 
-def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Opening | None:
-    """`of_paper` names the paper's experiments, which follow whatever else the user made, in that order."""
+def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str], besides: Sequence[str] = ()) -> Opening | None:
+    """`of_paper` names the paper's experiments, which follow whatever else the user made, in that order.
+
+    The words of the texts `besides` are taken from the opening's.
+    """
 
     def precedence(place: int) -> tuple[int, int]:
         chapter = chapters[place]
@@ -385,7 +369,7 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str]) -> Openin
         drawn = (each for name, each in lead.content.figures.items() if name not in lead.content.design)
         candidates, figure = lead.content.findings, next(drawn, None)
 
-    left = WORDS - _n_words(lead.title, lead.made_from, figure.caption if figure else "")
+    left = WORDS - _n_words(lead.title, lead.made_from, figure.caption if figure else "", *besides)
     findings: list[str] = []
     for finding in candidates[:MAX_FINDINGS]:
         if _n_words(finding) <= left or not findings:

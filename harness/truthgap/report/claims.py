@@ -7,7 +7,7 @@ from math import isfinite
 
 import pandas as pd
 
-from truthgap.analyses.claims import MEANINGS, MainClaim, Outcome, Verdict, together
+from truthgap.analyses.claims import MEANINGS, Claim, MainClaim, Outcome, Verdict, together
 from truthgap.analyses.study import StudyDeclaration
 from truthgap.results.formatting import Bold, markdown_table, show, show_interval
 
@@ -35,11 +35,13 @@ class Conclusion:
 
     @property
     def sentence(self) -> str:
-        verdict, interval = self.decisive, self.decisive.interval
+        verdict, interval, claim = self.decisive, self.decisive.interval, self.decisive.claim
+        measure = claim.measure or f'The figure for "{claim.text.rstrip(".")}"'
+        paper = f"the paper's {claim.stated} ({_size(claim.paper_n, claim)})"
         if verdict.value is None:
-            return "The data at hand cannot settle this."
-        found = f"{'In our sample' if verdict.other_data else 'On the same data'} we find {show(verdict.value)}"
-        paper = f"the paper's {verdict.claim.stated}"
+            return f"{measure} cannot be held against {paper} with the data at hand."
+        where = "in our sample" if verdict.other_data else "on the same data"
+        found = f"{measure} is {show(verdict.value)} {where} ({_size(verdict.n, claim)})"
         if verdict.is_reversed:
             relation = f"the opposite direction to {paper}"
         elif verdict.outcome == "differs":
@@ -50,6 +52,18 @@ class Conclusion:
         else:
             relation = f"within sampling error of {paper}" if interval else f"in line with {paper}"
         return f"{found}, {relation}{'; the effect does not exceed its null' * verdict.within_null}."
+
+
+def _size(n: float, claim: Claim) -> str:
+    if not isfinite(n):
+        return "sample size not given"
+    return f"{n:,.0f} {claim.sizes.unit}" if claim.sizes else f"n = {n:,.0f}"
+
+
+def sizes(verdict: Verdict) -> str:
+    """Of both samples, as far as they are known."""
+    both = (("ours", verdict.n), ("the paper's", verdict.claim.paper_n))
+    return ", ".join(f"{whose} {_size(n, verdict.claim)}" for whose, n in both if isfinite(n))
 
 
 def make_conclusions(study: StudyDeclaration, verdicts: Sequence[Verdict]) -> list[Conclusion]:
@@ -150,6 +164,8 @@ def claim_table(conclusions: Sequence[Conclusion]) -> pd.DataFrame:
             "main_claim": main.claim.text,
             "main_verdict": main.outcome,
             "decides": verdict.claim.decides,
+            "n": verdict.n,
+            "paper_n": verdict.claim.paper_n,
         }
         for main, verdict in (of_claim[id(claim)] for study in studies.values() for claim in study.claims)
     )

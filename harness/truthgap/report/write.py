@@ -1,7 +1,7 @@
 """Put the report together."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,9 +17,8 @@ from truthgap.datasets.access import data_access
 from truthgap.report.chapters import (
     ROOM,
     Chapter,
-    StudySection,
-    across_systems,
     experiment_chapters,
+    find_chapter,
     make_opening,
     refresh,
     study_chapters,
@@ -34,9 +33,13 @@ from truthgap.report.claims import (
     make_plot,
     marks,
     ours,
+    sizes,
     tally,
     wording,
 )
+from truthgap.report.datasets import index_datasets, room_taken
+from truthgap.report.systems import across_systems, side_by_side
+from truthgap.results.comparison import BY_DATASET_NOTE, TOLD_NOTE
 from truthgap.results.figures import house_style
 from truthgap.results.formatting import spreadsheet_safe
 from truthgap.results.pages import render
@@ -93,16 +96,33 @@ def write_report(
         progress(problem)
     declared = [each.declaration for each in studies]
     conclusions = [main for each in studies for main in make_conclusions(each.declaration, each.verdicts)]
+    differing = [main for main in conclusions if main.outcome == "differs"]
+    of_paper = [name for study in declared for name in study.settings.get("pulls", ())]
+    results = [(each.declaration.study, result) for each in studies for result, _ in each.results]
     with house_style():
         experiments = experiment_chapters(opened, found)
-        chapters = [*experiments, *study_chapters(opened, studies), *_across_systems(studies)]
-        opening = make_opening(chapters, [name for study in declared for name in study.settings.get("pulls", ())])
+        chapters = [*experiments, *study_chapters(opened, studies, done.incomplete)]
+        if (systems := across_systems(results)).figures:
+            chapters.append(Chapter("Networks, choices and EEG compared", "", systems))
+        swept = [each.experiment for each in experiments if each.experiment and not each.is_outdated]
+        gaps = side_by_side(results, swept)
+        besides = [gaps.caption if gaps else "", *(main.claim.text for main in differing)]
+        opening = make_opening(chapters, of_paper, besides)
+    datasets = index_datasets(experiments)
+    room = ROOM - room_taken(datasets.values())
+    room -= sum(figure.pictures.size for figure in (gaps, opening.figure if opening else None) if figure)
     page = render(
         "truthgap.report",
         "report.html",
         opening=opening,
         conclusions=conclusions,
-        chapters=within_room(chapters, ROOM - (opening.figure.pictures.size if opening and opening.figure else 0)),
+        differing=differing,
+        gaps=gaps,
+        gaps_first=opening is None or chapters[opening.lead].title in of_paper,
+        chapters=within_room(chapters, room),
+        find_chapter=partial(find_chapter, chapters),
+        datasets=datasets,
+        on_datasets=f"{BY_DATASET_NOTE} {TOLD_NOTE}",
         n_experiments=len(experiments),
         studies=declared,
         problems=done.problems,
@@ -110,7 +130,7 @@ def write_report(
         port=None if opened.is_server else opened.ui_port,
         version=truthgap.__version__,
         today=f"{datetime.now(UTC):%Y-%m-%d}",
-        **{function.__name__: function for function in (marks, ours, make_plot, tally, wording)},
+        **{function.__name__: function for function in (marks, ours, make_plot, sizes, tally, wording)},
     )
     write_file(out, page, kind="report")
     table = claim_table(conclusions)
@@ -119,8 +139,3 @@ def write_report(
         text = spreadsheet_safe(table).to_csv(index=False) if is_csv else as_markdown(conclusions)
         write_file(claims, text, kind="report")
     return table
-
-
-def _across_systems(studies: Sequence[StudySection]) -> list[Chapter]:
-    systems = across_systems([(each.declaration.study, result) for each in studies for result, _ in each.results])
-    return [Chapter("Networks, choices and EEG side by side", "", systems)] if systems.figures else []

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from truthgap.base.errors import Note, counted, listing
-from truthgap.results.formatting import show
+from truthgap.results.formatting import show, show_interval
+from truthgap.stats import SHARE, Interval, mean_band
 
 BASELINE = "dense"
 MEASURABLE_GAP = 0.005
@@ -31,6 +32,7 @@ COLUMNS_NOTE = (
     "epoch and stopped early on noisy validation; lost is what not stopping costs. Balanced: the mean recall of the "
     "classes, stopped early. Beats dense: the share of datasets, with both stopped early."
 )
+BY_DATASET_NOTE = "Means over seeds, the best first. Brackets are 95% intervals over seeds of test accuracy."
 _CELL = ["dataset", "seed"]
 _MAX_CASES = 4
 
@@ -102,6 +104,41 @@ def dataset_means(runs: pd.DataFrame) -> pd.DataFrame:
     """Of `comparable` runs, a row for each condition, variant and dataset: the mean over seeds."""
     columns = {name: (name, "mean") for name in RESULTS} | {name: (name, "all") for name in ("complete", "told_noise")}
     return runs.groupby([*CONDITION, "variant", "dataset"], sort=False).agg(**columns).reset_index()
+
+
+def rank_on_each_dataset(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row for each dataset, condition and variant: means over seeds, in the order of their `place`.
+
+    That is by test accuracy stopped early, whose interval is `low` to `high`. A recipe with fewer seeds than most may
+    have been lucky, so it comes after the others.
+    """
+    cell = ["dataset", *CONDITION]
+    finished = _finished(runs)
+    by_recipe = finished.groupby([*cell, "variant"])
+    table = by_recipe[RESULTS].mean().assign(seeds=by_recipe.size(), told_noise=by_recipe["told_noise"].all())
+    by_seed = finished.groupby([*cell, "variant", "seed"])["test_acc_best"].mean().unstack()
+    _, table["low"], table["high"] = mean_band(by_seed.T, within=SHARE)
+    table["has_few_seeds"] = table["seeds"] < table["seeds"].groupby(cell).transform("median")
+    merit = table["test_acc_best"].round(12).fillna(0) - 2 * table["has_few_seeds"]
+    table["place"] = merit.groupby(cell).rank(method="min", ascending=False).astype(int)
+    return table.reset_index().sort_values([*cell, "place"], kind="stable", ignore_index=True)
+
+
+def readable_by_dataset(ranked: pd.DataFrame) -> pd.DataFrame:
+    """`rank_on_each_dataset`'s table as people read it."""
+    rows = list(ranked.itertuples())
+    shown = {
+        "dataset": ranked["dataset"],
+        "noise": [condition_name(row.noise_type, row.noise_rate) for row in rows],
+        "recipe": [marked(row.variant, row.told_noise) for row in rows],
+        "seeds": ranked["seeds"],
+        "stopped early": [show_interval(Interval(row.test_acc_best, row.low, row.high)) for row in rows],
+        "balanced": ranked["test_balanced_acc_best"],
+        "last epoch": ranked["test_acc"],
+        "memorised": ranked["memorised"].map("{:.0%}".format, na_action="ignore"),
+        "AUG norm": ranked["aug_norm"].round(3),
+    }
+    return pd.DataFrame(shown).dropna(axis=1, how="all")
 
 
 def compare(runs: pd.DataFrame) -> pd.DataFrame:

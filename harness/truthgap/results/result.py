@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -159,6 +159,17 @@ def joined(source: str, basis: Basis, sections: Sequence[Section]) -> StudyResul
         tuple(whole.quality),
         tuple(whole.answers),
         tuple(whole.comparison),
+    )
+
+
+def mark_outdated(result: StudyResult, why: Note) -> StudyResult:
+    """So that none of its parts can be taken for current, wherever it is shown."""
+    return replace(
+        result,
+        findings=[" ".join([why, *result.findings[:1]]), *result.findings[1:]],
+        tables={name: replace(each, caption=f"Outdated. {each.caption}") for name, each in result.tables.items()},
+        figures={name: replace(each, caption=f"Outdated. {each.caption}") for name, each in result.figures.items()},
+        notes=[why, *result.notes],
     )
 
 

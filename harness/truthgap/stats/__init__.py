@@ -16,6 +16,7 @@ from truthgap.base.hashing import generator
 
 Alternative = Literal["two-sided", "greater", "less"]
 SIGNIFICANCE = 0.05
+MIN_TO_RESAMPLE = 15  # a bootstrap interval of fewer values is far too narrow
 # Where a measure's values can lie, and so where its intervals end.
 Range = tuple[float, float]
 ANY: Range = (-inf, inf)
@@ -87,7 +88,7 @@ def bootstrap_interval(
 ) -> Interval:
     """Percentile interval of `statistic`, which must take `axis`. The same input gives the same interval."""
     (sample,) = _complete(values)
-    if len(sample) < 2:
+    if len(sample) < MIN_TO_RESAMPLE:
         return Interval(float(statistic(sample)) if len(sample) else nan, nan, nan)
     low, high = stats.bootstrap(
         (sample,),

@@ -99,7 +99,9 @@ def of_mean(sample: Sample, other_n: float) -> Interval:
 def of_median(sample: Sample, other_n: float) -> Interval:
     """From ranks alone, since gaps pile up at zero and onsets at the last epoch."""
     half = _Z / 2 * sqrt(1 / (len(sample) + 2) + 1 / (other_n + 2))
-    low, high = np.quantile(sample, np.clip([0.5 - half, 0.5 + half], 0, 1), method="weibull")
+    if 0.5 - half < 1 / (len(sample) + 1):  # even the sample's range is too narrow
+        return Interval(float(np.median(sample)), nan, nan)
+    low, high = np.quantile(sample, [0.5 - half, 0.5 + half], method="weibull")
     return Interval(float(np.median(sample)), float(low), float(high))
 
 

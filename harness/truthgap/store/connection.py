@@ -26,21 +26,25 @@ from truthgap.store import schema
 from truthgap.store.address import parse_address
 from truthgap.store.database import Database
 
-# --- What MLflow's table of runs shows when one of our links opens it: a saved view, kept as an experiment's tag.
+# --- What MLflow's table of runs shows: a saved view, kept as an experiment's tag. A link to a tracking server names
+# it, and `truthgap ui` makes it the browser's own.
 
 VIEW = "truthgap"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 HOME_VARIABLE = "TRUTHGAP_UI_HOME"  # tells the server where its bare address leads
 TOKEN_VARIABLE = "TRUTHGAP_UI_TOKEN"
 STUDIES = "truthgap-studies"
+SEED_MEAN = "seed_mean"  # the kind of run that holds a recipe's means on one dataset
+MEAN_ACCURACY = "mean_test_acc_best"  # which no single seed's run has
 
 _NAME = "attributes.`Run Name`"
-_FIRST_METRICS = ("test_acc_best", "test_balanced_acc_best", "test_acc", "memorised", "aug_norm")
+_FIRST_METRICS = ("test_acc_best", "test_balanced_acc_best", "test_acc", "aug_norm")
 _OF_SWEEPS = {
-    _NAME: 400,
+    _NAME: 360,
+    f"metrics.`{MEAN_ACCURACY}`": 150,
     **{f"metrics.`{name}`": 110 for name in _FIRST_METRICS},
     "attributes.`Dataset`": 220,
-    **{f"metrics.`{name}`": 110 for name in ("t_star", "t_star_censored")},
+    **{f"metrics.`{name}`": 110 for name in ("memorised", "t_star", "t_star_censored")},
     **{f"params.`{name}`": 110 for name in ("knows_noise", "noise_type", "noise_rate", "seed")},
 }
 _OF_STUDIES = {_NAME: 400, "params.`basis`": 110, "attributes.`Description`": 600}
@@ -53,7 +57,7 @@ def make_view(experiment: str) -> str:
             "selectedColumns": [column for column in widths if column != _NAME],
             "columnOrder": list(widths),
             "columnWidths": widths,
-            "orderByKey": "tags.`truthgap.kind`",  # "summary" before "run"
+            "orderByKey": "tags.`truthgap.kind`",  # "summary", then "seed_mean", then "run"
             "orderByAsc": False,
         }
     )
@@ -94,7 +98,7 @@ class StoredRun:
 
     @property
     def kind(self) -> str:
-        """`run`, `summary` or `study`; `foreign` if other code logged it."""
+        """`run`, `seed_mean`, `summary` or `study`; `foreign` if other code logged it."""
         return self.tags.get(KIND_TAG, "foreign")
 
 
@@ -163,7 +167,7 @@ class Store:
     def holds_only_runs_of_others(self) -> bool:
         """Whether other code has logged here, and truthgap never has."""
         used = [found for name, found in self.experiments().items() if name != "Default" or self.search([found])]
-        return bool(used) and not any(self._has_view(found) or self._has_our_runs(found) for found in used)
+        return bool(used) and not any(self._get_view(found) or self._has_our_runs(found) for found in used)
 
     @property
     def home(self) -> Path:
@@ -241,18 +245,18 @@ class Store:
                 self.client.set_experiment_tag(experiment_id, _DESCRIBED_TAG, digest(subject, description))
 
     def add_views(self) -> None:
-        """To those of our experiments that an earlier release made."""
+        """To those of our experiments that an earlier release made, with another view or none."""
         for name, experiment_id in self.experiments().items():
-            if not self._has_view(experiment_id) and self._has_our_runs(experiment_id):
+            if self._get_view(experiment_id) != make_view(name) and self._has_our_runs(experiment_id):
                 with self.errors():
                     self.client.set_experiment_tag(experiment_id, VIEW_TAG, make_view(name))
 
     def _has_our_runs(self, experiment_id: str) -> bool:
         return any(self.search([experiment_id], kind=kind) for kind in ("summary", "study", "run"))
 
-    def _has_view(self, experiment_id: str) -> bool:
+    def _get_view(self, experiment_id: str) -> str | None:
         with self.errors():
-            return VIEW_TAG in self.client.get_experiment(experiment_id).tags
+            return self.client.get_experiment(experiment_id).tags.get(VIEW_TAG)
 
     @contextmanager
     def lock(self, experiment_id: str, waiting: Callable[[], None]) -> Iterator[None]:
@@ -313,7 +317,7 @@ class Store:
         base = self.title.rstrip("/") if self.is_server else f"http://127.0.0.1:{port or self.ui_port}"
         sign_in = f"?token={token}" if token else ""
         page = f"/{run_id}" if run_id else ""
-        view = f"&viewStateShareKey={VIEW}" if not run_id and self._has_view(experiment_id) else ""
+        view = f"&viewStateShareKey={VIEW}" if self.is_server and not run_id and self._get_view(experiment_id) else ""
         return f"{base}/{sign_in}#/experiments/{experiment_id}/runs{page}?workflowType=machine_learning{view}"
 
 

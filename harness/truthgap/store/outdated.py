@@ -1,39 +1,105 @@
-"""Whether the stored result of a search or a leaderboard is still what the same command would give."""
+"""Whether a stored result is still what the same command would give."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from truthgap.base.errors import Note, listing
-from truthgap.store.connection import Store, StoredRun, StoreError
-from truthgap.store.reading import read_file
+from truthgap.base.errors import Note, UserError, listing
+from truthgap.base.io import file_name, write_atomically
+from truthgap.models.recipes import ROLES, recipe_from
+from truthgap.store.connection import Store, StoredRun
 
 # Raised whenever a search or a leaderboard would conclude otherwise from the same runs. The first had no tag: its
 # searches compared last epochs, and its leaderboards accuracy alone.
 METHOD = "2"
 METHOD_TAG = "truthgap.method"
-SOURCES_FILE = "sources.json"  # the path of each recipe file and file of code of the user's -> its hash
+
+# --- The user's files on which a result rests. Their paths mean something only on this machine, so they are kept in
+# the store's home and never sent to a server. They count from there, and so survive a move of the project's folder.
 
 
 def hash_source(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def sources_file(hashes: Mapping[str, str]) -> dict[str, bytes]:
-    return {SOURCES_FILE: json.dumps(hashes).encode()} if hashes else {}
+def hash_files(paths: Iterable[Path]) -> dict[str, str]:
+    """Path -> hash, of those that are files."""
+    hashes = {}
+    for path in paths:
+        with suppress(OSError, ValueError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    hashes[str(path.resolve())] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
 
 
-def why_outdated(store: Store, summary: StoredRun) -> Note | None:
-    """A file that is no longer where it was may have been moved with its folder, and so counts as unchanged."""
+def record_sources(store: Store, key: str, hashes: Mapping[str, str]) -> None:
+    """`key` is that of a sweep's plan, or the id of a result's run."""
+    if hashes:
+        relative = {_from_home(store, path): then for path, then in hashes.items()}
+        write_atomically(_sources_file(store, key), json.dumps(relative))
+
+
+def _from_home(store: Store, path: str) -> str:
+    try:
+        return os.path.relpath(path, store.home.resolve())
+    except ValueError:  # on another drive
+        return path
+
+
+def _sources_file(store: Store, key: str) -> Path:
+    return store.home / "sources" / f"{file_name(key)}.json"
+
+
+def _edited_files(store: Store, keys: Iterable[str]) -> list[str]:
+    """A file that is no longer where it was counts as unchanged."""
+    recorded: dict[str, str] = {}
+    for key in keys:
+        with suppress(OSError, ValueError, TypeError):  # most results rest on no such file
+            recorded = json.loads(_sources_file(store, key).read_text()) | recorded
+    now = {name: hash_files([store.home / name]) for name in recorded}
+    return [Path(name).name for name, then in recorded.items() if now[name] and then not in now[name].values()]
+
+
+# --- Why a result is outdated.
+
+
+def why_outdated(store: Store, keys: Iterable[str], runs: Iterable[StoredRun] = ()) -> Note | None:
+    """Of a result with these `keys` of `record_sources`, the latest first, that was made from these runs."""
+    if edited := _edited_files(store, keys):
+        return outdated(f"this result is from before an edit of {listing(edited)}", edited)
+    if changed := _changed_recipes(runs):
+        return outdated(
+            f"another release of truthgap trained {listing(changed)}, and this one does so otherwise", changed
+        )
+    return None
+
+
+def why_summary_outdated(store: Store, summary: StoredRun, runs: Iterable[StoredRun]) -> Note | None:
+    """Of a search or a leaderboard."""
     if summary.tags.get(METHOD_TAG) != METHOD:
-        text = "Outdated: another release of truthgap made this result, by another method. Run its command again."
-        return Note(text, "outdated", names=[])
-    edited = []
-    with suppress(StoreError, ValueError, OSError):  # most results have no such file
-        for name, then in json.loads(read_file(store, summary, SOURCES_FILE)).items():
-            if Path(name).is_file() and hash_source(Path(name).read_bytes()) != then:
-                edited.append(Path(name).name)
-    text = f"Outdated: this result is from before an edit of {listing(edited)}. Run its command again."
-    return Note(text, "outdated", names=edited) if edited else None
+        return outdated("another release of truthgap made this result, by another method")
+    return why_outdated(store, [summary.run_id], runs)
+
+
+def outdated(cause: str, names: Iterable[str] = ()) -> Note:
+    return Note(f"Outdated: {cause}. Run its command again.", "outdated", names=list(names))
+
+
+def _changed_recipes(runs: Iterable[StoredRun]) -> list[str]:
+    """Those of shipped parts whose runs are all of other versions than the installed ones."""
+    versions = defaultdict(set)
+    for run in runs:
+        parts = tuple((role, run.params[role]) for role in ROLES if role in run.params)
+        if parts and "recipe_version" in run.params and not any(":" in name for _, name in parts):
+            versions[run.params["model"], parts].add(run.params["recipe_version"])
+    changed = set()
+    for (name, parts), stored in versions.items():
+        with suppress(UserError):  # such as an extra that is not installed here
+            if recipe_from(name, dict(parts)).version not in stored:
+                changed.add(name)
+    return sorted(changed)

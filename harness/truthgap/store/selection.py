@@ -1,6 +1,7 @@
 """Decide which of an experiment's runs count, from the plans and notes that its sweeps recorded."""
 
 import json
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,12 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from pathlib import Path
+from typing import NamedTuple
 
 from mlflow.utils.validation import MAX_EXPERIMENT_TAG_VAL_LENGTH
 from pydantic import BaseModel, ConfigDict
 
+from truthgap.base.config import BUILTIN, builtin_names, read_yaml
 from truthgap.base.errors import Note, UserError, counted, listing
 from truthgap.base.hashing import digest
+from truthgap.datasets.sources import resolve
 from truthgap.store.connection import Store, StoredRun
 from truthgap.store.reading import completed, get_slot
 
@@ -123,7 +128,8 @@ def read_data_notes(store: Store, experiment_id: str) -> dict[str, list[Note]]:
 
 # --- Which of an experiment's runs count. Every reader of results asks `select_runs`. Runs that differ in epochs, data
 # or settings are never pooled. An edit replaces the earlier runs once it has been swept as widely as they were; until
-# then they stay, apart, so that a small trial hides nothing.
+# then they stay, apart, so that a small trial hides nothing. Under a shipped config's name, sweeps of other
+# datasets than its own stay apart too: `truthgap sweep methods --datasets mine.csv` borrows only its recipes.
 
 STUDY_TAG = "truthgap.study"
 # The parameters of a run that are not its recipe's.
@@ -140,6 +146,9 @@ class RunSet:
     max_rows: int | None
     earlier_data: bool = False
     notes: list[Note] = field(default_factory=list)
+    other_data: bool = False  # than that of the shipped config whose name the experiment has
+    plans: tuple[str, ...] = ()  # the keys of those that its runs come from, the latest first
+    swept: int = 0  # when it was last added to, in milliseconds since 1970
 
     @property
     def title(self) -> str:
@@ -147,6 +156,7 @@ class RunSet:
         return (
             f"{counted(len(self.runs), 'run')} of {counted(self.epochs, 'epoch')}"
             + ("" if self.max_rows == USUAL_MAX_ROWS else rows)
+            + (", on other data than the shipped config's" if self.other_data else "")
             + (", from before the data or the noise was edited" if self.earlier_data else "")
         )
 
@@ -181,6 +191,14 @@ class Selection:
         return [*self.parts[0].notes, *apart] if self.parts else []
 
 
+class _Setup(NamedTuple):
+    """What the runs of a part have in common."""
+
+    epochs: int
+    max_rows: int | None
+    other_data: bool
+
+
 @dataclass(frozen=True)
 class _Entry:
     """A run, as a plan has it."""
@@ -208,17 +226,34 @@ class _Entry:
 
 
 def select_runs(store: Store, experiment_id: str) -> Selection:
-    selection = select(store.search([experiment_id]), read_plans(store, experiment_id))
+    with store.errors():
+        name = store.client.get_experiment(experiment_id).name
+    selection = select(store.search([experiment_id]), read_plans(store, experiment_id), _builtin_sources(name))
     return replace(selection, notes_by_data=read_data_notes(store, experiment_id))
 
 
-def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Selection:
-    """`stored` is oldest first and `plans` latest first. A run without a plan is its own, older than any other."""
+def _builtin_sources(name: str) -> list[str]:
+    """The datasets of the shipped config of this name, if there is one."""
+    if name not in builtin_names("configs"):
+        return []
+    return [source.title for source in resolve(read_yaml(BUILTIN / "configs" / f"{name}.yaml")["datasets"], Path())]
+
+
+def _is_other_data(run: StoredRun, builtin: Sequence[str]) -> bool:
+    """A run's source goes on after the title: "openml:59 version 1"."""
+    return bool(builtin) and re.split("[ ,]", run.params["data_source"])[0] not in builtin
+
+
+def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]], builtin: Sequence[str] = ()) -> Selection:
+    """`stored` is oldest first and `plans` latest first. A run without a plan is its own, older than any other.
+
+    `builtin` are the datasets of the shipped config that has the experiment's name.
+    """
     done = completed(stored)
     ours = [run for run in done if run.kind == "run"]
     by_hash = {get_slot(run)[0][:HASH_LENGTH]: run for run in ours if get_slot(run)[1] is None}
-    groups: dict[tuple[int, int | None], list[_Entry]] = defaultdict(list)
-    missing: dict[tuple[int, int | None], list[Note]] = {}
+    groups: dict[_Setup, list[_Entry]] = defaultdict(list)
+    missing: dict[_Setup, list[Note]] = {}
     recipes: dict[str, str] = {}  # a run's id -> its recipe
     for age, (_, plan) in enumerate(plans):
         entries = [
@@ -228,19 +263,25 @@ def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]]) -> Select
         ]
         recipes |= {entry.run.run_id: entry.recipe for entry in entries}
         if entries:
-            groups[plan.epochs, plan.max_rows] += entries
-            missing.setdefault((plan.epochs, plan.max_rows), _note_missing(plan.n_runs - len(entries), plan.n_runs))
+            setup = _Setup(plan.epochs, plan.max_rows, any(_is_other_data(entry.run, builtin) for entry in entries))
+            groups[setup] += entries
+            missing.setdefault(setup, _note_missing(plan.n_runs - len(entries), plan.n_runs))
 
     unplanned = [run for run in reversed(ours) if run.run_id not in recipes and STUDY_TAG not in run.tags]
     known = {_hash_settings(run): recipes[run.run_id] for run in ours if unplanned and run.run_id in recipes}
     for age, run in enumerate(unplanned, len(plans)):
         settings, params = _hash_settings(run), run.params
         entry = _Entry(run, age, params["dataset"], None, "", params["variant"], known.get(settings, settings))
-        groups[int(params["epochs"]), USUAL_MAX_ROWS].append(entry)
+        groups[_Setup(int(params["epochs"]), USUAL_MAX_ROWS, _is_other_data(run, builtin))].append(entry)
 
-    chains = [_parts(entries, RunSet([], *setup, notes=missing.get(setup, []))) for setup, entries in groups.items()]
+    chains = [
+        _parts(entries, RunSet([], **setup._asdict(), notes=missing.get(setup, [])), plans)
+        for setup, entries in groups.items()
+    ]
     chains.sort(key=lambda chain: -len(chain[0].runs) * chain[0].epochs)  # of equals, the latest stays first
-    usual = {entry.run.run_id for (_, rows), entries in groups.items() if rows == USUAL_MAX_ROWS for entry in entries}
+    usual = {
+        entry.run.run_id for (_, rows, _), entries in groups.items() if rows == USUAL_MAX_ROWS for entry in entries
+    }
     return Selection(
         [part for chain in chains for part in chain],
         [run for run in ours if run.run_id not in recipes and STUDY_TAG in run.tags],
@@ -264,16 +305,21 @@ def _note_missing(n_missing: int, n_planned: int) -> list[Note]:
     return [note] if n_missing else []
 
 
-def _parts(entries: list[_Entry], blank: RunSet) -> list[RunSet]:
+def _parts(entries: list[_Entry], blank: RunSet, plans: Sequence[tuple[int, Plan]]) -> list[RunSet]:
     """The part of the latest data, then those of earlier data that it has not replaced."""
     parts: list[RunSet] = []
     while entries:
         current, outdated, notes = _by_data(entries)
         current, of_recipes = _by_recipe(current)
         runs: dict[object, StoredRun] = {}
+        ages = set()
         for entry in current:
-            names = {"dataset": entry.dataset, "variant": entry.variant}
-            runs.setdefault((entry.variant, entry.cell), replace(entry.run, params=entry.run.params | names))
+            if (entry.variant, entry.cell) not in runs:
+                names = {"dataset": entry.dataset, "variant": entry.variant}
+                runs[entry.variant, entry.cell] = replace(entry.run, params=entry.run.params | names)
+                ages.add(entry.age)
+        used = [pair for age, pair in enumerate(plans) if age in ages]
+        swept = max([*(when for when, _ in used), *(run.started for run in runs.values())])
         wider = {entry.dataset for entry in outdated if (entry.variant, entry.cell) not in runs}
         if edited := sorted({entry.dataset for entry in outdated}):
             notes.append(
@@ -285,7 +331,8 @@ def _parts(entries: list[_Entry], blank: RunSet) -> list[RunSet]:
             )
         entries = [entry for entry in outdated if entry.dataset in wider]
         notes = [*([] if parts else blank.notes), *notes, *of_recipes]
-        parts.append(replace(blank, runs=list(runs.values()), earlier_data=bool(parts), notes=notes))
+        part = replace(blank, runs=list(runs.values()), earlier_data=bool(parts), notes=notes)
+        parts.append(replace(part, plans=tuple(plan.key for _, plan in used), swept=swept))
     return parts
 
 

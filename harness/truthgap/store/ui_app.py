@@ -2,7 +2,8 @@
 
 Loopback is open to every user of the machine, so each request must carry the token. MLflow keeps its defaults in the
 browser, where no link can set them. Without ours, clicking a run leads into the views for language models, and an
-assistant's panel covers the metrics.
+assistant's panel covers the metrics. A view that a link names is lost at Back or a reload, so each experiment's view
+is made the browser's own instead, once: the user's changes to it then last too.
 """
 
 import json
@@ -16,13 +17,28 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from truthgap.store.connection import HOME_VARIABLE, TOKEN_VARIABLE
+from truthgap.store.connection import HOME_VARIABLE, TOKEN_VARIABLE, VIEW_TAG
 
 _REFUSAL = "This UI needs its token. Open the link that `truthgap ui` printed; other links then work in this browser."
 _DEFAULTS = {"mlflow.workflowType_v1": '"machine_learning"', "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": "true"}
 _SCRIPT = f"""<script>
 for (const [key, value] of Object.entries({json.dumps(_DEFAULTS)})) localStorage[key] ??= value;
 location.hash ||= {json.dumps(os.environ.get(HOME_VARIABLE, ""))};
+{{
+  const request = new XMLHttpRequest();
+  // Waited for, since MLflow reads its state as it starts.
+  request.open("GET", "ajax-api/2.0/mlflow/experiments/search?max_results=1000", false);
+  request.send();
+  for (const experiment of JSON.parse(request.responseText).experiments ?? []) {{
+    const view = experiment.tags?.find(tag => tag.key === "{VIEW_TAG}")?.value;
+    // Another store on this port has experiments of the same ids.
+    const id = experiment.experiment_id, given = `${{experiment.creation_time}} ${{view}}`;
+    if (view && localStorage[`truthgap.view.${{id}}`] !== given) {{
+      localStorage[`MLflowLocalStorage-1.1-ExperimentPage-["${{id}}"]-ReactComponentState`] = view;
+      localStorage[`truthgap.view.${{id}}`] = given;
+    }}
+  }}
+}}
 </script>"""
 
 

@@ -55,6 +55,17 @@ def write_record(store: Store, experiment_id: str, record: Record, kind: str) ->
     return written
 
 
+def write_in_order(store: Store, experiment_id: str, records: Sequence[Record], kind: str) -> None:
+    """So that MLflow's UI lists them in this order: it puts the latest first, and a batch by its ids."""
+    runs = [_new_run(store, record, kind) for record in records]
+    with store.errors():
+        if store.database and store.database.has_known_schema and all(map(_is_plain, runs)):
+            _write_batch(store, experiment_id, runs)
+        else:
+            for run in reversed(runs):
+                _write_by_client(store, experiment_id, run)
+
+
 def attach_files(store: Store, run: StoredRun, files: Mapping[str, bytes]) -> StoredRun:
     """Add a record's files to a run that was stored without them."""
     with store.errors():

@@ -20,7 +20,7 @@ from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.models.stack import build_networks
 from truthgap.models.user_code import running
 from truthgap.results.comparison import condition_name
-from truthgap.store.outdated import hash_source
+from truthgap.store.outdated import hash_files, hash_source
 from truthgap.sweeps.config import NoiseConfig, SweepConfig
 
 # --- Load a config's datasets before anything trains.
@@ -141,6 +141,12 @@ def hash_user_files(entries: Iterable[Any], recipes: Iterable[Recipe], base: Pat
     for code in (part.own for recipe in recipes for part in recipe.parts.values() if part.own):
         contents |= {code.root / name: content for name, content in code.files}
     return {str(path.resolve()): hash_source(content) for path, content in contents.items()}
+
+
+def hash_data_files(config: SweepConfig, base: Path) -> dict[str, str]:
+    """Path -> hash, for the user's files among the config's datasets."""
+    paths = [expanded(source.title) for source in resolve(config.datasets, base)]
+    return hash_files(base / path if (base / path).exists() else path for path in paths)
 
 
 def get_noises(config: NoiseConfig, dataset: Dataset) -> list[Noise]:

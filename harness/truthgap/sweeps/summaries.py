@@ -1,32 +1,46 @@
-"""The SUMMARY runs of sweeps, searches and leaderboards, and the descriptions that MLflow's UI shows."""
+"""What MLflow's UI shows above the trained runs: SUMMARY runs, means over seeds, and a description."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 
-from truthgap.base.errors import listing
+from truthgap.base.errors import counted, listing
 from truthgap.base.hashing import digest
-from truthgap.results.comparison import CONDITION, caveats, comparable, compare, condition_name
+from truthgap.results.comparison import (
+    CONDITION,
+    caveats,
+    comparable,
+    compare,
+    condition_name,
+    rank_on_each_dataset,
+    spoken,
+)
 from truthgap.results.formatting import markdown_list, markdown_text
 from truthgap.results.record import CURVES, Record
 from truthgap.results.result import StudyResult
-from truthgap.store.connection import DESCRIPTION_TAG, Store, StoredRun
-from truthgap.store.outdated import METHOD, METHOD_TAG, sources_file
+from truthgap.store.connection import DESCRIPTION_TAG, MEAN_ACCURACY, SEED_MEAN, Store, StoredRun
+from truthgap.store.outdated import METHOD, METHOD_TAG, record_sources
 from truthgap.store.reading import Curves, read_curves, run_table
 from truthgap.store.results import as_record
 from truthgap.store.selection import STUDY_TAG, Selection
-from truthgap.store.writing import HASH_TAG, delete_runs, write_record
+from truthgap.store.writing import HASH_TAG, delete_runs, write_in_order, write_record
 from truthgap.sweeps.runner import Runner
 
 # --- Summary runs and their description. MLflow's UI groups only the runs that it has loaded, so it cannot make these.
 
 _OF_TAG = "truthgap.summary_of"
-_LAYOUT = 3  # raised to have stored summaries written again
+_LAYOUT = 4  # raised to have stored summaries written again
 _RESULTS = (
     *("aug_norm", "t_star", "t_star_censored", "test_acc", "test_acc_best", "test_acc_lost"),
     *("test_balanced_acc", "test_balanced_acc_best"),
+)
+_GUIDE = (
+    "For a dataset's best recipe, see its BEST run, or filter by params.dataset = 'NAME': its recipes then come first, "
+    f"by their mean over seeds. Sort by {MEAN_ACCURACY} to keep it so; by any other metric, a lucky seed comes first."
 )
 _LEGEND = (
     "A SUMMARY is a recipe's median over datasets of its mean over seeds. Compare recipes by test_acc_best, the test "
@@ -54,6 +68,7 @@ def write_description(store: Store, experiment_id: str, selection: Selection, op
     sentences = [
         f"The SUMMARY runs are of {selection.parts[0].title}.",
         f"Told the true noise: {listing(told)}." if told else "",
+        _GUIDE if _has_choice(table) else "",
         *caveats(table),
         *selection.notes,
         _LEGEND,
@@ -87,6 +102,7 @@ def write_summaries(store: Store, experiment_id: str, selection: Selection) -> N
             params = {"variant": variant, "noise_type": noise_type, "noise_rate": noise_rate, **_params(group)}
             has_epochs = pd.notna(row["t_star"])
             results = {each: float(row[each]) for each in _RESULTS if has_epochs or not each.startswith("t_star")}
+            results |= {MEAN_ACCURACY: results["test_acc_best"]} if row["complete"] else {}
             record = Record(name, key, params, results, _median_curves(group, curves), {_OF_TAG: of})
             write_record(store, experiment_id, record, "summary")
     delete_runs(store, [run for run in earlier if run.tags[HASH_TAG] not in keys and run.status == "FINISHED"])
@@ -113,6 +129,52 @@ def _median_curves(runs: pd.DataFrame, curves: dict[str, Curves]) -> dict[str, l
     return medians
 
 
+# --- Each recipe's mean over seeds on each dataset, so that the UI leads to the best recipe and not to a lucky seed.
+
+_MEAN_RESULTS = ("test_acc_best", "test_balanced_acc_best", "test_acc", "memorised", "aug_norm")
+
+
+def write_seed_means(store: Store, experiment_id: str, selection: Selection) -> None:
+    """A dataset's runs are written together, the best first, and anew only if one of them has changed."""
+    wanted: dict[str, list[Record]] = {}
+    for part in selection.parts:
+        if not part.earlier_data and _has_choice(table := run_table(part.runs)):
+            for dataset, own in rank_on_each_dataset(table).groupby("dataset"):
+                wanted.setdefault(dataset, _mean_records(own, part.runs))
+    stored: dict[str, list[StoredRun]] = defaultdict(list)
+    for run in selection.stored:
+        if (run.kind, run.status) == (SEED_MEAN, "FINISHED"):
+            stored[run.params["dataset"]].append(run)
+    for dataset, records in list(wanted.items()):
+        if sorted(run.tags[HASH_TAG] for run in stored[dataset]) == sorted(record.hash for record in records):
+            del wanted[dataset], stored[dataset]
+    if by_place := [record for records in zip_longest(*wanted.values()) for record in records if record]:
+        write_in_order(store, experiment_id, by_place, SEED_MEAN)
+    delete_runs(store, [run for runs in stored.values() for run in runs])
+
+
+def _has_choice(runs: pd.DataFrame) -> bool:
+    """Whether there are recipes to choose from, and seeds that could mislead."""
+    finished = runs[runs["status"] == "finished"]
+    return finished["variant"].nunique() > 1 and finished["seed"].nunique() > 1
+
+
+def _mean_records(ranked: pd.DataFrame, runs: Sequence[StoredRun]) -> list[Record]:
+    """`ranked` is one dataset's part of `rank_on_each_dataset`."""
+    example = next(run for run in runs if run.params["dataset"] == ranked["dataset"].iloc[0])
+    of_data = {key: example.params.get(key) for key in ("dataset", "data_source", "data_hash", "epochs")}
+    records = []
+    for row in ranked.sort_values("place", kind="stable").to_dict("records"):
+        place = "BEST" if row["place"] == 1 else f"#{row['place']}"
+        name = f"{place} on {row['dataset']}: {spoken(row['variant'], row['told_noise'])}, "
+        name += f"mean of {counted(row['seeds'], 'seed')}, {condition_name(row['noise_type'], row['noise_rate'])}"
+        params = of_data | {key: row[key] for key in ("variant", *CONDITION)}
+        results = {key: row[key] for key in _MEAN_RESULTS}
+        results |= {} if row["has_few_seeds"] else {MEAN_ACCURACY: row["test_acc_best"]}
+        records.append(Record(name, digest(name, params, str(results)), params, results))
+    return records
+
+
 # --- The SUMMARY run of a search or a leaderboard. MLflow's UI shows its findings and caveats as its description.
 
 _MAX_DESCRIBED = 5000  # characters, which every MLflow server takes in a tag
@@ -129,8 +191,10 @@ def write_summary(
     """In place of any earlier one with this `key`. `sources` are the hashes of the user's files that it rests on."""
     tags = {STUDY_TAG: result.source, DESCRIPTION_TAG: _description(result), METHOD_TAG: METHOD}
     record = as_record(result, f"SUMMARY {result.source}", key, params, tags)
-    record = replace(record, files={**record.files, **sources_file(sources), **(files or {})})
-    return write_record(runner.store, runner.experiment_id, record, "summary")
+    record = replace(record, files={**record.files, **(files or {})})
+    written = write_record(runner.store, runner.experiment_id, record, "summary")
+    record_sources(runner.store, written.run_id, sources)
+    return written
 
 
 def _description(result: StudyResult) -> str:

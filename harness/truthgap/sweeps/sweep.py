@@ -15,6 +15,7 @@ from truthgap.datasets.dataset import Dataset
 from truthgap.models.recipes import Recipe
 from truthgap.results.comparison import caveats, compare
 from truthgap.store.connection import Store
+from truthgap.store.outdated import record_sources
 from truthgap.store.reading import run_table
 from truthgap.store.selection import (
     HASH_LENGTH,
@@ -35,12 +36,14 @@ from truthgap.sweeps.plan import (
     data_notes,
     get_identity,
     get_noises,
+    hash_data_files,
+    hash_user_files,
     load_datasets,
     make_recipes,
     plan_runs,
 )
 from truthgap.sweeps.runner import Runner, open_runner
-from truthgap.sweeps.summaries import mark_under_way, write_description, write_summaries
+from truthgap.sweeps.summaries import mark_under_way, write_description, write_seed_means, write_summaries
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ def sweep(
     job = read_job(SweepConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
+    sources = hash_user_files(chosen.models, recipes, base) | hash_data_files(chosen, base)
     hardware = Hardware.from_settings(job.options)
     origins: dict[str, str] = {}
     datasets, failures = load_datasets(
@@ -103,6 +107,7 @@ def sweep(
     plan = _make_plan(chosen, datasets, origins, recipes, runs)
     with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
         record_plan(runner.store, runner.experiment_id, plan)
+        record_sources(runner.store, plan.key, sources)
         if len(runner.results(runs)) < len(runs):
             mark_under_way(runner.store, runner.experiment_id)
         try:
@@ -124,6 +129,7 @@ def sweep(
 
 def _summarise(runner: Runner, selection: Selection, opening: str) -> None:
     write_summaries(runner.store, runner.experiment_id, selection)
+    write_seed_means(runner.store, runner.experiment_id, selection)
     write_description(runner.store, runner.experiment_id, selection, opening)
 
 
@@ -166,9 +172,7 @@ def _place_in(whole: Selection, own: Selection) -> list[Note]:
     ours, leading = _ids(own), whole.parts[0]
     if not ours <= _ids(whole):
         return [
-            Note(
-                f"These runs are kept apart from the experiment's {leading.title}, which lead its report.", "kept_apart"
-            )
+            Note(f"These runs are kept apart from the experiment's {leading.title}, also in the report.", "kept_apart")
         ]
     if len(leading.runs) == len(ours):
         return whole.notes

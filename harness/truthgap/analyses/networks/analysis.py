@@ -40,16 +40,30 @@ from truthgap.analyses.networks.paper import (
 from truthgap.analyses.networks.settings import Settings
 from truthgap.analyses.study import READ_TABLE, Request
 from truthgap.base.errors import Note, UserError, counted, listing, setting, suggestion
-from truthgap.results.comparison import BASELINE, caveats, compare, condition_name, describe_basis, legend, readable
+from truthgap.results.comparison import (
+    BASELINE,
+    BY_DATASET_NOTE,
+    TOLD_NOTE,
+    caveats,
+    compare,
+    condition_name,
+    describe_basis,
+    legend,
+    rank_on_each_dataset,
+    readable,
+    readable_by_dataset,
+)
 from truthgap.results.formatting import show
-from truthgap.results.result import ResultTable, Section, StudyResult, joined
+from truthgap.results.result import ResultTable, Section, StudyResult, joined, mark_outdated
 from truthgap.store.connection import Store, StoredRun
-from truthgap.store.outdated import why_outdated
+from truthgap.store.outdated import why_summary_outdated
 from truthgap.store.reading import read_history
 from truthgap.store.results import read_result
 from truthgap.store.selection import STUDY_TAG, Selection, select_runs
 
 # --- What any sweep shows: its recipes compared, and their curves.
+
+MAX_DATASET_ROWS = 40  # for the table of each dataset to be shown, and not only exported
 
 
 def overview(experiment: Experiment) -> Section:
@@ -62,7 +76,13 @@ def overview(experiment: Experiment) -> Section:
     section.notes += [*experiment.notes, *caveats(runs)]
     caption = [averaging(experiment.judged), "With gap: datasets with AUG_norm above 0.005.", *legend(comparison)]
     section.tables["comparison"] = ResultTable(readable(comparison), " ".join(caption))
+    by_dataset = readable_by_dataset(rank_on_each_dataset(runs))
+    is_shown = runs["dataset"].nunique() > 1 and len(by_dataset) <= MAX_DATASET_ROWS
+    told = f" {TOLD_NOTE}" if experiment.told else ""
+    section.tables["datasets"] = ResultTable(by_dataset, f"Each dataset. {BY_DATASET_NOTE}{told}", is_shown)
     section.figures["curves"] = figures.accuracy_curves(experiment, experiment.noisiest)
+    if outdated := next((note for note in experiment.notes if note.code == "outdated"), None):
+        section.findings[0] = f"{outdated} {section.findings[0]}"
     return section
 
 
@@ -106,11 +126,15 @@ def _highest(scores: pd.Series) -> tuple[list[str], str]:
 # --- Searches and leaderboards choose on validation data. Only their own stored results may rank their runs.
 
 
-def search_results(store: Store, selection: Selection) -> Section:
-    stored = [
-        run for run in selection.stored if (run.kind, run.status) == ("summary", "FINISHED") and STUDY_TAG in run.tags
-    ]
-    section = Section()
+def search_summaries(selection: Selection) -> list[StoredRun]:
+    """The runs that hold their results, the latest first."""
+    summaries = [run for run in selection.stored if (run.kind, run.status) == ("summary", "FINISHED")]
+    return [run for run in reversed(summaries) if STUDY_TAG in run.tags]
+
+
+def search_results(store: Store, selection: Selection, only: Sequence[StoredRun] | None = None) -> Section:
+    """Of all `search_summaries`, or `only` some."""
+    section, stored = Section(), search_summaries(selection) if only is None else only
     for run in stored:
         try:
             found = read_result(store, run)
@@ -119,12 +143,10 @@ def search_results(store: Store, selection: Selection) -> Section:
                 Note(f'The result of "{run.tags[STUDY_TAG]}" is lost until it is run again. {error}', "damaged_result")
             )
             continue
+        if outdated := why_search_outdated(store, selection, run):
+            found = mark_outdated(found, outdated)
         section.values |= {f"{found.source}.{k}" if len(stored) > 1 else k: v for k, v in found.values.items()}
-        findings = found.findings
-        if outdated := why_outdated(store, run):
-            findings = [f"{outdated} {findings[0]}", *findings[1:]]
-            section.notes += [outdated] if outdated not in section.notes else []
-        section.findings += [f"{found.source}: {each}" if len(stored) > 1 else each for each in findings]
+        section.findings += [f"{found.source}: {each}" if len(stored) > 1 else each for each in found.findings]
         section.notes += [note for note in found.notes if note not in section.notes]
         section.tables |= {f"{found.source} {name}": table for name, table in found.tables.items()}
         section.figures |= {f"{found.source} {name}": figure for name, figure in found.figures.items()}
@@ -134,6 +156,12 @@ def search_results(store: Store, selection: Selection) -> Section:
             "yet. Run it again to finish it."
         )
     return section
+
+
+def why_search_outdated(store: Store, selection: Selection, summary: StoredRun) -> Note | None:
+    # A comparison of several searches, and a leaderboard, may have runs under other names than their own.
+    own = [run for run in selection.searched if run.tags[STUDY_TAG] == summary.tags[STUDY_TAG]]
+    return why_summary_outdated(store, summary, own or selection.searched)
 
 
 # --- The gap of runs that other code logged, from the names of two of their metrics.
@@ -285,19 +313,7 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     if name := settings.experiment:
         return _of_one(store, name, select_runs(store, store.existing_experiment(name)), settings)
     found = selections(store)
-    complete, left_out = [], []
-    for name in [name for name in _PAPER_SECTIONS if name in found and name in settings.pulls]:
-        runs, n_planned = builtin_config_runs(name, found[name])
-        if len(runs) == n_planned:
-            complete.append(Experiment(store, name, found[name], runs))
-        else:
-            left_out.append(
-                Note(
-                    f'"{name}" settles no claim: it has {len(runs):,} of the {n_planned:,} runs of its config.',
-                    "incomplete_experiment",
-                    name=name,
-                )
-            )
+    complete, left_out = paper_experiments(store, found, settings.pulls)
     if complete:
         return _of_paper(complete, left_out, request)
     candidates = [name for name in found if any(run.status == "FINISHED" for run in found[name].runs)]
@@ -311,10 +327,24 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
     return result
 
 
-def is_current(result: StudyResult, found: Mapping[str, Selection]) -> bool:
-    """Whether the experiments from which a stored result was made are still as they were."""
-    read = result.tables[READ_TABLE].frame.itertuples(index=False) if READ_TABLE in result.tables else ()
-    return all(name in found and hash_selection(found[name]) == then for name, then in read)
+def paper_experiments(
+    store: Store, found: Mapping[str, Selection], pulls: Sequence[str]
+) -> tuple[list[Experiment], list[Note]]:
+    """Those that have all the runs of their config, and a note on each other one that was begun."""
+    complete, left_out = [], []
+    for name in [name for name in _PAPER_SECTIONS if name in found and name in pulls]:
+        runs, n_planned = builtin_config_runs(name, found[name])
+        if len(runs) == n_planned:
+            complete.append(Experiment(store, name, found[name], runs))
+        else:
+            left_out.append(
+                Note(
+                    f'"{name}" settles no claim: it has {len(runs):,} of the {n_planned:,} runs of its config.',
+                    "incomplete_experiment",
+                    name=name,
+                )
+            )
+    return complete, left_out
 
 
 def in_depth(experiment: Experiment) -> Section:
@@ -351,6 +381,7 @@ def _of_paper(experiments: list[Experiment], left_out: list[Note], request: Requ
     for experiment in experiments:
         request.progress(f"Analysing {experiment.name}: {len(experiment.runs):,} runs")
         whole.add(_PAPER_SECTIONS[experiment.name](experiment), prefix=f"{experiment.name}.")
+        whole.values[f"{experiment.name}.n_datasets"] = experiment.runs["dataset"].nunique()
     whole.values |= strength_against_synthetic(whole.values)
     whole.notes += left_out
     whole.values["n_runs"] = sum(len(experiment.runs) for experiment in experiments)

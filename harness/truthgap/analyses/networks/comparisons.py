@@ -305,6 +305,7 @@ def early_prediction(experiment: Experiment, runs: pd.DataFrame, name: str) -> S
     caption = f"Predicting a mean gap above 0.05 from epoch {LATE_FROM} on: "
     caption += f'{late.sum()} of {len(late)} runs of "{experiment.name}".'
     section.add_table(name, rows, caption)
+    section.record(early_n=len(late))
     unseen = f", and {show(section.values['early_auc_new_datasets'])} on unseen datasets" if len(trials) > 2 else ""
     section.findings.append(
         f'In "{experiment.name}", epochs 1 to {EARLY_EPOCHS} predict which runs memorise late with an AUC of '

@@ -1,7 +1,7 @@
 """The data of the network study: an experiment's stored runs, or simulated ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from truthgap import metrics
 from truthgap.analyses.run import EXPERIMENT as STUDIES
-from truthgap.analyses.study import Request
+from truthgap.analyses.study import READ_TABLE, Request
 from truthgap.base.config import BUILTIN, read_yaml
 from truthgap.base.errors import Note, UserError, counted, listing, setting
 from truthgap.base.hashing import digest, generator
@@ -24,10 +24,12 @@ from truthgap.datasets.sources import resolve
 from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import BASELINE, CONDITION, comparable, dataset_means, marked, spoken
 from truthgap.results.record import Record
+from truthgap.results.result import StudyResult
 from truthgap.stats.ranks import Unit
-from truthgap.store.connection import Store, StoredRun
+from truthgap.store.connection import SEED_MEAN, Store, StoredRun
+from truthgap.store.outdated import why_outdated
 from truthgap.store.reading import Curves, completed, read_curves, run_table
-from truthgap.store.selection import STUDY_TAG, USUAL_MAX_ROWS, Selection, select_runs
+from truthgap.store.selection import STUDY_TAG, USUAL_MAX_ROWS, RunSet, Selection, select_runs
 from truthgap.store.writing import write_stack
 
 # --- An experiment's runs as the analyses take them.
@@ -119,7 +121,15 @@ def get_part(store: Store, name: str, selection: Selection, number: int = 1) -> 
         for place, other in enumerate(selection.parts, 1)
         if other is not part
     ]
-    return Experiment(store, name, selection, part.runs, [*part.notes, *others])
+    return Experiment(store, name, selection, part.runs, [*part_notes(store, part), *others])
+
+
+def part_notes(store: Store, part: RunSet) -> list[Note]:
+    """Its own, after the one on why it is outdated, if it is."""
+    if part.earlier_data:
+        return [Note("Outdated: the data or the noise was edited, and swept again.", "outdated", names=[]), *part.notes]
+    outdated = why_outdated(store, part.plans, part.runs)
+    return [outdated, *part.notes] if outdated else part.notes
 
 
 def get_unit(runs: pd.DataFrame) -> Unit:
@@ -154,7 +164,14 @@ def hash_selection(selection: Selection) -> str:
         (part.notes, sorted((run.run_id, run.params["dataset"], run.params["variant"]) for run in part.runs))
         for part in selection.parts
     ]
-    return digest(parts, [run.run_id for run in selection.stored if run.status != "RUNNING" and run.kind != "summary"])
+    read = [run for run in selection.stored if run.status != "RUNNING" and run.kind not in ("summary", SEED_MEAN)]
+    return digest(parts, [run.run_id for run in read])
+
+
+def is_current(result: StudyResult, found: Mapping[str, Selection]) -> bool:
+    """Whether the experiments from which a stored result was made are still as they were."""
+    read = result.tables[READ_TABLE].frame.itertuples(index=False) if READ_TABLE in result.tables else ()
+    return all(name in found and hash_selection(found[name]) == then for name, then in read)
 
 
 def fingerprint(request: Request) -> str:

@@ -103,7 +103,7 @@ def _against_clean_labels(experiment: Experiment) -> Section:
             )
         if suffix is not None:
             runs = where(under(experiment.finished, experiment.noisiest), variant=variant)
-            mean, low, high = stats.mean_band(experiment.unit_curves(runs, "gap"))
+            mean, low, high = stats.mean_band(experiment.unit_curves(runs, "gap"), within=stats.SIGNED_SHARE)
             curve = pd.DataFrame({"x": np.arange(1, len(mean) + 1), "mean": mean, "low": low, "high": high})
             units = pd.DataFrame({"gap": noisy["aug_norm"], "null": clean, "outcome": noisy["val_acc"]})
             section.tables[f"system_curve{suffix}"] = ResultTable(curve, f"The gap of {variant}", in_report=False)
@@ -269,5 +269,5 @@ def strength_against_synthetic(values: Mapping[str, float]) -> dict[str, Value]:
         strengths.append((r, r - low, high - r) if r >= 0 else (-r, high - r, r - low))
     (human, human_down, human_up), (synthetic, down, up) = strengths
     lead = human - synthetic
-    interval = stats.Interval(lead, lead - hypot(human_down, up), lead + hypot(human_up, down))
+    interval = stats.Interval(lead, max(lead - hypot(human_down, up), -1), min(lead + hypot(human_up, down), 1))
     return prefixed("natural_minus_synthetic_strength", interval)

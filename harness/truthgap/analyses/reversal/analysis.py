@@ -92,6 +92,8 @@ def headline(sample: MeasuredPeople, schedules: Schedules, settings: Settings) -
     lags, smoother = get_lags(settings), main_smoother(settings)
     area = sample.aug_pos[smoother]
     test, interval = stats.one_sample(area.observed), stats.bootstrap_interval(area.observed)
+    if test.n < stats.MIN_TO_RESAMPLE:
+        interval = stats.mean_interval(area.observed, within=stats.NOT_NEGATIVE)
     chance, accuracy = null_tests(area)
     rng = generator("ideal observer")
     plays = [schedules.played_by_ideal_observer(rng) for _ in range(settings.simulations)]

@@ -30,7 +30,7 @@ from truthgap.sweeps.leaderboard.plan import (
     plan_tasks,
     uninstalled_notes,
 )
-from truthgap.sweeps.plan import check_plan, data_notes, hash_user_files
+from truthgap.sweeps.plan import check_plan, data_notes, hash_data_files, hash_user_files
 from truthgap.sweeps.runner import Runner, open_runner
 from truthgap.sweeps.summaries import write_summary
 
@@ -150,6 +150,7 @@ def leaderboard(
     chosen, base, progress = job.config, job.base, as_meter(progress)
     methods = make_methods(chosen, base)
     sources = hash_user_files([*chosen.models, *chosen.add], [method.settings[0] for method in methods], base)
+    sources |= hash_data_files(chosen, base)
     hardware = Hardware.from_settings(job.options)
     if out:
         check_folder(out, [PAGE], kind=_KIND)

@@ -20,7 +20,15 @@ from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store
 from truthgap.sweeps.config import SearchConfig, read_job
 from truthgap.sweeps.hardware import Hardware
-from truthgap.sweeps.plan import PROTOCOL, check_plan, data_notes, hash_user_files, load_datasets, make_recipes
+from truthgap.sweeps.plan import (
+    PROTOCOL,
+    check_plan,
+    data_notes,
+    hash_data_files,
+    hash_user_files,
+    load_datasets,
+    make_recipes,
+)
 from truthgap.sweeps.runner import open_runner
 from truthgap.sweeps.search.outcome import compare_tuned, failure_notes, make_outcome
 from truthgap.sweeps.search.space import get_ends, make_grid, make_space, ranges_for
@@ -81,7 +89,7 @@ def tune(
     job = read_job(SearchConfig, config, keywords, settings)
     chosen, base, progress = job.config, job.base, as_meter(progress)
     recipes = make_recipes(chosen, base)
-    sources = hash_user_files(chosen.models, recipes, base)
+    sources = hash_user_files(chosen.models, recipes, base) | hash_data_files(chosen, base)
     configs = [chosen.model_copy(update={"search": ranges}) for ranges in ranges_for(chosen, recipes)]
     extremes = [each for own, recipe in zip(configs, recipes, strict=True) for each in _extremes(own, recipe, base)]
     hardware = Hardware.from_settings(job.options)

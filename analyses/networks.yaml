@@ -9,7 +9,7 @@ command:
 reads_store: true
 settings:
   # The experiments that it pulls. Of each it takes the runs that the config of that name plans, if all are there.
-  pulls: [methods, breadth, noise_types, topology, prevalence, alpha_grid, cifar_synthetic, cifar_natural]
+  pulls: [methods, breadth, noise_types, topology, prevalence, alpha_grid, cifar_synthetic, cifar_natural, cifar10n_small]
 credit: >-
   OpenML (Vanschoren, van Rijn, Bischl and Torgo, SIGKDD Explorations 15(2), 2013), whose page of each dataset names
   its creators; most came through the UCI Machine Learning Repository. CIFAR-10 is by Krizhevsky, Nair and Hinton
@@ -506,6 +506,14 @@ claims:
     supports: accuracy
     other_data: &images principal components of 10,000 images, not the paper's network
     sampling: {statistic: correlation, n: [cifar_natural.t_star_n], paper_n: 9}  # the paper's r and p imply 9
+  - text: With human labels and a convolutional network, T* goes with accuracy (r)
+    where: Results
+    result: cifar10n_small.t_star_r
+    published: "0.672"
+    needs: truthgap sweep cifar10n_small
+    supports: accuracy
+    other_data: four recipes of a small network on 10,000 images, for 12 epochs
+    sampling: {statistic: correlation, n: [cifar10n_small.t_star_n], paper_n: 9}
   - text: With human labels, AUG_norm goes with accuracy less strongly than with synthetic noise (difference of |r|)
     where: Results
     result: natural_minus_synthetic_strength

@@ -16,6 +16,7 @@ from truthgap.analyses.claims import judge
 from truthgap.analyses.networks import analysis as study
 from truthgap.analyses.networks.comparisons import against_early_stopping
 from truthgap.analyses.networks.data import builtin_config_runs
+from truthgap.analyses.networks.own_test_set import own_test_set
 from truthgap.analyses.study import read_study
 from truthgap.base.hashing import generator
 from truthgap.datasets.sources import resolve
@@ -231,6 +232,7 @@ def planned_by(name, **changes):
         level = 0.6 + place / 200 + 0.03 * wide
         results = {"aug_norm": gap, "gap": 2 * gap, "t_star": 50 - 100 * gap, "test_acc": level}
         results["val_acc"] = level - gap / 10 + len(runs) % 7 / 1e4
+        results["t_star"] += len(runs) % 3 * source.title.endswith("pixels")  # where all else is equal
         details = ", 128 principal components" if source.title.startswith("cifar") else " version 1"
         details = "" if source.title.endswith("pixels") else details
         case = {"dataset": source.title, "data_source": source.title + details, "noise_type": kind, "noise_rate": rate}
@@ -285,3 +287,21 @@ def test_planted_effects_come_out_and_every_claim_finds_its_value(store, monkeyp
     found = {"topology": select(planned_by("topology")[1:], [])}
     result = truthgap.analyze("networks")
     assert (result.basis, "359 of the 360" in result.notes[-1]) == ("own", True)
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(("n_rows", "rate"), [(50_000, "0.1"), (10_000, "0.1"), (50_000, "0.05")])
+def test_only_runs_of_the_full_protocol_stand_beside_the_published_figures(n_rows, rate, monkeypatch):
+    data = {"n_rows": str(n_rows), "n_test_rows": "10000", "validation_share": "0.02", "learning_rate": rate}
+    runs = [
+        replace(run, params=run.params | data, metrics=run.metrics | {"test_acc_max": 0.75})
+        for run in planned_by("cifar10n_full")
+    ]
+    monkeypatch.setattr("truthgap.analyses.networks.data.read_curves", curves_of)
+    section = own_test_set(experiment_of(runs))
+    table = section.tables["own_test_set"].frame.set_index("recipe")
+    assert section.values["own_test.resnet34_elr.test_acc_max"] == 0.75
+    if (n_rows, rate) == (50_000, "0.1"):
+        assert table["published (oracle)"][["resnet34", "resnet34_dividemix"]].tolist() == [0.777, 0.926]
+    else:
+        assert "published (oracle)" not in table

@@ -227,7 +227,9 @@ class Reader:
         given = source.data if source.source is None else source.source
         if isinstance(given, str):
             assert self.running
-            with self.running(given, self.base) as function:
+            file = Path(given.rpartition(":")[0])
+            folder = Path() if file.is_file() and not (self.base / file).is_file() else self.base  # as for any path
+            with self.running(given, folder) as function:
                 return self._from_python(function(**source.arguments), source)
         is_function = isroutine(given) or isinstance(given, partial)
         return self._from_python(given(**source.arguments) if is_function else given, source)
@@ -251,8 +253,9 @@ class Reader:
                 f"Columns: {listing(table.columns, 24)}.",
                 "missing_setting",
             )
-        cells = table.shown(table.column(source.image)) if source.image else ()
-        files = [folder / expanded(cell.replace("\\", "/")) for cell in cells]
+        # As they were written, since tidying a cell would change a name with two spaces in it.
+        cells = table.cells[table.column(source.image)] if source.image else ()
+        files = [folder / expanded(str(cell).strip().replace("\\", "/")) for cell in cells]
         return Raw(table, source.label, source.true_label, files=files)
 
     def _from_python(self, given: Any, source: OwnSource) -> Raw:

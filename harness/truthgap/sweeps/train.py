@@ -286,10 +286,14 @@ def _test_results(trained: Trained, views: Sequence[NoisyView], device: str) -> 
     true = np.stack([view.split.test.true for view in views])
 
     def predicted_at(kept: BestEpoch) -> NDArray[np.int64]:
-        kept.restore()
-        return predicted_classes(learner, rows)
+        if (epochs := tuple(kept.epochs.tolist())) not in by_epochs:
+            kept.restore()
+            by_epochs[epochs] = predicted_classes(learner, rows)
+        return by_epochs[epochs]
 
     last = predicted_classes(learner, rows)
+    # Two choices often fall on one epoch, and a pass over images is slow.
+    by_epochs = {(trained.scorer.curve("val_acc").shape[1],) * len(views): last}
     best, balanced, oracle = map(predicted_at, (trained.best, trained.balanced, trained.oracle))
     return {
         "test_acc": (last == true).mean(axis=1),

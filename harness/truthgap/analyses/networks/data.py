@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -193,8 +194,7 @@ def builtin_config_runs(name: str, selection: Selection) -> tuple[list[StoredRun
     """
     config = read_yaml(BUILTIN / "configs" / f"{name}.yaml")
     sources = [source.title for source in resolve(config["datasets"], Path())]
-    entries = [{"name": entry} if isinstance(entry, str) else entry for entry in config["models"]]
-    recipes = [load_recipe(entry.pop("name"), entry) for entry in entries]
+    recipes = config_recipes(config)
     noises = list(product(config["noise"]["types"], config["noise"].get("rates", [None])))
     cells = set(product([recipe.variant for recipe in recipes], noises, range(config["seeds"])))
 
@@ -206,7 +206,7 @@ def builtin_config_runs(name: str, selection: Selection) -> tuple[list[StoredRun
             continue
         if run.run_id in selection.sampled_otherwise or int(params["epochs"]) != config["epochs"]:
             continue
-        variant = next((recipe.variant for recipe in recipes if _is_of(run, recipe)), None)
+        variant = next((recipe.variant for recipe in recipes if is_run_of(run, recipe)), None)
         noise = params["noise_type"], None if params["noise_type"] == "natural" else float(params["noise_rate"])
         if (cell := (variant, noise, int(params["seed"]))) in cells and int(params["n_rows"]) <= USUAL_MAX_ROWS:
             named = replace(run, params=params | {"variant": str(variant)})
@@ -218,7 +218,12 @@ def builtin_config_runs(name: str, selection: Selection) -> tuple[list[StoredRun
     return runs, len(sources) * len(cells)
 
 
-def _is_of(run: StoredRun, recipe: Recipe) -> bool:
+def config_recipes(config: Mapping[str, Any]) -> list[Recipe]:
+    entries = [{"name": entry} if isinstance(entry, str) else dict(entry) for entry in config["models"]]
+    return [load_recipe(entry.pop("name"), entry) for entry in entries]
+
+
+def is_run_of(run: StoredRun, recipe: Recipe) -> bool:
     wanted = {**recipe.settings, "model": recipe.name, "recipe_version": recipe.version}
     return all(run.params.get(key) == (None if value is None else str(value)) for key, value in wanted.items())
 

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from truthgap.analyses.networks.data import Experiment, builtin_config_runs, under
+from truthgap.analyses.networks.data import Experiment, config_recipes, is_run_of, under
+from truthgap.base.config import BUILTIN, read_yaml
+from truthgap.datasets.images import ImageSource
 from truthgap.results.comparison import condition_name
 from truthgap.results.figures import Figure, legend, literal, panels
 from truthgap.results.result import Keyed, Section
@@ -44,7 +46,7 @@ def own_test_set(experiment: Experiment) -> Section:
         "The oracle chooses its epoch on that test set, so it overstates what a method gives."
     )
     if comparable:
-        caption += " The published figures are those of Wei et al. (2022), who also train on our 1,000 held-out images."
+        caption += " The published figures are those of Wei et al. (2022), who hold no images out."
     section.add_table("own_test_set", rows, caption + experiment.told_among(runs["variant"]))
     section.figures["test_accuracy"] = _by_epoch(experiment, runs)
     return section
@@ -52,11 +54,19 @@ def own_test_set(experiment: Experiment) -> Section:
 
 def _of_full_protocol(experiment: Experiment) -> set[str]:
     """The ids of the runs that follow CIFAR-10N's protocol. No other may stand beside its figures."""
-    if not (experiment.runs["n_rows"] == _ALL_IMAGES).any():
-        return set()
-    planned, _ = builtin_config_runs(FULL_PROTOCOL, experiment.selection)
-    wanted = {"n_rows": str(_ALL_IMAGES), "n_test_rows": str(_ALL_TEST_IMAGES), "validation_share": "0.02"}
-    return {run.run_id for run in planned if wanted.items() <= run.params.items()}
+    config = read_yaml(BUILTIN / "configs" / f"{FULL_PROTOCOL}.yaml")
+    (source,) = (ImageSource(**entry) for entry in config["datasets"])
+    wanted = {
+        "data_source": source.title,
+        "n_rows": _ALL_IMAGES,
+        "n_test_rows": _ALL_TEST_IMAGES,
+        "validation_share": source.validation,
+        "noise_type": "natural",
+        "epochs": config["epochs"],
+    }
+    runs = [run for run in experiment.selection.runs if all(run.params.get(k) == str(v) for k, v in wanted.items())]
+    recipes = config_recipes(config) if runs else []
+    return {run.run_id for run in runs if any(is_run_of(run, recipe) for recipe in recipes)}
 
 
 def _by_epoch(experiment: Experiment, runs: pd.DataFrame) -> Figure:

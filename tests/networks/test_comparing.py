@@ -232,7 +232,6 @@ def planned_by(name, **changes):
         level = 0.6 + place / 200 + 0.03 * wide
         results = {"aug_norm": gap, "gap": 2 * gap, "t_star": 50 - 100 * gap, "test_acc": level}
         results["val_acc"] = level - gap / 10 + len(runs) % 7 / 1e4
-        results["t_star"] += len(runs) % 3 * source.title.endswith("pixels")  # where all else is equal
         details = ", 128 principal components" if source.title.startswith("cifar") else " version 1"
         details = "" if source.title.endswith("pixels") else details
         case = {"dataset": source.title, "data_source": source.title + details, "noise_type": kind, "noise_rate": rate}
@@ -279,6 +278,8 @@ def test_planted_effects_come_out_and_every_claim_finds_its_value(store, monkeyp
     verdicts = {verdict.claim.result: verdict for verdict in judge(declared.claims, [result], "")}
     assert "needs data" not in {verdict.outcome for verdict in verdicts.values()}
     assert {each.n for each in verdicts.values() if each.claim.decides} == {5, 30, 5 * 2 * 10}  # datasets, or runs
+    undefined = verdicts["cifar10n_small.t_star_r"]  # all four have one T*
+    assert (undefined.outcome, undefined.value, undefined.n) == ("inconclusive", None, 4)
     assert verdicts["noise_types.macs_ratio"].outcome == "differs"
     over_datasets = [each for each in verdicts.values() if each.claim.sampling and not each.claim.sampling.n]
     assert len(over_datasets) == 33

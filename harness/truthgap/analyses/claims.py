@@ -190,10 +190,20 @@ def judge(claims: Sequence[Claim], results: Sequence[StudyResult], needs: str) -
     verdicts = []
     for claim in claims:
         result = next((result for result in real if isfinite(_number(result, claim.result))), None)
-        verdicts.append(
-            _verdict(claim, result) if result else Verdict(claim, "needs data", command=claim.needs or needs)
-        )
+        if result:
+            verdicts.append(_verdict(claim, result))
+        elif result := next((result for result in real if _does_not_vary(claim, result)), None):
+            n = claim.our_n(result)
+            verdicts.append(Verdict(claim, "inconclusive", other_data=claim.other_data, source=result.source, n=n))
+        else:
+            verdicts.append(Verdict(claim, "needs data", command=claim.needs or needs))
     return verdicts
+
+
+def _does_not_vary(claim: Claim, result: StudyResult) -> bool:
+    """Whether a correlation is undefined though its points are there. Running its command again would not help."""
+    is_correlation = claim.sampling is not None and claim.sampling.statistic == "correlation"
+    return is_correlation and claim.result in result.values and claim.our_n(result) > 3
 
 
 def together(deciding: Sequence[Verdict]) -> Outcome:

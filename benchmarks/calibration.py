@@ -101,15 +101,17 @@ def outcomes(public: Path | None) -> None:
         "140 trials, random choices": reversal_learners(140, 0.8, (0, 0)),
     }
     samples |= {own.name: own.frame for own in (read_sources(public, ReversalSettings()) if public else ())}
-    print("People asked about: as saved, late, late with an empty first outcome; then the same without the truth")
+    print("People asked about: as saved, late, late with an empty first outcome, early; then without the truth")
     for name, trials in samples.items():
         person, answered = pd.factorize(trials.subject)[0], trials.reward.notna()
         late = trials.reward.groupby([trials.subject, trials.file]).shift()
+        early = trials.reward.groupby([trials.subject, trials.file]).shift(-1).fillna(0)
         counts = []
         for known in (trials, trials.drop(columns=["correct", "best"], errors="ignore")):
-            for reward in (trials.reward, late.fillna(0), late):
-                evidence = other_row(known.assign(reward=reward.where(answered)), answered, reward.isna())
-                counts.append((evidence(person) > MIN_EVIDENCE).sum())
+            for reward in (trials.reward, late.fillna(0), late, early):
+                saved = known.assign(reward=reward.where(answered))
+                ways = other_row(saved, answered, reward.isna()), other_row(saved, answered, None, step=-1)
+                counts.append((np.maximum(*(evidence(person) for evidence in ways)) > MIN_EVIDENCE).sum())
         print(f"{name:28} of {person.max() + 1:5}:", *(f"{count:5}" for count in counts), flush=True)
 
 

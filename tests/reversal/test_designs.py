@@ -24,6 +24,7 @@ from truthgap.analyses.study import Request
 from truthgap.analyses.trials.reliability import split_half_reliability
 from truthgap.base.progress import silent
 from truthgap.datasets.access import data_access
+from truthgap.results.figures import Figure
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 QUICK = {"permutations": 19, "sensitivity_windows": [], "simulations": 2, "starts": 1, "fit_models": False}
@@ -305,6 +306,33 @@ def test_the_advice_of_power_gives_the_planned_study(offers, changes, given, ans
 
     planned = set(follow(run, offers, given, answers).tables["design"].frame["As simulated"])
     assert {"mean 0.5, SD 0.1; against 0.4", "70% of correct choices, 30% of wrong ones", "every 20 trials"} < planned
+
+
+@pytest.mark.parametrize(("within", "expected"), [(True, ((30, 60), 1)), (False, ((60, 120), 2))])
+def test_a_study_within_people_has_the_trials_of_one_of_the_pilots_conditions(analyze, within, expected):
+    trials = learners(2, 60)
+    trials["arm"] = np.where(trials.groupby("subject").cumcount() < 30, "placebo", "drug")
+    values = analyze(trials, condition="arm", fit_models=False).values
+    fitted = {key: value for key, value in PILOT.items() if "population" in key}
+    plan = make_plan({**values, **fitted}, PowerSettings(**LOWER, within=within))
+    assert (plan.trials, plan.n_sessions) == expected
+
+
+def test_those_who_never_recover_are_drawn_above_the_others(analyze, monkeypatch):
+    drawn = {}
+
+    def keep(axes, caption):
+        drawn.update({ax.get_title() or ax.get_title("left"): ax for ax in np.ravel(axes)})
+        return Figure(caption, "<svg></svg>", b"")
+
+    monkeypatch.setattr(Figure, "of", keep)
+    trials = learners(8, 80)
+    is_stuck = trials.subject.isin(trials.subject.unique()[:3])
+    table = analyze(trials.assign(choice=trials.choice.mask(is_stuck, 0)), fit_models=False).tables["people"].frame
+    recovered, never = (own.get_offsets() for own in drawn["Gap and recovery"].collections)
+    assert never[:, 0].tolist() == table.aug_pos[table.t_recovery_censored].tolist()
+    assert len(never) >= 3
+    assert never[:, 1].min() > recovered[:, 1].max()
 
 
 def test_the_advice_of_power_on_a_model_of_ones_own_and_on_its_folder(tmp_path):

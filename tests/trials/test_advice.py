@@ -132,6 +132,12 @@ def a_row_late(frame):
     return frame.assign(reward=frame.groupby("subject").reward.shift())
 
 
+def a_row_early(frame):
+    first = frame[frame.trial == 1].assign(trial=0, choice=None, best=None)
+    frame = pd.concat([frame, first]).sort_values(["subject", "trial"], ignore_index=True)
+    return frame.assign(reward=frame.groupby("subject").reward.shift(-1))
+
+
 def no_truth(rewrite):
     return lambda frame: rewrite(frame).drop(columns="best")
 
@@ -237,8 +243,11 @@ CASES = [
     case("outcomes.check_pay:rewarded", lambda f: f.assign(reward=1 - f.reward), rewarded="0"),
     case("outcomes.check_pay:option", lambda f: f.assign(best=1 - f.best), option=["0=1", "1=0"]),
     case("data._check_learning:rewarded", no_truth(lambda f: f.assign(reward=1 - f.reward)), truth=False, rewarded="0"),
-    case("outcomes.check_row:reward_row#2", a_row_late),
-    case("outcomes.check_row:reward_row#2", no_truth(a_row_late), truth=False),
+    case("outcomes.check_row:reward_row", a_row_late),
+    case("outcomes.check_row:reward_row", no_truth(a_row_late), truth=False),
+    case("outcomes.check_row:reward_row", a_row_early),
+    case("outcomes.check_row:reward_row", no_truth(a_row_early), truth=False),
+    case("outcomes.check_row:reward_row", lambda f: f, {"reward_row": "previous"}),
     case("outcomes.check_row:reward_row", lambda f: f, {"reward_row": "next"}),
 ]
 

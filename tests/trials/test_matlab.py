@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from advice import follow
-from refusals import refused
+from refusals import noted, refused
 from scipy.io import savemat
 
 from truthgap.analyses.reversal.data import read_sources
@@ -37,6 +37,10 @@ def struct_array(frame, shape=(80,)):
 
 def each(frame, content):
     return {f"s{who}": content(own) for who, own in numbered(frame).groupby("subject")}
+
+
+def in_letters(frame):
+    return vectors(frame) | {role: "".join(frame[role].map({0: "L", 1: "R"})) for role in ("choice", "best")}
 
 
 def save_7_3(path, variables):
@@ -97,6 +101,15 @@ PLAIN = {
     "pairs of values beside the trials": (
         lambda f: vectors(numbered(f), ["subject", *ROLES]) | {"xy": np.ones((480, 2)), "p": np.ones((480, 2))},
         {},
+    ),
+    "one matrix the other way round": (lambda f: matrices(f) | {"best": matrices(f)["best"].T}, {"subject": "entry"}),
+    "padded with NaN": (
+        lambda f: {name: np.hstack([own, np.full((6, 9), np.nan)]) for name, own in matrices(f).items()},
+        {"subject": "entry"},
+    ),
+    "a letter a trial": (
+        lambda f: {"c": np.array([*each(f, in_letters).values()])},
+        {"subject": "entry"},
     ),
     "a schedule that all share": (
         lambda f: {name: own.T for name, own in matrices(f).items()} | {"best": f.best[:80].to_numpy()},
@@ -168,6 +181,23 @@ def test_a_variable_that_counts_people_or_trials_says_it(tmp_path, label):
     savemat(tmp_path / "trials.mat", variables | label)
     found = read_matlab(tmp_path / "trials.mat", TrialFileOptions()).cells
     assert found.reward.tolist() == variables["reward"].ravel().tolist()
+
+
+def test_a_side_that_the_file_contradicts_is_asked_about(reader, clean, assert_clean):
+    given = {"subject": "entry", "trial_dimension": 1}
+    assert_clean(follow(reader(matrices(clean)), "matlab._doubts:trial_dimension", given))
+
+
+def test_an_entry_that_is_empty_or_cut_short_is_named(reader, clean):
+    people = struct_array(clean)["people"]
+    people["reward"][2] = people["reward"][2][:-1]
+    with refused("ambiguous_layout") as raised:
+        reader({"people": people})()
+    assert "In entry 3, people.choice has 80 values and people.reward has 79" in str(raised.value)
+    for role in ROLES:
+        people[role][2] = np.empty(0)
+    source = reader({"people": people})()
+    assert (len(source.people), noted(source.notes, "empty_entries")) == (5, [{"entries": ["3"]}])
 
 
 def test_a_matrix_that_is_wider_than_tall_is_asked_about(reader, clean, assert_clean):

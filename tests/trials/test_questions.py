@@ -97,6 +97,17 @@ def test_one_persons_late_outcomes_are_asked_about(read, known):
     assert noted(raised.value.fields["warnings"], "late_outcomes") == [{}]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_outcomes_in_another_row_in_one_session_are_asked_about(read, step):
+    trials = simulated_source(4, 400).frame[["subject", "trial", "choice", "best", "reward"]]
+    trials = trials.assign(session=1 + (trials.trial > 200))
+    is_spoilt = (trials.subject == "simulated 2") & (trials.session == 2)
+    with refused("doubtful_design") as raised:
+        read(trials.assign(reward=trials.reward.mask(is_spoilt, trials.reward.shift(step, fill_value=0))))
+    assert noted(raised.value.fields["warnings"], "late_outcomes") == [{"names": ["simulated 2"]}]
+    assert ("a row late" if step == 1 else "a row early") in str(raised.value)
+
+
 def test_empty_cells_show_late_outcomes_where_the_choices_cannot(read):
     trials = pd.DataFrame({"subject": 1, "choice": [*"a" * 30, None], "reward": [*[1, 0, 1] * 10, None]})
     read(trials)

@@ -4,6 +4,7 @@ import re
 from ast import literal_eval
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -250,6 +251,11 @@ def analyze(
         raise UserError(f"Give either a path or {setting('simulated')}, not both.", "conflicting_settings")
     if out:
         check_folder(out, kind="study")
+    if not issubclass(type(path), str | PathLike | pd.DataFrame | None):
+        raise UserError(
+            f"Give a path or one pandas DataFrame, not a {type(path).__name__}. Join several with `pandas.concat`.",
+            "unsupported_file",
+        )
     request = Request(None, data_access(data, offline), progress, simulated=simulated)
     if isinstance(path, pd.DataFrame):
         result = _analyze_and_keep(declaration, replace(request, path=_as_table(declaration, path)), changes, store)

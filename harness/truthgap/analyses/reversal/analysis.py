@@ -397,9 +397,6 @@ def groups(sample: MeasuredPeople, settings: Settings, own_groups: pd.Series | N
         members = table.subject.map(own_groups)
         drawn = {"group": {level: (members == level).to_numpy() for level in get_levels(own_groups)}} | drawn
     figure = {"differences": figures.differences(sample, get_lags(settings), drawn)} if drawn else {}
-    if drawn and (n_censored := table.t_recovery_censored.sum()):
-        said = f" The {n_censored} who never recover have no time to draw; the correlation in the table keeps them."
-        figure["differences"] = replace(figure["differences"], caption=figure["differences"].caption + said)
     if not shown:
         return Section(values, figures=figure, notes=notes)
     columns = ["Group", "People", "AUG_pos", "Chance", "Accuracy alone", "Win-stay", "Median recovery time"]

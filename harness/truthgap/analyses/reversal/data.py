@@ -271,6 +271,7 @@ def design(source: ReversalTrials, settings: Settings) -> Section:
             )
     if conditions := sorted({str(name) for person in people for name in person.conditions}):
         facts["Conditions"] = ", ".join(conditions)
+        values["conditions_a_person"] = np.mean([len(person.conditions) for person in people])
     return Section(values, notes=notes).add(source.design_section(facts, _picture(people)))
 
 
@@ -535,8 +536,8 @@ def methods(source: ReversalTrials, n_people: int, n_trials: int, settings: Sett
         "Win-stay and lose-shift were the shares of rewarded choices repeated and of unrewarded choices changed, "
         "within sessions and never across a trial that was filtered out.",
     ]
-    if settings.reward_row == "next":
-        sentences.append("Each choice's outcome was taken from the following row of its file.")
+    if settings.reward_row != "same":
+        sentences.append(f"Each choice's outcome was taken from the {settings.reward_row} row of its file.")
     if settings.codes.rewarded:
         sentences.append(f"These outcomes counted as rewards: {listing(settings.codes.rewarded)}.")
     if n_forced := sum(person.is_forced.sum() for person in source.people):

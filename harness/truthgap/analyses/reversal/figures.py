@@ -98,6 +98,7 @@ def differences(sample: MeasuredPeople, lags: Lags, splits: Mapping[str, Mapping
     The split called `group` is the user's own, and alone has the colours that their groups have elsewhere.
     """
     table = sample.table
+    never = table.t_recovery_censored.fillna(False).astype(bool)
     scatters = [
         ("Gap and recovery", "aug_pos", "AUG_pos", "t_recovery", "Recovery time (trials)"),
         (
@@ -113,7 +114,12 @@ def differences(sample: MeasuredPeople, lags: Lags, splits: Mapping[str, Mapping
     n_panels = len(scatters) + len(splits)
     axes = panels(n_panels)
     for ax, (title, x, x_label, y, y_label) in zip(axes, scatters, strict=False):
-        scatter_with_fit(ax, table[x], table[y], GAP, within=get_range(y))
+        if y == "t_recovery" and never.any():  # a line through the others alone would mislead
+            ax.scatter(table[x], table[y], s=14, color=GAP, alpha=0.6, linewidths=0)
+            top = np.full(never.sum(), 1.2 * np.nanmax(table[y].to_numpy(dtype=float), initial=1))
+            ax.scatter(table[x][never], top, s=18, color=INK, marker="^", linewidths=0)
+        else:
+            scatter_with_fit(ax, table[x], table[y], GAP, within=get_range(y))
         ax.set(title=title, xlabel=x_label, ylabel=y_label)
     for ax, (split, groups) in zip(axes[len(scatters) :], splits.items(), strict=True):
         is_own = split == "group"
@@ -124,9 +130,11 @@ def differences(sample: MeasuredPeople, lags: Lags, splits: Mapping[str, Mapping
         _gap_axes(ax, f"The gap by {split}")
         if is_own:
             legend_of_levels(ax, names)
-    return Figure.of(
-        axes, "A point is a person. Bands are 95% intervals; dashed lines are each group's accuracy-alone null."
+    marked = f"; a triangle at the top is one who never recovers ({never.sum()})" if never.any() else ""
+    caption = (
+        f"A point is a person{marked}. Bands are 95% intervals; dashed lines are each group's accuracy-alone null."
     )
+    return Figure.of(axes, caption)
 
 
 def model_curves(sample: MeasuredPeople, lags: Lags, simulated: Mapping[str, Floats]) -> Figure:

@@ -74,13 +74,17 @@ def _from_trials(trials: Path | Table, model: str | None, progress: Progress) ->
     return pilot_values(sources[0], own_models, settings)
 
 
-def get_design(pilot: Mapping[str, Any]) -> dict[str, Any]:
-    """As much of the task as the pilot's values say, under the names of the settings of `power`."""
+def get_design(pilot: Mapping[str, Any], *, within: bool = False) -> dict[str, Any]:
+    """As much of the task as the pilot's values say, under the names of the settings of `power`.
+
+    `within` people, trials and sessions are those of one condition.
+    """
     if not pilot:
         return {}
+    n_parts = pilot["n_subjects"] * (pilot.get("conditions_a_person", 1) if within else 1)
     design = {
-        "trials": round(pilot["n_trials"] / pilot["n_subjects"]),
-        "sessions": max(1, round(pilot["n_sessions"] / pilot["n_subjects"])),
+        "trials": round(pilot["n_trials"] / n_parts),
+        "sessions": max(1, round(pilot["n_sessions"] / n_parts)),
         "forced_share": pilot.get("n_forced", 0) / pilot["n_trials"],
         "options": pilot.get("n_options", 2),
     }

@@ -170,7 +170,8 @@ def make_plan(pilot: Mapping[str, Any], settings: PowerSettings) -> Plan:
                 f"{sd:.3g}. Change {setting('difference')} or {setting('parameter')}.",
                 "bad_setting",
             )
-    known = get_design(pilot) | settings.model_dump(include={*_USUAL} - {"trials"}, exclude_none=True)
+    known = get_design(pilot, within=settings.within)
+    known |= settings.model_dump(include={*_USUAL} - {"trials"}, exclude_none=True)
     if pilot and not {"reward_rates", "block_length"} <= set(known):
         raise UserError(
             "The pilot does not say which option was best, so give its task with "

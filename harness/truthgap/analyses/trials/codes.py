@@ -70,8 +70,8 @@ class TrialReader:
         trials = rows.frame.assign(forced=find_forced(rows, self._forced))
         if trials.forced.any():
             fill_truth(trials)
-        if self._reward_row == "next":
-            trials["reward"] = self._from_next_row(trials)
+        if self._reward_row != "same":
+            trials["reward"] = self._from_other_row(trials)
         answered = ~self._missed(trials, answer)
         usable = self._usable(trials, answered, answer, coded)
         if not usable.any():
@@ -95,7 +95,7 @@ class TrialReader:
         trials["reward"] = self._yes_or_no(trials[usable], "reward", self._codes.rewarded, "rewarded")
         if (amounts := _as_amounts(outcomes, trials.reward[usable], self._codes.rewarded)) is not None:
             trials["amount"] = amounts
-        check_row(self.rows, trials, answered, blank, moved=self._reward_row == "next")
+        check_row(self.rows, trials, answered, blank, taken_from=self._reward_row)
         if "correct" in trials:
             check_pay(self.rows, trials[usable])
         else:
@@ -103,14 +103,15 @@ class TrialReader:
         trials = without_inaccurate(trials, self._by_accuracy, self.rows.dropped)
         return self._in_order(trials, [role for role in ("subject", "condition", "session", "trial") if role in trials])
 
-    def _from_next_row(self, trials: pd.DataFrame) -> pd.Series:
-        """Each row's outcome, taken from the person's next row. A row that was left out takes its outcome with it."""
+    def _from_other_row(self, trials: pd.DataFrame) -> pd.Series:
+        """Each row's outcome, from the person's row beside it. A row that was left out takes its outcome with it."""
         places = np.concatenate([file.table.row_numbers for file in self.rows.files])
         # The steps between rows that were read, against those in the file, tell whether any between them is missing.
         skipped = pd.Series(places - np.arange(len(places)))[trials.index]
-        following = trials.assign(skipped=skipped).groupby(["file", "subject"])[["reward", "skipped"]].shift(-1)
-        self.rows.note(Note("Took each choice's outcome from the next row.", "outcomes_moved"))
-        return following.reward.where(following.skipped == skipped)
+        by_person = trials.assign(skipped=skipped).groupby(["file", "subject"])[["reward", "skipped"]]
+        other = by_person.shift(-1 if self._reward_row == "next" else 1)
+        self.rows.note(Note(f"Took each choice's outcome from the {self._reward_row} row.", "outcomes_moved"))
+        return other.reward.where(other.skipped == skipped)
 
     def _coded_roles(self) -> list[str]:
         """Two of choice, best and correct say all, so a third is set aside. The choice alone lacks the truth."""

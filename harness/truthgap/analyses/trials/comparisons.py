@@ -11,6 +11,7 @@ import pandas as pd
 
 from truthgap.analyses.trials.columns import fact
 from truthgap.analyses.trials.figures import Curve, curves_by_level, each_person
+from truthgap.analyses.trials.matlab import ENTRY
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.analyses.trials.vocabulary import code, is_control
 from truthgap.base.errors import Note, UserError, listing, setting, suggestion
@@ -136,6 +137,7 @@ def _ranked(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _unused_covariates(facts: pd.DataFrame) -> list[Note]:
     unused = [name for name in facts if facts[name].dtype.kind == "f" and facts[name].nunique() > 1]
+    unused = [name for name in unused if not name.endswith(ENTRY)]  # a place in a MATLAB file is no trait
     if not unused:
         return []
     advice = f"To adjust the groups for {listing(unused, 5)}, use {setting('covariate', unused[0])}."

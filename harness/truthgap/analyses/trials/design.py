@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from truthgap.analyses.trials.files import get_notes
 from truthgap.analyses.trials.rows import TrialRows
 from truthgap.analyses.trials.settings import PeopleSettings
 from truthgap.base.errors import Note, UserError, listing, setting
@@ -23,7 +24,7 @@ _PERHAPS_APART = {"run", "block", "runnumber", "blocknumber", "blocknr", "blocki
 
 def ask(rows: TrialRows, understood: str) -> None:
     """Stop at the reader's doubts, or keep them as notes if the user has accepted the design."""
-    warnings, rows.warnings = rows.warnings, []
+    warnings, rows.warnings = [*get_notes(rows.files, doubts=True), *rows.warnings], []
     if warnings and not rows.settings.accept_design:
         raise UserError(
             "\n".join([f"{rows.name} was read as {understood}.", *warnings, ""])

@@ -214,10 +214,11 @@ def name_pattern(name: str) -> str:
     return re.sub(r"\d+", "0", PurePosixPath(name).name.casefold())
 
 
-def get_notes(files: Sequence[TrialFile]) -> list[Note]:
-    """What the reader left out or assumed, each thing once with the files that it concerns."""
+def get_notes(files: Sequence[TrialFile], *, doubts: bool = False) -> list[Note]:
+    """What the reader left out or assumed, or else what it `doubts`: each thing once, with the files it concerns."""
     concerned = defaultdict(list)
     for file in files:
         for note in file.table.notes:
-            concerned[note].append(file.name)
+            if (note.code == "other_dimension") == doubts:
+                concerned[note].append(file.name)
     return [note.reworded(f"{listing(names, 2)}: {note}") for note, names in concerned.items()]

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ ENTRY = "entry"  # the column that numbers a struct array's elements, or a matri
 FILE_ENTRY = "file_entry"  # the same, told apart between files
 _MAX_PARAMETERS = 7  # a vector so short and of no known name is not taken for a second table
 _SURE_Z = 4
+_MAX_LETTERS = 5  # different ones in a text that is a letter a trial
 _SUBJECT_NAMES = {*map(name_key, ("subject", "subjects", "subs", "id", "ids", *SUBJECT.names))}
 _SERIES_NAMES = {*_SUBJECT_NAMES, *map(name_key, ("block", "blocks", "run", "runs", "session", *SESSION.names))}
 _TRIAL_NAMES = {*map(name_key, ("trial", "trials", *TRIAL.names))}
@@ -257,8 +259,11 @@ def _spread(variable: Variable, main: Variable, axis: int | None = None) -> list
             if not isinstance(number, int) or number > len(array) or (len(array) in shape and array.ndim == 1):
                 return None
             array, within = np.asarray(array[number - 1]), (*within, number)
+        array = _as_letters(array, shape)
         if array.size == 0:
             array = np.array(np.nan)
+        elif array.ndim == 2 and array.shape != shape and array.T.shape == shape:
+            array = array.T
         elif array.ndim == 1 and len(shape) > 1:
             sides = [n for n, side in enumerate(shape) if side == len(array)]
             if len(sides) > 1 and variable.key in _SUBJECT_NAMES:
@@ -270,6 +275,61 @@ def _spread(variable: Variable, main: Variable, axis: int | None = None) -> list
             return None
         spread.append(np.broadcast_to(array, shape))
     return spread
+
+
+def _as_letters(array: Array, shape: tuple[int, ...]) -> Array:
+    """A row of `char` such as 'LRRL' is read as one text. If its letters fill `shape`, each is a trial's."""
+    if array.shape != shape[:-1] or shape[-1] <= _MAX_PARAMETERS:
+        return array
+    texts = array.ravel().tolist()
+    if all(isinstance(text, str) and len(text) == shape[-1] and len(set(text)) <= _MAX_LETTERS for text in texts):
+        return np.array([list(text) for text in texts]).reshape(shape)
+    return array
+
+
+def _uneven(variables: Sequence[Variable]) -> str:
+    """Where two variables that have the same shapes in most entries part, as when a run broke off within a trial."""
+    for first, second in combinations([own for own in variables if len(own.layout) > 2 and own.longest_side > 1], 2):
+        others = dict(second.layout)
+        apart = [(place, shape) for place, shape in first.layout if others.get(place, shape) != shape]
+        if 0 < len(apart) < len(set(first.layout) & set(second.layout)):
+            place, shape = apart[0]
+            sizes = [" x ".join(map(str, own)) or "1" for own in (shape, others[place])]
+            return (
+                f" In entry {', '.join(map(str, place))}, {first.path} has {sizes[0]} values and {second.path} has "
+                f"{sizes[1]}: make them equally long, with NaN for what is missing."
+            )
+    return ""
+
+
+def _is_padding(variables: Sequence[Variable], main: Variable, axis: int) -> pd.Series:
+    """The cells of a matrix that lie after the end of a shorter series, where every variable is NaN."""
+    alike = [own for own in variables if own.layout == main.layout]
+    parts = []
+    for place, shape in main.layout:
+        if len(shape) > max(1, axis):
+            is_filled = np.any([pd.notna(own.arrays[place]) for own in alike], axis=0)
+            is_over = np.flip(np.flip(is_filled, axis).cumsum(axis), axis) == 0
+            parts.append(is_over & is_filled.any(axis, keepdims=True))  # who has no trial at all is named later
+        else:
+            parts.append(np.zeros(shape, dtype=bool))
+    return _in_trial_order(parts, axis).astype(bool)
+
+
+def _doubts(main: Variable, variables: Sequence[Variable], dimension: int | None) -> list[Note]:
+    """The file may contradict the side that the user named, as when the flag was copied from another study."""
+    n_sides = max(len(shape) for _, shape in main.layout)
+    if not dimension or n_sides < 2:
+        return []
+    shown = _axes_of_learning([own for own in variables if own.layout == main.layout], n_sides) - {dimension - 1}
+    return [
+        Note(
+            f"Answers follow the outcomes before them along dimension {axis + 1}, not along {dimension}. If that side "
+            f"counts the trials, use {setting('trial_dimension', axis + 1)}.",
+            "other_dimension",
+        )
+        for axis in shown
+    ]
 
 
 def _in_trial_order(arrays: Sequence[Array], axis: int) -> pd.Series:
@@ -299,7 +359,8 @@ def read_matlab(path: Path, options: TrialFileOptions) -> Table:
     main = _main_variable(variables)
     if main is None:
         fields = {"variables": [own.path for own in everything]}
-        raise UserError(f"{path.name} is not plainly one table of trials. {contents}", "ambiguous_layout", **fields)
+        said = f"{path.name} is not plainly one table of trials.{_uneven(variables)} {contents}"
+        raise UserError(said, "ambiguous_layout", **fields)
     axis = _trial_axis(main, variables, options.trial_dimension, path.name)
     fitting, left_out = [], []
     for variable in variables:
@@ -328,6 +389,12 @@ def read_matlab(path: Path, options: TrialFileOptions) -> Table:
     if any(len(shape) > 1 for _, shape in main.layout):
         read += f" Trials run along dimension {axis + 1}."
     if left_out:
-        read += f" Left out for their shapes: {listing(left_out, 10)}."
-    note = Note(read, "columns_read", contents=contents)
-    return Table(path.name, frame, options, notes=[note], has_header="1" not in frame)
+        read += f" Left out for their shapes: {listing(left_out, 10)}.{_uneven([main, *left_out])}"
+    notes = [Note(read, "columns_read", contents=contents), *_doubts(main, variables, options.trial_dimension)]
+    if empty := [", ".join(map(str, place)) for place, array in main.arrays.items() if not array.size]:
+        said = f"These entries of {main.path} are empty, and so left out: {listing(empty, 8)}."
+        notes.append(Note(said, "empty_entries", entries=empty))
+    if (is_padding := _is_padding(variables, main, axis)).any():
+        frame = frame[~is_padding].reset_index(drop=True)
+        notes.append(Note("Took NaN throughout the end of a series for padding, not for missed trials.", "padding"))
+    return Table(path.name, frame, options, notes=notes, has_header="1" not in frame)

@@ -1,7 +1,7 @@
 """Whether outcomes fit their choices, or were saved in another row or coded the other way.
 
 Each fault has its evidence as a log likelihood ratio. That is weighed for everyone together, then for each person,
-folder and group, since a fault in a few people's files hides among the others'.
+session, folder and group, since a fault in a few people's files hides among the others'.
 """
 
 from collections.abc import Callable
@@ -22,36 +22,47 @@ Evidence = Callable[[Groups], Floats]  # of a fault, in each group
 
 MIN_EVIDENCE = 5.0  # odds of about 150 to 1; each further person or group that is searched raises it
 MIN_TO_DOUBT = 40  # trials
+_SESSION_KEYS = ["subject", "file", "condition", "session"]
 
 
-def check_row(rows: TrialRows, trials: pd.DataFrame, answered: pd.Series, blank: pd.Series, *, moved: bool) -> None:
-    """Ask whether outcomes belong to another row's choice."""
-    everyone, names = _affected(rows, trials, other_row(trials, answered, blank, moved=moved))
-    if everyone:
-        cause = "were in their own rows already" if moved else "were saved a row late"
-        said = f"Outcomes fit a neighbouring choice better than their own, as if they {cause}."
-        remedy = setting("reward_row", "same") if moved else setting("reward_row", "next")
-        rows.warnings.append(Note(f"{said} If so, use {remedy}.", "late_outcomes"))
-    elif names:
-        said = (
-            f"For some people, outcomes fit a neighbouring choice better than their own: {listing(names, 8)}. "
-            "If their outcomes were saved in another row than the others', mend their rows."
-        )
-        rows.warnings.append(Note(said, "late_outcomes", names=names))
+def check_row(rows: TrialRows, trials: pd.DataFrame, answered: pd.Series, blank: pd.Series, *, taken_from: str) -> None:
+    """Ask whether outcomes belong to another row's choice. `taken_from` is the row that they were read from."""
+    ways = {
+        "next": [(-1, "were in their own rows already", "same")],
+        "previous": [(1, "were in their own rows already", "same")],
+        "same": [(1, "were saved a row late", "next"), (-1, "were saved a row early", "previous")],
+    }
+    for step, cause, row in ways[taken_from]:
+        # Empty cells are evidence only as the file has them: moving the outcomes makes more.
+        evidence = other_row(trials, answered, blank if row == "next" else None, step=step)
+        everyone, names = _affected(rows, trials, evidence)
+        if everyone:
+            said = f"Outcomes fit a neighbouring choice better than their own, as if they {cause}."
+            rows.warnings.append(Note(f"{said} If so, use {setting('reward_row', row)}.", "late_outcomes"))
+            return
+        if names:
+            said = (
+                f"For some people, outcomes fit a neighbouring choice better than their own: {listing(names, 8)}. "
+                f"If theirs {cause}, in all their sessions or in one, mend their rows."
+            )
+            rows.warnings.append(Note(said, "late_outcomes", names=names))
+            return
 
 
-def other_row(trials: pd.DataFrame, answered: pd.Series, blank: pd.Series, *, moved: bool = False) -> Evidence:
-    """An outcome follows from its own choice and steers the next. Saved a row late, it does both one row off.
+def other_row(trials: pd.DataFrame, answered: pd.Series, blank: pd.Series | None, *, step: int = 1) -> Evidence:
+    """An outcome follows from its own choice and steers the next. Saved in another row, it does both one row off.
 
-    `blank` marks the rows without an outcome. `moved` says that outcomes were taken from the next row.
+    The evidence is for the row `step` further on. `blank` marks the rows without an outcome, which tell of late ones.
     """
     sitting = trials.groupby(["file", "subject"], dropna=False).ngroup()
     following = trials.groupby(sitting).shift(-1)
     if "trial" in trials:  # rows that are not in the order of their trials are no neighbours
         following = following.mask(following.trial < trials.trial)
-    other = trials.reward.groupby(sitting).shift() if moved else following.reward
+    other = following.reward if step == 1 else trials.reward.groupby(sitting).shift()
     by_choices = _fit_to_choices(trials, following, other)
-    by_blanks = _fit_of_blanks(sitting, answered & (not moved), blank)
+    if blank is None:
+        return by_choices
+    by_blanks = _fit_of_blanks(sitting, answered, blank)
     return lambda groups: by_choices(groups) + np.bincount(groups, by_blanks)
 
 
@@ -175,13 +186,16 @@ def _dependence(reward: Floats, kinds: Groups, merit: Floats, groups: Groups, n_
 
 
 def _affected(rows: TrialRows, trials: pd.DataFrame, evidence: Evidence) -> tuple[bool, list[str]]:
-    """Whether the trials as a whole show the fault and, if not, who does: alone, or with their folder or group."""
+    """Whether the trials as a whole show the fault and, if not, who does: in a session, alone or with others."""
     if evidence(np.zeros(len(trials), dtype=np.intp))[0] > MIN_EVIDENCE:
         return True, []
     folders = trials.file.map(dict(enumerate(file.facts["folder"] for file in rows.files)))
     labels = (own[trials.index] for own in rows.labels.values())
     of_people = [own for own in labels if own.groupby(trials.subject).nunique().max() == 1]
     groupings = [pd.factorize(own, use_na_sentinel=False)[0] for own in (trials.subject, folders, *of_people)]
+    sessions = trials.groupby(list(trials.columns.intersection(_SESSION_KEYS)), dropna=False).ngroup().to_numpy()
+    if sessions.max() > groupings[0].max():
+        groupings.append(sessions)
     enough = MIN_EVIDENCE + np.log(sum(groups.max() + 1 for groups in groupings))
     is_affected = np.any([(evidence(groups) > enough)[groups] for groups in groupings], axis=0)
     return False, sorted(trials.subject[is_affected].dropna().unique(), key=natural_order)

@@ -136,7 +136,7 @@ class Reading(Layout, PeopleSettings):
     table: TrialFileOptions = TrialFileOptions()
     file_order: Annotated[bool, Flag("Take rows as they stand, whatever a trial column says.")] = False
     reward_row: Annotated[
-        Literal["same", "next"], Flag("Where a choice's outcome stands: in the same row, or in the next.")
+        Literal["same", "next", "previous"], Flag("The row in which a choice's outcome stands: same, next or previous.")
     ] = "same"
 
     def over(self, mapping: Layout) -> Layout:

@@ -1,12 +1,13 @@
 """Train the runs on which training dynamics are measured, and keep every epoch's logits.
 
-python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N]
+python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N] [--learning-rate RATE]
 
 A run is recorded once, so another stopping rule costs no training. dynamics.py reads the folder.
 """
 
 import argparse
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from truthgap.datasets.real_errors import TABLES
 from truthgap.datasets.sources import load_all, resolve
 from truthgap.models.compiled.stack import CompiledStack
 from truthgap.models.learner import Labels, Member, Rows
-from truthgap.models.recipes import load_recipe
+from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.models.rule import Batch
 from truthgap.models.training import one_quiet_core, predicted_classes
 from truthgap.sweeps.train import NoisyView, SeedView
@@ -61,11 +62,15 @@ class RecordedStack(CompiledStack):
 
 
 def train(
-    kind: type[CompiledStack], features: Features, given: Labels, n_classes: int, names: list, *scored: Features
+    kind: type[CompiledStack],
+    members: list[Member],
+    features: Features,
+    given: Labels,
+    n_classes: int,
+    *scored: Features,
 ) -> tuple[CompiledStack, list[NDArray[np.int64]]]:
-    """`dense`, and for each of `scored` the predicted classes (members, epochs, rows)."""
-    recipe, others = load_recipe("dense"), [Rows(each) for each in scored]
-    stack = kind([Member(recipe, name) for name in names], features[0].shape[1], n_classes)
+    """The stack, and for each of `scored` the predicted classes (members, epochs, rows)."""
+    stack, others = kind(members, features[0].shape[1], n_classes), [Rows(each) for each in scored]
     predicted = []
     with one_quiet_core():
         stack.start(Rows(features), given, EPOCHS)
@@ -75,20 +80,20 @@ def train(
     return stack, [np.stack(each, axis=1) for each in zip(*predicted, strict=True)]
 
 
-def record_stopping(dataset: Dataset, noises: dict[str, Noise], n_seeds: int) -> dict[str, NDArray]:
+def record_stopping(recipe: Recipe, dataset: Dataset, noises: dict[str, Noise], n_seeds: int) -> dict[str, NDArray]:
     """Two runs with the same noisy labels: one trains on all, and one holds a quarter of them out to stop on."""
     splits = [SeedView(dataset, seed) for seed in range(n_seeds)]
     views = [NoisyView(split, noise) for split in splits for noise in noises.values()]
-    n_classes, names = len(dataset.classes), [view.split.names for view in views]
+    n_classes, members = len(dataset.classes), [Member(recipe, view.split.names) for view in views]
     train_rows, val_rows, test_rows = (
         [getattr(view.split, part).features for view in views] for part in ("train", "val", "test")
     )
     test_true = np.stack([view.split.test.true for view in views])[:, None]
     all_rows = [np.concatenate(parts) for parts in zip(train_rows, val_rows, strict=True)]
     all_given = [np.concatenate([view.given, view.val_given]) for view in views]
-    stack, (on_test,) = train(RecordedStack, all_rows, all_given, n_classes, names, test_rows)
+    stack, (on_test,) = train(RecordedStack, members, all_rows, all_given, n_classes, test_rows)
     given = [view.given for view in views]
-    _, (held_on_test, on_val) = train(CompiledStack, train_rows, given, n_classes, names, test_rows, val_rows)
+    _, (held_on_test, on_val) = train(CompiledStack, members, train_rows, given, n_classes, test_rows, val_rows)
     return {
         "noise": np.array([*noises] * n_seeds),
         "logits": stack.recorded,
@@ -100,12 +105,12 @@ def record_stopping(dataset: Dataset, noises: dict[str, Noise], n_seeds: int) ->
     }
 
 
-def record_ranking(same_table: list) -> dict[str, NDArray]:
+def record_ranking(recipe: Recipe, same_table: list) -> dict[str, NDArray]:
     """On the very rows and labels that audit_cleanlab.py gives the audit and cleanlab."""
     features = np.asarray(truthgap.TableEncoder().fit_transform(same_table[0].table), dtype=np.float32)
     given, true = ([getattr(each, name) for each in same_table] for name in ("given", "true"))
-    names = [(each.name, "ranking") for each in same_table]
-    stack, _ = train(RecordedStack, [features] * len(given), given, int(np.max([given, true])) + 1, names)
+    members = [Member(recipe, (each.name, "ranking")) for each in same_table]
+    stack, _ = train(RecordedStack, members, [features] * len(given), given, int(np.max([given, true])) + 1)
     noises = np.array([each.noise for each in same_table])
     return {"noise": noises, "logits": stack.recorded, "given": np.stack(given), "true": np.stack(true)}
 
@@ -130,15 +135,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--learning-rate", type=float, default=0.001, help="of the recipe dense")
     options = parser.parse_args()
+    dense = load_recipe("dense")
+    recipe = replace(dense, training=dense.training.model_copy(update={"learning_rate": options.learning_rate}))
     torch.set_num_threads(1)
     for part in options.parts:
         for dataset in datasets_of(part):
             if not (path := options.folder / "stopping" / part / f"{dataset.name}.npz").exists():
-                save(path, record_stopping(dataset, REAL if part == "real" else SIMULATED, options.seeds))
+                save(path, record_stopping(recipe, dataset, REAL if part == "real" else SIMULATED, options.seeds))
         for name, same_table in groupby(conditions(part), lambda each: each.name):
             if not (path := options.folder / "ranking" / part / f"{name}.npz").exists():
-                save(path, record_ranking(list(same_table)))
+                save(path, record_ranking(recipe, list(same_table)))
 
 
 if __name__ == "__main__":

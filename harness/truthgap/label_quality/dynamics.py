@@ -151,7 +151,7 @@ class TrainingDynamics:
             "aum": rows["aum"][order].astype(float),
             "confidence": rows["confidence"][order].astype(float),
             "variability": np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order]),
-            "forgotten": rows["forgotten"][order].astype(np.int64),
+            "forgotten": rows["forgotten"][order],
         }
         return pd.DataFrame(columns, copy=False)
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
 from truthgap.label_quality.stopping import Epoch
-from truthgap.label_quality.visits import IGNORED_LABEL, Visits, soft_labels
+from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
@@ -50,7 +51,9 @@ class RowHistory:
 
     def ids(self, indices: Indices) -> Any:
         """As the user gave them."""
-        return self.keys[indices] if self.names is None else pd.array(self.names.take(indices), dtype="str")
+        if self.names is None:
+            return self.keys[indices]
+        return pd.array(pc.take(self.names, indices, memory_pool=NAMES_POOL), dtype="str")
 
     def add(self, parts: Sequence[Visits], n_classes: int, largest_batch: int) -> int:
         """Take in these visits, and return how many were left out for logits that are not finite."""
@@ -111,8 +114,10 @@ class RowHistory:
         keys, first = np.unique(np.concatenate([visits.keys for visits in new]), return_index=True)
         places = np.searchsorted(self.keys, keys)
         if True in are_named:
-            names = pa.concat_arrays([*([self.names] if len(self) else []), *(visits.names for visits in new)])
-            self.names = names.take(np.insert(np.arange(len(self)), places, len(self) + first))
+            names = [*([self.names] if len(self) else []), *(visits.names for visits in new)]
+            order = np.insert(np.arange(len(self)), places, len(self) + first)
+            self.names = pc.take(pa.concat_arrays(names, NAMES_POOL), order, memory_pool=NAMES_POOL)
+            del order
         del new, first
         self.keys = np.insert(self.keys, places, keys)
         for name, (_, start) in _COLUMNS.items():

@@ -20,6 +20,7 @@ IGNORED_LABEL = -100  # as torch's losses and Hugging Face mark a row without on
 # Visits are written into blocks. Small tensors that outlive the large logits between them would fragment the heap.
 BLOCK_VISITS = 1 << 16
 MAX_CLASSES = 1 << 24  # which single precision holds exactly
+NAMES_POOL = pa.system_memory_pool()  # Arrow's own keeps what is freed, out of numpy's reach
 
 
 class Visits(NamedTuple):
@@ -54,7 +55,7 @@ class _Block:
         if isinstance(self.names, list) and self.names:
             hashes = pd.util.hash_array(np.array(self.names, dtype=object), categorize=False)
             self.keys = torch.from_numpy(hashes.view(np.int64))
-            self.names = pa.array(self.names, pa.large_string())
+            self.names = pa.array(self.names, pa.large_string(), memory_pool=NAMES_POOL)
 
     def to_host(self) -> Visits:
         self.close()

@@ -81,6 +81,17 @@ class Hidden(Mine):
     def on_train_epoch_end(self):
         self.scale += 1
 
+class Warming(Mine):
+    def forward(self, x):
+        return self.layers(x) + torch.arange(3) * (self.current_epoch > 1)
+
+class Late(Mine):
+    def setup(self, stage):
+        self.head = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.head(self.layers(x))
+
 class Opaque(Mine):
     def on_train_epoch_start(self):
         self.state = object()
@@ -374,6 +385,17 @@ def test_members_of_a_module_train_as_each_would_alone():
     fit(both, Rows([x[:40], x[40:90]]), [y[:40], y[40:90]], 2)
     fit(alone, Rows([x[40:90]]), [y[40:90]], 2)
     torch.testing.assert_close(both.state_of(1), alone.state_of(0), rtol=0, atol=0)
+
+
+def test_a_module_whose_best_epoch_cannot_be_restored_gives_no_result(images):
+    def trained(name):
+        run = replace(run_of(images, "dense", epochs=3), recipe=load_recipe("mine", {"module": f"own.py:{name}"}))
+        return job.train([run], job.make_views(images, [run]), "cpu")
+
+    for name in ("Hidden", "Warming"):
+        with refused("hidden_state"):
+            trained(name)
+    assert "head.weight" in trained("Late").best.states[0]
 
 
 def test_check_recipe_takes_modules_and_finds_the_shape_that_a_network_needs():

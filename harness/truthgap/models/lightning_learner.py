@@ -8,7 +8,9 @@ import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from math import nan
 from operator import attrgetter
@@ -32,6 +34,7 @@ from truthgap.models.user_code import isolated_random_state, read_only_copy, see
 
 AfterEpoch = Callable[[int], bool]  # is told that an epoch has ended, and says whether to go on
 _PRECISIONS = {None: "32-true", torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed"}
+_N_TRIED_ROWS = 8
 
 
 class _Stop(UserError):
@@ -70,13 +73,18 @@ class LightningLearner(Learner):
                 break
 
     def logits(self, rows: Rows) -> Tensor:
-        layers = [layer for module in self._modules for layer in module.to(rows.pool.device).modules()]
+        with self._scoring(rows.pool.device):
+            return rows.through(lambda x: torch.stack(list(map(self._forward, self._modules, x))))
+
+    @contextmanager
+    def _scoring(self, device: torch.device) -> Iterator[None]:
+        layers = [layer for module in self._modules for layer in module.to(device).modules()]
         were_training = [layer.training for layer in layers]
         for module in self._modules:
             module.eval()
         try:
-            with isolated_random_state(0, rows.pool.device):
-                return rows.through(lambda x: torch.stack(list(map(self._forward, self._modules, x))))
+            with isolated_random_state(0, device):
+                yield
         finally:
             for layer, was_training in zip(layers, were_training, strict=True):
                 layer.training = was_training
@@ -151,6 +159,34 @@ class LightningLearner(Learner):
             )
         return logits.T.to(x.dtype)
 
+    @cached_property
+    def _twin(self) -> "LightningLearner":
+        """Made as a saved model is."""
+        return LightningLearner([Member(self.members[0].recipe, ())], self._shape, self._n_classes)
+
+    def _require_whole_state(self, index: int) -> None:
+        """A best epoch and a saved model are a state_dict. So a new module that is given it must predict the same."""
+        places = np.arange(min(_N_TRIED_ROWS, len(self._given[index])))
+        x, state, twin = self._rows.batch(index, places, (), None).flatten(1).T, self.state_of(index), self._twin
+        device = self._rows.pool.device
+        with torch.no_grad():
+            with self._scoring(device):
+                own = self._forward(self._modules[index], x.clone())
+            try:
+                twin.load_state_of(0, state)
+                with twin._scoring(device):
+                    is_whole = torch.allclose(twin._forward(twin._modules[0], x), own, 1e-3, 1e-4, equal_nan=True)
+            except (UserError, ValueError):
+                # Layers that `setup` makes are in the state_dict, though a new module has no place for them.
+                is_whole = bool(state.keys() - twin._modules[0].state_dict().keys())
+        if not is_whole:
+            raise UserError(
+                f'The module "{self._part.name}" predicts with more than its state_dict, such as a plain attribute or '
+                "`current_epoch`, so neither its best epoch nor a saved model would be right. Keep all that `forward` "
+                "uses in parameters and buffers (`self.register_buffer`) that `__init__` makes.",
+                "hidden_state",
+            )
+
     def _history(self, index: int) -> list[State]:
         states = []
 
@@ -169,10 +205,14 @@ class LightningLearner(Learner):
         raised: list[BaseException] = []
         self._epochs_done = 0
 
+        def end_epoch(epoch: int) -> bool:
+            self._require_whole_state(index)
+            return after_epoch(epoch)
+
         def on_train_epoch_start(_: Any, trainer: Any, _module: Any) -> None:
             if self._saved:
                 self._restore(trainer, self._saved)
-            elif trainer.current_epoch and not after_epoch(trainer.current_epoch):
+            elif trainer.current_epoch and not end_epoch(trainer.current_epoch):
                 raise _Stop("")
             self._epochs_done, self._saved = trainer.current_epoch + 1, None
             seed = generator(*member.names, "dropout", trainer.current_epoch).integers(2**63)
@@ -210,7 +250,7 @@ class LightningLearner(Learner):
                 raise KeyboardInterrupt from None
         # A module that stops itself keeps its weights for the epochs that are left.
         for epoch in range(max(self._epochs_done, 1), self._epochs + 1):
-            if not after_epoch(epoch):
+            if not end_epoch(epoch):
                 break
 
     def _restore(self, trainer: Any, saved: dict[str, Any]) -> None:

@@ -67,6 +67,10 @@ def check_recipe(
         raise UserError(f'The recipe "{chosen.variant}" cannot train: {error}', "user_code_failed") from error
     except WriteToData as error:
         raise AssertionError(str(error)) from error
+    except UserError as error:
+        if error.code != "hidden_state":
+            raise
+        raise AssertionError(str(error)) from error
 
 
 def _first_that_trains(chosen: Recipe, shapes: Sequence[Shape], n_classes: int, epochs: int) -> Shape:
@@ -77,6 +81,8 @@ def _first_that_trains(chosen: Recipe, shapes: Sequence[Shape], n_classes: int, 
         except WriteToData:
             raise
         except UserError as error:
+            if error.code == "hidden_state":  # it did train
+                raise
             errors.append(error)
         else:
             return shape

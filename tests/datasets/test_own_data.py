@@ -9,13 +9,15 @@ import pytest
 import torch
 from PIL import Image
 from refusals import noted, refused
-from torch.utils.data import DataLoader, TensorDataset
-from toys import blobs, loaded, shapes
+from torch.utils.data import DataLoader, Subset, TensorDataset
+from toys import blobs, loaded, run_of, shapes
 
 import truthgap
 from truthgap.datasets import image_files, tensors
 from truthgap.datasets.access import cache_folder
-from truthgap.sweeps.train import SeedView
+from truthgap.models.model_file import read_model
+from truthgap.sweeps.saved_models import SavedModel
+from truthgap.sweeps.train import SeedView, train_runs
 
 X, Y = shapes(30)
 NAMES = np.array(["cat", "dog", "none"])
@@ -155,6 +157,41 @@ def test_a_test_set_of_images_keeps_its_classes_by_name_and_all_its_rows():
         loaded("data")
     np.savez("keras.npz", x_train=X[..., 0], y_train=Y, x_test=X[:5, ..., 0], y_test=Y[:5])
     assert (loaded("keras.npz").shape, loaded("keras.npz").n_test) == ((1, 8, 8), 5)
+
+
+def test_a_test_set_that_numbers_its_classes_otherwise_is_matched_by_name():
+    def numbered(rows, classes, **attributes):
+        dataset = TensorDataset(torch.tensor(X[rows]), torch.tensor([classes.index(name) for name in NAMES[Y[rows]]]))
+        vars(dataset).update(attributes or {"classes": classes})
+        return dataset
+
+    train, some = Subset(numbered(Y >= 0, list(NAMES)), range(30)), Y > 0
+    for test in (
+        numbered(some, ["none", "dog"]),
+        numbered(some, ["dog", "none"], class_to_idx={"dog": 0, "none": 1}),
+        numbered(some, list(NAMES), class_to_idx={"dog": 0, "none": 1}, target_transform=lambda y: y + 1),
+    ):
+        assert loaded({"data": train, "test": test}).true[30:].tolist() == Y[some].tolist()
+    with refused("unknown_class", name="fox"):
+        loaded({"data": train, "test": numbered(some, ["none", "dog"], class_to_idx={"fox": 0, "dog": 1})})
+    one_hot = loaded({"data": (X, pd.get_dummies(NAMES[Y])), "test": (X[some], pd.get_dummies(NAMES[Y[some]]))})
+    assert (one_hot.classes, one_hot.true[30:].tolist()) == (list(NAMES), Y[some].tolist())
+
+
+def test_a_saved_model_reads_new_image_files_as_it_read_its_own():
+    x = X[:, :6]
+    save_folder("photos", x)
+    Image.fromarray(np.full((6, 8), 4095, np.uint16)).save("photos/cat/twelve bits.png")
+    dataset = loaded("photos")
+    (record,) = train_runs(dataset, [run_of(dataset, "majority")], save_models=True)
+    model = SavedModel([], [], b"", read_model(record.files["model/model.npz"], ""), "last")
+    tag = Image.Exif()
+    tag[274] = 6
+    Image.fromarray(np.rot90(x[0])).save("turned.png", exif=tag)
+    Image.fromarray(np.full((12, 16), 819, np.uint16)).save("dark.png")  # a fifth of white
+    np.testing.assert_array_equal(model.read_images(["turned.png", "dark.png"]), [x[0], np.full((6, 8, 3), 51)])
+    with refused("unreadable_file"):
+        model.read_images("lost.png")
 
 
 def test_a_dataset_that_changes_at_random_repeats_and_is_noted():

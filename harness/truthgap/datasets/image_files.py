@@ -71,6 +71,7 @@ class Decoded:
     tensors: Tensors  # of the images that can be read
     is_broken: NDArray[np.bool_]
     notes: list[Note]
+    span: tuple[float, float] | None  # the values that are black and white in images of more than 8 bits, if any
 
 
 def decode(paths: Sequence[Path], n_test: int, side: int | None, cache: Path) -> Decoded:
@@ -79,13 +80,12 @@ def decode(paths: Sequence[Path], n_test: int, side: int | None, cache: Path) ->
     if not (own := [size for index, size in sizes.items() if index < len(paths) - n_test]):
         raise UserError(_broken_note(paths), "unreadable_file")
     size = (side, side) if side else _usual_size(own)
-    index_file = None
+    span, index_file = span_of_deep_images(deep), None
     if 3 * prod(size) * len(sizes) > tensors.MAX_BYTES_IN_MEMORY:
         contents = [index in sizes and digest_path(path) for index, path in enumerate(paths)]
         index_file = cache / f"{digest(_VERSION, size, contents)}.json"
     if not (found := index_file and _decoded_before(index_file)):
         broken: list[int] = []
-        span = span_of_deep_images(deep)
         found = Tensors.collect(_pixels(paths, size, span, broken), cache), broken
         if index_file and found[0].file:
             known = {"shape": found[0].shape, "hash": found[0].content_hash, "broken": broken, "n_files": len(paths)}
@@ -96,7 +96,30 @@ def decode(paths: Sequence[Path], n_test: int, side: int | None, cache: Path) ->
         how = f"scaled and cropped at the centre to {size[0]} x {size[1]} pixels. To choose the size, give `side`"
         notes.append(Note(f"{counted(n_resized, 'image')} {how}.", "resized_images", size=size))
     notes += [_broken_note([paths[index] for index in broken])] if broken else []
-    return Decoded(rows, np.isin(np.arange(len(paths)), broken), notes)
+    return Decoded(rows, np.isin(np.arange(len(paths)), broken), notes, span if deep else None)
+
+
+def read_as_trained(
+    paths: Sequence[Path], size: tuple[int, int], span: tuple[float, float] | None
+) -> NDArray[np.uint8]:
+    """New images, with the (width, height) and the span of a model's own. -> (images, height, width, 3)"""
+    images = np.empty((len(paths), size[1], size[0], 3), np.uint8)
+    for pixels, path in zip(images, paths, strict=True):
+        try:
+            pixels[:] = _fitted(path, size, span or span_of_deep_images([path]))
+        except _DAMAGE:
+            raise UserError(
+                f"{path} is missing, or cannot be read as an image. Replace it, or leave it out.",
+                "unreadable_file",
+                path=path,
+            ) from None
+    return images
+
+
+def _fitted(path: Path, size: tuple[int, int], span: tuple[float, float]) -> NDArray[np.uint8]:
+    with Image.open(path) as image:
+        upright = as_rgb(image, span)
+    return np.asarray(upright if upright.size == size else ImageOps.fit(upright, size))
 
 
 def _survey(paths: Sequence[Path]) -> tuple[dict[int, tuple[int, int]], list[Path]]:
@@ -129,13 +152,11 @@ def _pixels(
     """Each image as a chunk of one row. `broken` is filled in with the indices of those that cannot be read."""
     for index, path in enumerate(paths):
         try:
-            with Image.open(path) as image:
-                upright = as_rgb(image, span)
-            fitted = upright if upright.size == size else ImageOps.fit(upright, size)
+            fitted = _fitted(path, size, span)
         except _DAMAGE:
             broken.append(index)
         else:
-            yield np.ascontiguousarray(np.asarray(fitted).transpose(2, 0, 1)[None])
+            yield np.ascontiguousarray(fitted.transpose(2, 0, 1)[None])
     if len(broken) == len(paths):
         raise UserError(_broken_note(paths), "unreadable_file")
 

@@ -106,6 +106,7 @@ class Raw:
     notes: list[Note] = field(default_factory=list)
     test: "Raw | None" = None  # which the same file holds
     row_form: Mapping[str, object] = field(default_factory=dict)  # of arrays as they came, for a model's signature
+    class_names: Mapping[int, str] = field(default_factory=dict)  # what its labels stand for, if they are numbers
 
     @property
     def form(self) -> str:
@@ -134,6 +135,8 @@ def assemble(
         raise UserError(f"{name}: `validation` goes with a `test` set. Without one, 20% go to each.", "bad_setting")
     if test and test.form != raw.form:
         raise UserError(f"{name} has {raw.form}, and its test set {test.form}. Give both in one form.", "bad_setting")
+    if test and raw.class_names and test.class_names and raw.class_names != test.class_names:
+        test = _renumbered(test, raw.class_names, source)
     test_table = None
     if test:  # under the names that `choose_rows` looks for
         test_table = test.table
@@ -157,6 +160,20 @@ def assemble(
     return replace(dataset, notes=notes, validation_share=source.validation or dataset.validation_share)
 
 
+def _renumbered(test: Raw, class_names: Mapping[int, str], source: OwnSource) -> Raw:
+    """With the training set's number for each class. An ImageFolder, for one, numbers the folders that it finds."""
+    numbers = {name: number for number, name in class_names.items()}
+    names = test.table.cells.map(lambda number: test.class_names[int(number)])
+    if unknown := sorted(set(names.to_numpy().ravel()) - numbers.keys()):
+        raise UserError(
+            f'{source.title}: the test set has the class "{unknown[0]}", which the training set lacks '
+            f"({listing(numbers)}). Give both Datasets the same names in `classes` and `class_to_idx`.",
+            "unknown_class",
+            name=unknown[0],
+        )
+    return replace(test, table=Table(test.table.name, names.map(numbers.get), test.table.options))
+
+
 def _of_inputs(
     raw: Raw, test: Raw | None, source: OwnSource, name: str, origin: str, access: DataAccess, max_rows: int | None
 ) -> Dataset:
@@ -171,7 +188,7 @@ def _of_inputs(
         notes = [note for note in decoded.notes if not source.embedding or note.code != "resized_images"]
         labelled = replace(labelled, notes=(*labelled.notes, *notes)).without(decoded.is_broken, name)
         if not source.embedding:
-            form = _row_form(np.dtype(np.uint8), (*decoded.tensors.shape[1:], 3))
+            form = _row_form(np.dtype(np.uint8), (*decoded.tensors.shape[1:], 3)) | {"span": decoded.span}
             return replace(labelled.dataset(name, origin, decoded.tensors), input_facts=form)
         readable = [path for path, is_broken in zip(paths, decoded.is_broken, strict=True) if not is_broken]
         features = embed_image_files(readable, source.embedding, access)
@@ -306,7 +323,9 @@ class Reader:
                 notes.append(Note(text, "random_items"))
         columns = ([_as_array(each) for each in column] for column in zip(*labels, strict=True))
         table = _label_table(title, len(labels), *columns, options=source)
-        return Raw(table, true_label=table.find(_TRUE_LABEL), arrays=tensors.chunks, notes=notes, row_form=form)
+        raw = Raw(table, true_label=table.find(_TRUE_LABEL), arrays=tensors.chunks, notes=notes, row_form=form)
+        names = _class_names(dataset)
+        return replace(raw, class_names=names) if table.cells.isin(list(names)).all(axis=None) else raw
 
 
 # --- Arrays.
@@ -338,7 +357,8 @@ def _label_table(title: str, n_rows: int, labels: Any, true: Any = None, *, opti
     for name, given in ((_LABEL, labels), (_TRUE_LABEL, true))[: 1 if true is None else 2]:
         values = _as_array(given)
         if values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
-            values = values.argmax(axis=1)  # one-hot
+            places = values.argmax(axis=1)  # one-hot; a DataFrame's columns name the classes, in any order
+            values = np.asarray(given.columns)[places] if hasattr(given, "columns") else places
         if values.shape not in ((n_rows,), (n_rows, 1)):
             raise UserError(
                 f"{title} has {n_rows:,} rows, and labels of the shape {values.shape}. Give one class for each row.",
@@ -448,6 +468,17 @@ _COUNTING: Any = range(2**62)
 def _is_indexed(dataset: Any) -> bool:
     is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
     return hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and not is_stream
+
+
+def _class_names(dataset: Any) -> dict[int, str]:
+    """As torchvision's Datasets have them, also behind a Subset. They do not hold for labels that are transformed."""
+    if getattr(dataset, "target_transform", None) is not None:
+        return {}
+    if isinstance(numbers := getattr(dataset, "class_to_idx", None), Mapping):
+        return {number: str(name) for name, number in numbers.items()}
+    if isinstance(names := getattr(dataset, "classes", None), list | tuple | np.ndarray):
+        return {number: name for number, name in enumerate(names) if isinstance(name, str)}
+    return _class_names(dataset.dataset) if hasattr(dataset, "indices") and hasattr(dataset, "dataset") else {}
 
 
 def _has_items(dataset: Any) -> bool:

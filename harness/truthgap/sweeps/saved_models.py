@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from truthgap.base.errors import Note, UserError, setting
 from truthgap.datasets.dataset import Dataset
+from truthgap.datasets.image_files import read_as_trained
 from truthgap.models.mlflow_model import ENCODER_FILE, MODEL_FILE, MODEL_FOLDER, model_folders
 from truthgap.models.model_file import ModelFile, read_first_run_model, read_model, with_encoder
 from truthgap.models.recipes import Recipe, load_recipe
@@ -51,11 +53,22 @@ class SavedModel:
         warnings.warn(note, stacklevel=3)
         return table.assign(predicted_label=None, **{f"p_{name}": np.nan for name in self.classes})
 
+    def read_images(self, paths: Iterable[str | Path] | str | Path) -> NDArray[np.uint8]:
+        """Image files as the run read its own: upright, at its size and its depth. Its MLflow model takes these too."""
+        dtype, shape = self._model.input_array
+        if dtype != "uint8" or len(shape) != 3 or shape[2] != 3:
+            raise UserError(
+                f"The model was not trained on image files: its rows are {dtype} of the shape {shape}.", "bad_argument"
+            )
+        files = [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+        return read_as_trained(files, (shape[1], shape[0]), self._model.facts.get("span"))
+
     def predict_proba(self, features: pd.DataFrame | ArrayLike) -> NDArray[np.float32]:
         """Shape (rows, classes), from a DataFrame with the table's own columns, as they were written.
 
         An array has the unscaled features in the order of `feature_names`, and NaN where one is missing. A
-        model of images takes an array of them, such as uint8 of the shape (rows, height, width, 3).
+        model of images takes an array of them, such as uint8 of the shape (rows, height, width, 3) from
+        `read_images`.
         """
         return self._model.predict_proba(features, self._epoch).astype(np.float32)
 

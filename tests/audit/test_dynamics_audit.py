@@ -59,12 +59,16 @@ def test_images_go_from_a_run_to_the_review_and_the_corrected_copy(tmp_path, tru
 
 def test_the_runs_own_table_is_enough(tmp_path, truthgap_cli):
     ids = [f"-{row:03}x.jpg" for row in range(90)]  # a spreadsheet would run these
+    for file in ids:
+        (tmp_path / file).touch()  # beside the run's folder, where the training found them
     run_of(ids, classes=KINDS).save(tmp_path / "run")
     assert "'-004x.jpg" in (tmp_path / "run/dynamics.csv").read_text()
     status, _, errors = truthgap_cli("audit", "--dynamics", tmp_path / "run", "--out", tmp_path / "out")
     assert status == 0, errors
     assert pd.read_csv(tmp_path / "out/suspects.csv")["flagged"].tolist() == [True] * 10 + [False] * 80
-    assert all(row["images"] for row in on_the_page(tmp_path / "out")["rows"])
+    shown = [image for row in on_the_page(tmp_path / "out")["rows"] for image in row["images"]]
+    assert len(shown) == 45
+    assert set(shown) <= {(tmp_path / file).as_uri() for file in ids}
     table = pd.DataFrame({"clip": ids, "kind": KINDS[GIVEN]})
     assert flagged(truthgap.audit(table, "kind", dynamics=tmp_path / "run")) == list(WRONG)
 
@@ -100,6 +104,20 @@ def test_rows_that_do_not_match_are_refused():
     assert flagged(truthgap.audit(table.assign(id=twins), "kind", dynamics=run, ignore="id")) == list(WRONG)
     with refused("missing_setting"):
         truthgap.audit()
+
+
+def test_a_shift_is_refused_in_a_table_sorted_by_class_though_few_labels_show_it():
+    labels, rows = np.repeat([0, 1], 150), np.arange(300)
+    aum = np.where(rows % 30 == 7, -2.0, 2.0)
+    run = pd.DataFrame({"row": rows, "given_label": labels, "suggested_label": labels ^ (aum < 0), "aum": aum})
+    table = pd.DataFrame({"kind": labels})
+    for shifted in (run.assign(row=rows + 1), run.drop(3).assign(row=rows[:-1])):
+        with refused("unmatched_rows"):
+            truthgap.audit(table, "kind", dynamics=shifted)
+    table.loc[50, "kind"] = 1  # an edit, which is no shift
+    result = truthgap.audit(table, "kind", dynamics=run)
+    assert flagged(result) == list(range(7, 300, 30))
+    assert noted(result.notes, "order_unconfirmed")
 
 
 def test_texts_are_shown_and_judge_the_rows_that_the_run_never_saw(tmp_path):

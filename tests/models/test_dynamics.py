@@ -74,6 +74,25 @@ def test_one_binary_output_in_half_precision(shape):
     assert table["confidence"].tolist() == pytest.approx(1 / (1 + np.exp([3, 1, -2])))
 
 
+def test_a_sigmoids_output_is_refused_and_a_new_networks_small_logits_are_not():
+    labels, jitter = np.arange(60) % 2, np.random.default_rng(0).random(60)
+    with refused("bad_logits"):
+        watched([[(range(60), 0.2 + 0.4 * labels + 0.2 * jitter, labels)]])
+    assert len(watched([[(range(60), 0.1 * labels + 0.8 * jitter, labels)]]).table) == 60
+
+
+@pytest.mark.parametrize("classes", [{"yes": 1, "no": 0}, {1: "yes", 0: "no"}, {"1": "yes", "0": "no"}])
+def test_a_mapping_names_the_classes_by_their_numbers(classes):
+    table = watched([[([7], [-2.0], [1])]], classes=classes).table
+    assert table[COLUMNS[:3]].to_numpy().tolist() == [[7, "yes", "no"]]
+
+
+@pytest.mark.parametrize("classes", [{"no", "yes"}, {"no": 1, "yes": 2}, {0: 1, 1: 2, 2: 0}])
+def test_classes_in_no_clear_order_are_refused(classes):
+    with refused("bad_setting"):
+        TrainingDynamics(classes=classes)
+
+
 def test_a_batch_never_waits_for_its_device():
     """A tensor on the meta device has no values, so any look at one raises."""
     rows, labels = torch.arange(4, device="meta"), torch.zeros(4, device="meta")
@@ -160,6 +179,13 @@ def test_it_stops_at_the_first_minimum_once_that_has_stood_for_five_epochs():
 def test_without_a_sign_of_memorising_it_names_no_epoch(changes, n_wrong, code):
     dynamics = replayed(changes, n_wrong)
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, code)
+
+
+def test_a_run_that_memorises_with_no_minimum_is_not_called_free_of_it():
+    logits, given = scripted([0, 30, 20, 10], 20)  # agrees with 80, 50, 70 and 60 labels
+    dynamics = watched([[(range(100), z, given)] for z in [*logits, *[4 * torch.eye(4)[given]] * 10]])
+    assert (dynamics.stop_epoch, dynamics.summary.code) == (None, "unclear")
+    assert "40% of the labels" in str(dynamics.summary)
 
 
 # --- The same run under Lightning.

@@ -1,6 +1,6 @@
 """Join the table of a training run's dynamics to the audited table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,7 @@ _NEEDED = ("row", "given_label", "suggested_label", "aum")
 _MEASURES = ("suggested_label", "aum", "confidence", "variability", "forgotten")
 # Of the rows, whose label may have been edited since the run. With more, the two tables are taken not to match.
 MAX_RELABELLED = 0.01
+_SORTED_STRETCH = 5  # a table is sorted by class if three in four stretches of one label have so many rows
 _SAMPLED_CELLS = 500  # of a column, to see whether it may hold the ids
 
 
@@ -107,8 +108,15 @@ def reconciled(
     differs = is_compared & (run.given != labels.words)
     unexplained = differs & (checked != labels.words)  # a corrected copy may have replaced the table
     by_class = unexplained[is_compared].groupby(labels.words).agg(["mean", "size"])
+    # Where rows are sorted by class, a shift that misplaces them all changes only the labels at the classes' borders.
+    trained_on = run.given[is_compared]
+    stretches = (trained_on != trained_on.shift()).cumsum().value_counts()
+    is_sorted = run.id_column is None and stretches.quantile(0.25) >= _SORTED_STRETCH
+    present = labels.words[is_compared]
+    is_shifted = unexplained[is_compared] & ((present == trained_on.shift(1)) | (present == trained_on.shift(-1)))
     if (
-        unexplained.sum() > MAX_RELABELLED * is_compared.sum()
+        (is_sorted and is_shifted.any())
+        or unexplained.sum() > MAX_RELABELLED * is_compared.sum()
         or ((by_class["mean"] > 0.5) & (by_class["size"] > 4)).any()
     ):
         raise UserError(
@@ -123,6 +131,12 @@ def reconciled(
     if len(np.unique(labels.given[is_seen])) < 2:
         raise UserError(f"{run.name} has rows of fewer than two of the classes in {table.name}.", "too_few_classes")
     notes = [Note(f"The rows of {run.name} were matched by {run.matched_by}.", "run_matched", column=run.id_column)]
+    if is_sorted and run.matched_by == "position":
+        text = (
+            f"{table.name} is sorted by class, so its labels cannot confirm that the run had each class's rows in "
+            "this order. ImageFolder, for one, puts 10.png before 2.png. If in doubt, train with the table's ids."
+        )
+        notes.append(Note(text, "order_unconfirmed"))
     if n_unseen := int(np.sum(~is_seen & (labels.given >= 0))):
         fate = "have no score" if is_alone else "are scored by the columns alone"
         text = f"Rows that the run never saw with their present label {fate}: {n_unseen:,}."
@@ -130,6 +144,19 @@ def reconciled(
     if is_alone:
         labels = replace(labels, given=np.where(is_seen, labels.given, -1))
     return replace(run, aum=aum, notes=[*notes, *run.notes]), labels
+
+
+def image_path(name: str) -> Path:
+    """Without the apostrophe that guards a name such as `-x4Tq.jpg` in a run's table."""
+    name = name.strip()
+    return expanded(name[1:] if name.startswith("'") and runs_as_formula(name[1:]) else name)
+
+
+def image_folder(source: Path | None, names: Iterable[str]) -> Path:
+    """From which the names count. A run's table lies in a folder of its own, and names images as the training did."""
+    folders = [source.parent, Path.cwd(), source.parent.parent] if source else [Path.cwd()]
+    files = [image_path(name) for name in names]
+    return max(folders, key=lambda folder: sum((folder / file).is_file() for file in files))
 
 
 def _as_given(dynamics: Any) -> Any:
@@ -212,14 +239,14 @@ def _uses(inputs: Inputs, id_column: str | None, notes: list[Note]) -> Uses:
         uses[id_column] = ("item", "names the rows")
     if all(table.find(name) for name in _NEEDED):
         uses |= {column: ("left out", "comes from the run") for column in map(table.find, _MEASURES) if column}
-    folder = inputs.path.parent if inputs.path else Path.cwd()
     for column in table.columns:
         names = table.words(column).dropna() if table.kind(column) == "word" else None
         if names is None or column == inputs.own_column(inputs.label) or names.str.fullmatch(IMAGE_FILE).mean() <= 0.5:
             continue
         uses[column] = ("images", "shown in the review")
         sample = names.iloc[:: len(names) // _SAMPLED_CELLS + 1]
-        if absent := [name for name in sample if not (folder / expanded(name)).is_file()]:
+        folder = image_folder(inputs.path, sample)
+        if absent := [name for name in sample if not (folder / image_path(name)).is_file()]:
             text = f'The review cannot show images such as {absent[0]}, from "{column}". Paths count from {folder}.'
             notes.append(Note(text, "missing_images", column=column))
     return uses

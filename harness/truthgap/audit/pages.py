@@ -23,9 +23,9 @@ from truthgap.audit.answers import (
     as_answer,
     offered_words,
 )
+from truthgap.audit.dynamics import image_folder, image_path
 from truthgap.audit.inputs import FILE_ROW, ROW
 from truthgap.audit.result import RECALL, AuditFacts, Curves
-from truthgap.base.io import expanded
 from truthgap.label_quality.review import DOUBTFUL_ABOVE
 from truthgap.results.figures import (
     FEEDBACK,
@@ -195,10 +195,11 @@ def make_review_page(result: AuditFacts) -> str:
     assert result.review is not None
     review, images = result.review, result.columns.loc[result.columns["use"] == "images", "column"].tolist()
     ours, own = review.loc[:, :"suggested_label"], review.iloc[:, review.columns.get_loc("picked") + 1 : -1]
-    own, folder = own.iloc[:, :REVIEWED_COLUMNS], result.source.parent if result.source else Path.cwd()
+    own = own.iloc[:, :REVIEWED_COLUMNS]
     # The column may name the rows too, and then stands among ours.
     images = [f"{name} (input)" if f"{name} (input)" in review else name for name in images]
     files = review[[name for name in images if name in review]].map(_text).to_numpy().tolist()
+    folder = image_folder(result.source, (file for row_files in files for file in row_files))
     rows = [
         {
             "title": result.names.name(int(facts[ROW])),
@@ -207,7 +208,7 @@ def make_review_page(result: AuditFacts) -> str:
             "given": _text(facts["given_label"]),
             "suggested": _text(facts["suggested_label"]),
             "cells": [_brief(cell, REVIEWED_CHARACTERS) for cell in cells.values()],
-            "images": [(folder / expanded(file.strip())).as_uri() for file in row_files if file],
+            "images": [(folder / image_path(file)).as_uri() for file in row_files if file],
         }
         for facts, cells, row_files, key, identity in zip(
             ours.to_dict("records"),

@@ -1,7 +1,7 @@
 """When to stop, and which labels look wrong, from the logits of any training loop."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,14 @@ from truthgap.base.outputs import Content, write_folder
 from truthgap.base.spreadsheets import spreadsheet_safe
 from truthgap.label_quality.dynamics_plot import plot_dynamics
 from truthgap.label_quality.row_history import RowHistory
-from truthgap.label_quality.stopping import PATIENCE, Epoch, Stop, find_stop, min_epochs
+from truthgap.label_quality.stopping import PATIENCE, Epoch, Stop, find_stop, min_epochs, share_given_in
 from truthgap.label_quality.visits import VisitBuffer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TABLE_FILE, CURVES_FILE, PLOT_FILE = "dynamics.csv", "curves.csv", "dynamics.png"
+Classes = Sequence[Any] | Mapping[Any, Any]
 
 
 class TrainingDynamics:
@@ -32,7 +33,8 @@ class TrainingDynamics:
     Parameters
     ----------
     classes
-        The classes' names, in the order of the logits. Without them, the table has the classes' numbers.
+        The classes' names, in the order of the logits, or a mapping between names and numbers, either way round.
+        Without them, the table has the classes' numbers.
     patience
         For how many epochs a minimum of the prediction changes must stand.
     sync
@@ -51,10 +53,10 @@ class TrainingDynamics:
     >>> dynamics.stop_epoch, dynamics.table.head()
     """
 
-    def __init__(self, *, classes: Sequence[Any] | None = None, patience: int = PATIENCE, sync: bool = True) -> None:
+    def __init__(self, *, classes: Classes | None = None, patience: int = PATIENCE, sync: bool = True) -> None:
         if patience < 1:
             raise UserError(f"patience must be at least 1 epoch, not {patience}.", "bad_setting")
-        self.classes = None if classes is None else list(classes)
+        self.classes = None if classes is None else _in_order(classes)
         self.patience, self.sync = patience, sync
         self.epochs: list[Epoch] = []
         self._buffer, self._history = VisitBuffer(), RowHistory()
@@ -157,7 +159,7 @@ class TrainingDynamics:
 
     @property
     def summary(self) -> Note:
-        """What the run has shown, in sentences. Its `code` is `memorising`, `no_memorising` or `too_few_epochs`."""
+        """What the run has shown. Its `code` is `memorising`, `unclear`, `no_memorising` or `too_few_epochs`."""
         n_epochs, n_suspects = len(self.epochs), self._count_suspects()
         rows = f"Of {counted(len(self._history), 'row')}, {n_suspects:,} have another label suggested."
         if stop_epoch := self.stop_epoch:
@@ -171,6 +173,13 @@ class TrainingDynamics:
                 "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
             )
             return Note(text, "too_few_epochs")
+        if share := share_given_in(self.epochs):
+            text = (
+                f"No stopping epoch is clear in {n_epochs} epochs, but the network may have memorised: it went on "
+                f"to fit {share:.0%} of the labels after disputing them, and these may be wrong or only hard. {rows} "
+                "That may be too few, so check the table from its top."
+            )
+            return Note(text, "unclear", share=share)
         return Note(
             f"No sign of memorising in {n_epochs} epochs, so there is no stopping epoch. {rows}", "no_memorising"
         )
@@ -216,3 +225,19 @@ class TrainingDynamics:
 
     def _named(self, labels: np.ndarray) -> Any:
         return labels.astype(np.int64) if self.classes is None else pd.Series(self.classes).array.take(labels)
+
+
+def _in_order(classes: Classes) -> list[Any]:
+    """The names by their logits' places. torchvision's `class_to_idx` maps one way, and an `id2label` the other."""
+    if not isinstance(classes, Mapping | Set):
+        return list(classes)
+    pairs = list(classes.items()) if isinstance(classes, Mapping) else []
+    places = [str(place) for place in range(len(classes))]  # JSON has made strings of an id2label's keys
+    ways = [{str(key): value for key, value in pairs}, {str(value): key for key, value in pairs}]
+    orders = [[names[place] for place in places] for names in ways if set(names) == set(places)]
+    if not orders or list(map(str, orders[0])) != list(map(str, orders[-1])):
+        raise UserError(
+            "`classes` does not say which name goes with which logit. Give a list, in the order of the logits.",
+            "bad_setting",
+        )
+    return orders[0]

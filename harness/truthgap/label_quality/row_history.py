@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
 from truthgap.label_quality.stopping import Epoch
-from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, soft_labels
+from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, check_binary_logits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
@@ -59,6 +59,8 @@ class RowHistory:
         """Take in these visits, and return how many were left out for logits that are not finite."""
         labelled = [_with_a_class(visits, n_classes) for visits in parts]
         usable = [_where(visits, np.isfinite(visits.margins) & ~np.isnan(visits.log_probs)) for visits in labelled]
+        if n_classes == 2 and usable:
+            check_binary_logits(usable)
         self._add_rows(usable)
         for visits in usable:
             indices = np.searchsorted(self.keys, visits.keys)

@@ -23,6 +23,9 @@ MIN_SURE_DISAGREEMENT, MAX_SURE_RATIO, SURE_SLOPE = 0.02, 0.6, 1.75
 # After the minimum, more labels must get fitted, or the changes must rise: by a share, and by a share of the rows.
 MIN_AGREEMENT_GAIN, MIN_RISE, MIN_RISE_OF_ROWS = 0.02, 0.25, 0.005
 
+# Without such a minimum, a run is still suspicious if it disputed labels in so many epochs, and then fitted so many.
+MIN_DISPUTING_EPOCHS, MIN_GIVEN_IN = 3, 0.1
+
 
 class Epoch(NamedTuple):
     """Shares of the rows that an epoch visited. NaN where there are none to count."""
@@ -88,6 +91,16 @@ def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE) -> Stop:
             if fits_more or stirs_again:
                 return Stop(candidate, numbers[middle + 1])
     return Stop(candidate)
+
+
+def share_given_in(epochs: Sequence[Epoch]) -> float | None:
+    """Of the labels, those that the network kept disputing and then fitted, if many. It may have missed its stop."""
+    agreements = sorted(epoch.agreement for epoch in epochs if epoch.disputes_labels)
+    if len(agreements) < MIN_DISPUTING_EPOCHS:
+        return None
+    last = next(epoch for epoch in reversed(epochs) if epoch.n_rows)
+    share = last.agreement - agreements[-MIN_DISPUTING_EPOCHS]
+    return share if share >= MIN_GIVEN_IN else None
 
 
 def min_epochs(patience: int) -> int:

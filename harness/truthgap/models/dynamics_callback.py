@@ -19,7 +19,7 @@ import torch
 from truthgap.base.errors import UserError, describe_error, listing
 from truthgap.base.io import expanded
 from truthgap.base.outputs import free_path
-from truthgap.label_quality.dynamics import CURVES_FILE, PLOT_FILE, TABLE_FILE, TrainingDynamics
+from truthgap.label_quality.dynamics import CURVES_FILE, PLOT_FILE, TABLE_FILE, Classes, TrainingDynamics
 from truthgap.label_quality.stopping import PATIENCE
 from truthgap.models.trainer_state import before_monitors, steps_taken
 
@@ -55,7 +55,7 @@ class DynamicsCallback(pl.Callback):
         *,
         stop: bool = False,
         checkpoint_dir: str | Path | None = None,
-        classes: Sequence[Any] | None = None,
+        classes: Classes | None = None,
         patience: int = PATIENCE,
     ) -> None:
         self.stop = stop

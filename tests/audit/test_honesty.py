@@ -7,7 +7,12 @@ from refusals import noted
 from tickets import tickets
 
 import truthgap
+from truthgap.audit.data import read_audit_data
+from truthgap.audit.inputs import gather
+from truthgap.audit.model import on_new_rows
+from truthgap.audit.settings import AuditSettings
 from truthgap.label_quality.scores import find_copies, flags
+from truthgap.stats import Interval
 
 
 def audit(X, y="kind", **options):
@@ -156,3 +161,32 @@ def test_misspellings_duplicates_and_outliers_have_their_own_lists(survey):
     assert lists["misspellings"][["row", "suggested_label"]].to_numpy().tolist() == [[62, "cedar"]]
     assert lists["duplicates"]["row"].tolist() == [100, 101]
     assert lists["outliers"][["row", "column", "value"]].to_numpy().tolist() == [[90, "width", -400]]
+
+
+def test_a_corrected_copy_has_the_errors_that_were_not_checked(simulate, tmp_path, no_figures):
+    frame, true = simulate(180, noise=0.3)
+    frame["queue"] = frame["kind"].map({"ash": "Q7", "birch": "Q2", "cedar": "Q9"})
+    frame["checked"] = pd.Series(true).where(frame.index < 90)
+    first = audit(frame, verified="checked", out=tmp_path)
+    second = audit(first.corrected, out=tmp_path)
+    left = (first.corrected["kind"] != true).mean()
+    assert left > 0.1
+    assert second.noise_rate_interval[0] <= left <= second.noise_rate_interval[1]
+    assert (second.estimated_noise_rate, second.disputed_rate) == pytest.approx((left, left), abs=0.02)
+    assert noted(second.warnings, "leakage") == [{"columns": ["queue"], "left_out": True}]
+
+
+@pytest.mark.parametrize("is_made_from_the_label", [True, False])
+def test_checks_tell_an_edited_code_of_the_label_from_a_good_feature(simulate, is_made_from_the_label):
+    frame, true = simulate(180, noise=0.08)
+    source = frame["kind"] if is_made_from_the_label else pd.Series(true)
+    frame["queue"] = source.map({"ash": "Q7", "birch": "Q2", "cedar": "Q9"}).mask(frame.index >= 170, "Q7")
+    frame["checked"] = pd.Series(true).where(frame.index < 120)
+    data = read_audit_data(gather(frame, "kind", None, settings := AuditSettings(verified="checked")), settings, None)
+    assert ("queue" not in data.features.spans) == is_made_from_the_label
+    assert [note.code for note in data.warnings] == ["leakage" if is_made_from_the_label else "near_leakage"]
+
+
+def test_a_models_accuracy_is_no_surer_than_a_test_on_all_rows_of_the_table():
+    widened = on_new_rows(Interval(0.7, 0.7, 0.7), 400)
+    assert (widened.high - widened.low) / 2 == pytest.approx(1.96 * np.sqrt(0.7 * 0.3 / 400), rel=0.02)

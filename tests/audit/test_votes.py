@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from refusals import refused
+from refusals import noted, refused
 
 import truthgap
 from truthgap.base.errors import UserError
@@ -92,3 +92,22 @@ def test_the_music_votes_beat_their_majority(shared_data):
     suspects = truthgap.audit(folder / "music.csv", epochs=10, **options).suspects
     majority, consensus = ((suspects[name] == suspects["true_label"]).mean() for name in suspects.columns[1:3])
     assert consensus >= 0.8 > majority
+
+
+def test_an_export_of_annotations_says_who_changed_and_when(simulate):
+    frame, _ = simulate(120)
+    export = frame.assign(tree=range(120), day=pd.date_range("2025-01-01", periods=120))
+    export = export.merge(pd.Series(["al", "bo", "cy"], name="rater"), how="cross")
+    export["day"] += pd.to_timedelta(export.index % 3, "h")
+    is_swapped = (export["rater"] == "cy") & (export["day"] >= "2025-03-02")
+    export.loc[is_swapped, "kind"] = export["kind"].replace({"ash": "birch", "birch": "ash"})
+    result = truthgap.audit(export, "kind", item="tree", **QUICK)
+    assert result.by_period["n_disagreeing"].sum() == 40
+    assert noted(result.warnings, "annotator_differs") == [{"column": "rater", "annotator": "cy"}]
+    assert any(f"about 2025-03-0{day}" in result.warnings[0] for day in (1, 2, 3))
+
+
+def test_minus_one_among_the_labels_of_named_annotators_gets_the_question_too():
+    table = pd.DataFrame({"size": range(40), "rater": ["al", "bo"] * 20, "kind": [0, 1, -1, 1] * 10})
+    with refused("ambiguous_vote", vote="-1"):
+        truthgap.audit(table, "kind")

@@ -29,7 +29,7 @@ _ABSTENTIONS = ("abstain", "abstained", "abstention", "skip", "skipped")
 
 @dataclass(frozen=True)
 class Annotations:
-    cast: pd.DataFrame  # row, annotator, label
+    cast: pd.DataFrame  # row, annotator, label; from a table of votes, also the place there
     words: pd.Series  # the label column, if there is one; otherwise each row's commonest vote
     columns: list[str]  # those of the table that hold votes
     item: str | None
@@ -48,6 +48,11 @@ class Annotations:
         annotators, names = pd.factorize(cast["annotator"])
         rows = cast["row"].to_numpy(dtype=np.int64)
         return Votes(rows, annotators, places[places >= 0], len(labels.words), len(labels.classes)), names
+
+    def by_export_row(self, labels: Labels, n_rows: int) -> NDArray[np.int64]:
+        """The class voted for in each row of the table of votes; -1 where none counts."""
+        voted = self.cast.set_index("place")["label"].replace(labels.misspelt).reindex(range(n_rows))
+        return pd.Index(labels.classes).get_indexer(voted).astype(np.int64)
 
 
 def with_a_row_an_item(inputs: Inputs, settings: AuditSettings) -> tuple[Inputs, Any]:
@@ -143,7 +148,7 @@ def read_annotations(votes: Any, inputs: Inputs, settings: AuditSettings) -> Ann
     spelling = {cells.level_key(label): label for label in own.dropna().unique()}
     voted = read_labels(Table("The votes", cast[["label"]], table.options), "label")
     if table.options.missing is None:
-        _check_abstentions(set(voted.dropna()), set(own.dropna()))
+        check_abstentions(set(voted.dropna()), set(own.dropna()))
     cast["label"] = voted.map({label: spelling.get(cells.level_key(label), label) for label in voted.unique()}).array
     if not inputs.label:
         tallies = cast.groupby(["row", "label"], sort=False).size().sort_values(ascending=False, kind="stable")
@@ -169,7 +174,7 @@ def _as_written(table: Table, column: str) -> pd.Series:
     return table.shown(column).where(table.words(column).notna())
 
 
-def _check_abstentions(voted: set[str], known: set[str]) -> None:
+def check_abstentions(voted: set[str], known: set[str]) -> None:
     """Weak supervision writes -1 for no vote. Beside a single other class, it is the negative one."""
     for vote in sorted(voted - known):
         if len(voted) > 2 and (vote == "-1" or vote.casefold() in _ABSTENTIONS):
@@ -235,7 +240,7 @@ def _from_file(votes: Table, table: Table, item: str, notes: list[Note]) -> pd.D
             )
         )
     cast = cast.drop_duplicates(["row", "annotator"], keep="last")
-    return cast[["row", "annotator", "label"]].astype({"row": int}).reset_index(drop=True)
+    return cast[["row", "annotator", "label"]].astype({"row": int}).reset_index(names="place")
 
 
 # --- What the consensus of the votes says of each annotator and item.

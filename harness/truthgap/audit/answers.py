@@ -170,6 +170,7 @@ class Answers:
     contents: dict[AnswerFile, bytes] = field(default_factory=dict)  # of the files that were read now
     named: list[Path] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    mended: dict[int, str] = field(default_factory=dict)  # rows that have their checked label by now, and the old one
 
 
 def get_sources(verified: Any, inputs: Inputs, log: AnswerLog) -> list[TableColumn | Path]:
@@ -193,6 +194,12 @@ def get_sources(verified: Any, inputs: Inputs, log: AnswerLog) -> list[TableColu
         )
     earlier = dict.fromkeys(answer.column for answer in log.answers if answer.column in inputs.table.columns)
     return [*(TableColumn(inputs.table, column) for column in earlier if column not in (*named, label)), *sources]
+
+
+def _mended(placed: Sequence[tuple[Answer, int | None]], words: pd.Series, given: pd.Series) -> dict[int, str]:
+    """The label that a row had at its first check, where the table has been corrected since."""
+    first = {row: answer.row.given for answer, row in reversed(placed) if row is not None and answer.row.given}
+    return {row: old for row, old in first.items() if words[row] == given[row] and not is_same(old, given[row])}
 
 
 def own_columns(sources: list[TableColumn | Path], inputs: Inputs) -> list[str]:
@@ -288,7 +295,8 @@ def read_answers(
     is_same_table = log.answers or any(rows.find(seen) is not None for seen in list(log.asked.values())[-20:])
     log = replace(log, label_column=label_column, answers=[answer for answer, _ in placed])
     log = replace(log, review_id=log.review_id if is_same_table else "")
-    return Answers(words, unsure, columns, log, contents, named, [note for note, applies in notes if applies])
+    applying = [note for note, applies in notes if applies]
+    return Answers(words, unsure, columns, log, contents, named, applying, _mended(placed, words, given))
 
 
 def with_review(answers: Answers, rows: RowFinder, asked: list[int]) -> Answers:

@@ -1,7 +1,7 @@
 """Read all that an audit is given, and refuse what is wrong with it, before anything trains."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,24 +11,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap.audit import answers
-from truthgap.audit.annotations import Annotations, read_annotations, with_a_row_an_item
+from truthgap.audit.annotations import Annotations, check_abstentions, read_annotations, with_a_row_an_item
 from truthgap.audit.answer_log import AnswerLog
 from truthgap.audit.dynamics import IMAGE_FILE, TrainingRun, read_run, reconciled
 from truthgap.audit.features import (
+    GIVES_AWAY,
     IGNORED,
     AuditFeatures,
+    Leakage,
     Uses,
     can_do_without,
     earlier_outputs,
     find_leakage,
     make_features,
+    repeating_mistakes,
 )
 from truthgap.audit.inputs import Inputs, RowNames, TableColumn, check_size, side_table
 from truthgap.audit.labels import Labels, make_labels
-from truthgap.audit.provenance import TIME, Source, find_sources, notes_on_sources, uses_of_sources
-from truthgap.audit.row_identity import RowFinder
+from truthgap.audit.provenance import ANNOTATOR, TIME, Source, find_sources, notes_on_sources, uses_of_sources
+from truthgap.audit.row_identity import RowFinder, loosely
 from truthgap.audit.settings import AuditSettings
-from truthgap.base.errors import Note, UserError, listing, setting
+from truthgap.base.errors import Note, UserError, counted, listing, setting
 from truthgap.base.io import expanded
 from truthgap.base.progress import Progress
 from truthgap.datasets import embeddings
@@ -197,6 +200,15 @@ class AuditData:
     warnings: list[Note]  # of columns that give the label away
     embeddings: NDArray[np.float32] | None = None
     run: TrainingRun | None = None
+    vote_provenance: list[Source] = field(default_factory=list)  # by row of an export with a row for each annotation
+
+    @property
+    def as_reviewed(self) -> "AuditData":
+        """With the labels that the checked rows had before they were corrected.
+
+        Else no check of a corrected copy would seem to have found an error, and its other rows would pass for clean.
+        """
+        return replace(self, labels=_as_reviewed(self.labels, self.answers))
 
     @property
     def has_only_a_run(self) -> bool:
@@ -219,8 +231,9 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     """Read the labels, features, votes, answers and probabilities that go with the table."""
     inputs, votes = with_a_row_an_item(inputs, settings)
     verified, probabilities = settings.verified, settings.probabilities
+    of_votes = list[Source]()
     if inputs.annotation_rows:  # its annotators are those of the votes
-        own = inputs.table
+        own, of_votes = inputs.table, find_sources(inputs.annotation_rows[0], settings, ())
         ignore = [name for name in settings.ignore if own.find(name) or not inputs.annotation_rows[0].find(name)]
         time = settings.time if settings.time and own.find(settings.time) else None
         settings = settings.model_copy(update={"annotator": None, "time": time, "ignore": ignore})
@@ -242,6 +255,8 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     asked = [own_name(table, name) for name in settings.types]
     outputs = earlier_outputs(table, words, [*set_aside, *asked])
     provenance = find_sources(table, settings, set_aside | outputs)
+    if not annotations and table.options.missing is None and any(each.kind == ANNOTATOR for each in provenance):
+        check_abstentions(set(words.dropna()), set())
     of_provenance = uses_of_sources(table, provenance, asked)
     features, labels, warnings = _features_and_labels(
         inputs, words, annotations, set_aside | outputs, of_provenance, settings
@@ -261,6 +276,15 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
     rows = RowFinder(table, words if inputs.label else None, of_labels, names.id_column)
     checked = answers.read_answers(sources, inputs, rows, words, known, log, out, skip_unplaced=settings.skip_unplaced)
+    repeating = repeating_mistakes(features, _as_reviewed(labels, checked), checked.words)
+    repeating = [column for column in repeating if column not in asked]
+    if repeating and can_do_without(repeating, features, labels):
+        aside = {name: use for name, use in features.uses.items() if use == GIVES_AWAY} | set_aside | outputs
+        earlier = [note for note in warnings if note.fields.get("left_out")]
+        features, labels, warnings = _features_and_labels(
+            inputs, words, annotations, aside | dict.fromkeys(repeating, GIVES_AWAY), of_provenance, settings
+        )
+        warnings = [*earlier, *Leakage().warnings(repeating), *warnings]
     probs, notes = None, list[Note]()
     if probabilities is not None:
         probs, notes = read_probabilities(probabilities, inputs, labels, names.id_column)
@@ -271,6 +295,9 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
         notes, files = [*notes, *run.notes], [*files, *filter(None, [run.file])]
     notes += notes_on_sources(table, features.uses)
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]
+    if checked.mended:
+        text = f"{counted(len(checked.mended), 'checked row')} had a wrong label, which this table has corrected."
+        notes.append(Note(f"{text} That still tells how often the unchecked rows are wrong.", "mended_since"))
     if outputs:
         notes.append(
             Note(
@@ -278,9 +305,19 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
                 "earlier_audit_columns",
             )
         )
-    return AuditData(
-        inputs, labels, features, names, rows, checked, annotations, probs, files, notes, provenance, warnings, run=run
+    data = AuditData(
+        inputs, labels, features, names, rows, checked, annotations, probs, files, notes, provenance, warnings
     )
+    return replace(data, run=run, vote_provenance=of_votes)
+
+
+def _as_reviewed(labels: Labels, checked: answers.Answers) -> Labels:
+    places = {spelling(label): at for spelling in (loosely, str) for at, label in enumerate(labels.classes)}
+    given = labels.given.copy()
+    for row, old in checked.mended.items():
+        if given[row] >= 0:
+            given[row] = places.get(old, places.get(loosely(old), given[row]))
+    return replace(labels, given=given)
 
 
 def _features_and_labels(
@@ -310,7 +347,7 @@ def _features_and_labels(
         if not copied or (leakage.together and warnings) or not can_do_without(copied, features, labels):
             return features, labels, [*warnings, *leakage.warnings()]
         warnings += leakage.warnings(copied)
-        set_aside = set_aside | dict.fromkeys(copied, ("left out", "gives the label away"))
+        set_aside = set_aside | dict.fromkeys(copied, GIVES_AWAY)
         features = make_features(table, of_provenance | set_aside, settings.types, needed=needed)
 
 

@@ -24,6 +24,7 @@ from truthgap.tables.scaling import Scaling
 
 Uses = dict[str, tuple[str, str]]  # by column: its use, and a remark
 IGNORED = "ignored, as asked"
+GIVES_AWAY = ("left out", "gives the label away")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ def _remark(column: Column, block: NDArray[np.float64]) -> str:
 # Columns give the label away if they leave no more than this share of the errors of a constant guess.
 GIVEAWAY_ERRORS = 0.02
 GIVEAWAY_SAMPLE = 4000
+# A column of few values that leaves this share may be a good feature, or a code of the label that was edited here and
+# there. Checks tell which: it is a code if it repeats this many of the mistakes that they found, and this share.
+NEARLY_ERRORS, MIN_REPEATED, REPEATED_SHARE = 0.2, 5, 0.8
 # A number is a code of the label, not a measure that tells the classes apart, if less of its variance lies within them.
 MAX_WITHIN_CLASSES = 0.05
 MAX_TOGETHER, MAX_LEVELS, MAX_CANDIDATES = 5, 30, 40
@@ -114,6 +118,7 @@ class Leakage:
     copied: list[str] = field(default_factory=list)  # those of them that seem made from it, or it from them
     echoes: list[str] = field(default_factory=list)  # that look like other labels of the same rows
     together: bool = False
+    nearly: list[str] = field(default_factory=list)  # of few values, that tell nearly every label
 
     def warnings(self, left_out: Collection[str] = ()) -> list[Note]:
         """Of the columns that were `left_out` or, without any, of those that are in use."""
@@ -123,8 +128,8 @@ class Leakage:
             what = "Columns give the label away together" if self.together else "A column gives the label away"
             if left_out:
                 advice = (
-                    "That would hide the label's mistakes, so no model learnt from them. If new rows have them before "
-                    f"they have a label, put them back with {setting('types', 'COLUMN=KIND')}{votes}."
+                    "That would hide the label's mistakes, so no model learnt from such a column. If new rows have it "
+                    f"before they have a label, put it back with {setting('types', 'COLUMN=KIND')}{votes}."
                 )
             else:
                 advice = f"If one was made from the other, the label's mistakes are hidden from this audit; {remedy}."
@@ -132,6 +137,12 @@ class Leakage:
         if self.echoes:
             text = f"Columns look like other labels of the same rows, and were learnt from: {_quoted(self.echoes)}."
             return [Note(f"{text} Unless new rows would have them too, {remedy}.", "other_labels", columns=self.echoes)]
+        if self.nearly:
+            text = (
+                f"A column tells nearly every label, and was learnt from: {_quoted(self.nearly)}. If it was made from "
+                f"the label, it hides the label's mistakes; {remedy}. It is left out once checks show that it does."
+            )
+            return [Note(text, "near_leakage", columns=self.nearly)]
         return []
 
 
@@ -156,7 +167,36 @@ def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> Leaka
     among = np.any([_same(table, column, labels.words)[rows] for column in echoes], axis=0)
     votes_decide = len(echoes) > 1 and np.sum(~among) < allowed
     together = echoes if votes_decide else _deciding(levels, given, allowed)
-    return Leakage(together, together, echoes, together=True)
+    return Leakage(together, together, echoes, together=True, nearly=list(_nearly_codes(features, labels)))
+
+
+def repeating_mistakes(features: AuditFeatures, labels: Labels, checked: pd.Series) -> list[str]:
+    """The columns that tell nearly every label, even those that the `checked` labels showed to be wrong."""
+    wrong = ((labels.given >= 0) & checked.notna() & (checked != labels.named(labels.given))).to_numpy()
+    if wrong.sum() < MIN_REPEATED:
+        return []
+    needed = max(MIN_REPEATED, REPEATED_SHARE * wrong.sum())
+    return [name for name, told in _nearly_codes(features, labels).items() if told[wrong].sum() >= needed]
+
+
+def _nearly_codes(features: AuditFeatures, labels: Labels) -> dict[str, NDArray[np.bool_]]:
+    """Columns of few values that tell nearly every label, and for each the rows whose label it tells."""
+    judged, n_classes, found = labels.given >= 0, len(labels.classes), {}
+    given = labels.given[judged]
+    allowed = NEARLY_ERRORS * (len(given) - np.bincount(given).max())
+    for column, span in features.spans.items():
+        use = features.uses[column][0]
+        if use == "text" or (use != "nominal" and len(np.unique(features.values[:200, span.start])) > 2 * n_classes):
+            continue
+        levels = _levels(features.values[:, span])
+        if levels.max() >= min(max(MAX_LEVELS, 2 * n_classes), len(given) / 10):
+            continue
+        counts = np.zeros((levels.max() + 1, n_classes), dtype=np.int64)
+        np.add.at(counts, (levels[judged], given), 1)
+        told = counts.argmax(axis=1)[levels] == labels.given
+        if np.sum(~told[judged]) < allowed:
+            found[column] = told
+    return found
 
 
 def can_do_without(columns: Collection[str], features: AuditFeatures, labels: Labels) -> bool:

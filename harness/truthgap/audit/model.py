@@ -20,7 +20,7 @@ from truthgap.label_quality.review import UNCHECKED, true_accuracy
 from truthgap.models.auto import Auto
 from truthgap.models.classifier import RobustClassifier, predict_held_out, predict_rows
 from truthgap.models.model_file import holds_rows_note
-from truthgap.stats import Interval
+from truthgap.stats import Interval, share_interval
 
 DEFAULT_RECIPE = "auto"
 ALL_ROWS, CHECKED_ROWS = "all rows", "checked rows"
@@ -141,6 +141,7 @@ def _true_accuracies(
 ) -> dict[str, Interval]:
     """For each choice of targets. A fold's rows are predicted by a model that knows neither them nor their checks."""
     assert assessment.blind is not None
+    data = data.as_reviewed
     labels, verified = data.labels, verified_classes(data)
     believed = np.empty(assessment.label_scores.true.shape)
     predicted = {name: np.empty(len(verified), dtype=np.int64) for name in names}
@@ -161,4 +162,13 @@ def _true_accuracies(
             predicted[name][held_out] = predict_held_out(
                 model, data.features.values, classes, targets.weights * (classes >= 0), labels.groups, held_out
             )
-    return {name: true_accuracy(each, believed, labels.given, verified) for name, each in predicted.items()}
+    on_the_table = {name: true_accuracy(each, believed, labels.given, verified) for name, each in predicted.items()}
+    return {name: on_new_rows(each, int(np.sum(labels.given >= 0))) for name, each in on_the_table.items()}
+
+
+def on_new_rows(accuracy: Interval, n_rows: int) -> Interval:
+    """Widen an interval for the table's own rows by their sampling error, which stays however many are checked."""
+    sampled = share_interval(round(accuracy.value * n_rows), n_rows)
+    below = np.hypot(accuracy.value - accuracy.low, sampled.value - sampled.low)
+    above = np.hypot(accuracy.high - accuracy.value, sampled.high - sampled.value)
+    return Interval(accuracy.value, max(float(accuracy.value - below), 0), min(float(accuracy.value + above), 1))

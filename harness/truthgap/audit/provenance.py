@@ -144,7 +144,7 @@ def find_disagreement(sources: list[Source], labels: Labels, believed: NDArray[n
     rows["excess"] = rows["disputed"] - rows.groupby("believed")["disputed"].transform("mean")
     annotators = [source for source in sources if source.kind == ANNOTATOR]
     times = [source for source in sources if source.kind == TIME][:MAX_REPORTED_TIMES]
-    found = [each for source in annotators for each in _odd_annotators(source, rows)]
+    found = [each for source in annotators for each in _odd_annotators(source, times, rows)]
     found += [each for source in times for each in _change_in_time(source, rows)]
     is_odd = np.zeros(len(judged), dtype=bool)
     for _, own in found:
@@ -168,17 +168,18 @@ def _table(sources: list[Source], rows: pd.DataFrame, heading: str) -> pd.DataFr
     return pd.DataFrame(lines, columns=columns) if lines else None
 
 
-def _odd_annotators(source: Source, rows: pd.DataFrame) -> list[Finding]:
+def _odd_annotators(source: Source, times: list[Source], rows: pd.DataFrame) -> list[Finding]:
     rows = rows[source.codes[rows.index] >= 0]
     codes, found = source.codes[rows.index], []
     sums = rows.groupby(codes).agg(n=("disputed", "size"), disputed=("disputed", "sum"), excess=("excess", "sum"))
     p = _p_of_excess(sums["n"].to_numpy(), sums["disputed"].to_numpy(), sums["excess"].to_numpy(), rows)
     for code in sums.index[np.argsort(p, kind="stable")][: min(5, np.sum(p * len(sums) < SIGNIFICANCE))]:
         own, name = codes == code, source.names[code]
+        changes = [f" Among theirs alone: {note}" for time in times for note, _ in _change_in_time(time, rows[own])]
         note = Note(
             f'Annotator {name} (column "{source.column}") {_confusion(rows[own])}: the models disagree with '
             f"{rows['disputed'][own].mean():.0%} of their {own.sum():,} labels, and with "
-            f"{rows['disputed'][~own].mean():.0%} of the others'.",
+            f"{rows['disputed'][~own].mean():.0%} of the others'.{''.join(changes[:1])}",
             "annotator_differs",
             column=source.column,
             annotator=name,

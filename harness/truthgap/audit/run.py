@@ -1,10 +1,12 @@
 """Run an audit from end to end."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from truthgap.audit.annotations import quality_and_confusions, worth_another_vote
@@ -14,7 +16,7 @@ from truthgap.audit.data import AuditData, read_audit_data, with_embeddings
 from truthgap.audit.inputs import ROW, gather
 from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
 from truthgap.audit.output import corrected_name, prepare_folder, review_size, save
-from truthgap.audit.provenance import find_disagreement
+from truthgap.audit.provenance import Disagreement, find_disagreement
 from truthgap.audit.result import AuditFacts, findings
 from truthgap.audit.scores import (
     Assessment,
@@ -135,6 +137,15 @@ def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress:
     return result
 
 
+def _disagreement(data: AuditData, believed: NDArray[np.int64]) -> Disagreement:
+    """Of the labels as their annotators gave them: in an export with a row for each annotation, of every vote."""
+    if data.annotations and data.inputs.annotation_rows:
+        items = data.inputs.annotation_rows[1]
+        votes = replace(data.labels, given=data.annotations.by_export_row(data.labels, len(items)))
+        return find_disagreement(data.vote_provenance, votes, believed[items])
+    return find_disagreement(data.provenance, data.as_reviewed.labels, believed)
+
+
 def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
     """The fields of the result that need no further training."""
     inputs, labels, names, label_scores = data.inputs, data.labels, data.names, assessment.label_scores
@@ -144,7 +155,7 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     is_known = (verified >= 0) & (verified < len(labels.classes))
     predicted = (label_scores.true if data.annotations else label_scores.prior).argmax(axis=1)
     believed = np.where(is_known, verified, predicted)
-    disagreement = find_disagreement(data.provenance, labels, believed)
+    disagreement = _disagreement(data, believed)
     duplicates = find_duplicates(data.features, labels, names)
     checked = scored[scored["checked"].notna() & scored["given"].notna()]
     read = [inputs.table, *([inputs.label.table] if inputs.label else [])]
@@ -155,7 +166,7 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
         "disputed_rate": disputed_rate(scored, data, assessment),
         "estimated_noise_rate": rate.value if rate else None,
         "reliable": rate is not None and rate.high - rate.low <= WIDEST_RELIABLE,
-        "classes": classes_table(labels, scored, assessment),
+        "classes": classes_table(data, scored, assessment),
         "by_annotator": disagreement.by_annotator,
         "by_period": disagreement.by_period,
         "confusions": confusions_table(labels, label_scores),

@@ -47,7 +47,8 @@ class Assessment:
 
 
 def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
-    """Score every label, first blind and then in the light of the checked rows."""
+    """Score every label as it was when it was reviewed, first blind and then in the light of the checked rows."""
+    data = data.as_reviewed
     labels, model_inputs = data.labels, data.model_inputs
     own = [] if data.probabilities is None else [data.probabilities]
 
@@ -131,12 +132,21 @@ def noise_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) ->
     """Over every row with a score. Only checked rows can tell it."""
     if (rate := assessment.interval) is None:
         return None
-    return Interval(*(_over_all_scored(share, scored, data) for share in (rate.value, rate.low, rate.high)))
+    mended = _is_mended(data)[data.labels.given >= 0].mean()
+    shares = (max(share - mended, 0) for share in (rate.value, rate.low, rate.high))
+    return Interval(*(_over_all_scored(share, scored, data) for share in shares))
 
 
 def disputed_rate(scored: pd.DataFrame, data: AuditData, assessment: Assessment) -> float:
     """The share of labels that the columns or the votes speak against, whatever the checks found."""
-    return _over_all_scored(assessment.label_scores.disputed_rate, scored, data)
+    blind = (assessment.blind or assessment).label_scores
+    mended = blind.score[_is_mended(data)].sum() / np.sum(data.labels.given >= 0)
+    return _over_all_scored(max(blind.disputed_rate - mended, 0), scored, data)
+
+
+def _is_mended(data: AuditData) -> NDArray[np.bool_]:
+    """The rows that were scored under a wrong label which the table no longer has."""
+    return data.as_reviewed.labels.given != data.labels.given
 
 
 def _over_all_scored(share: float, scored: pd.DataFrame, data: AuditData) -> float:
@@ -256,9 +266,10 @@ def apply_corrections(
     return corrected, data.names.frame(changed.index, facts), content
 
 
-def classes_table(labels: Labels, scored: pd.DataFrame, assessment: Assessment) -> pd.DataFrame:
+def classes_table(data: AuditData, scored: pd.DataFrame, assessment: Assessment) -> pd.DataFrame:
     """For each given label: its rows, its flags, the share in dispute and, after checks, the share that is wrong."""
-    rows = scored.assign(blind=(assessment.blind or assessment).label_scores.score)[labels.given >= 0]
+    labels, blind = data.labels, (assessment.blind or assessment).label_scores.score
+    rows = scored.assign(blind=np.where(_is_mended(data), 0, blind))[labels.given >= 0]
     by_class = rows.groupby(labels.given[labels.given >= 0])
     table = by_class.agg(n_rows=("score", "size"), n_flagged=("flagged", "sum"), disputed_rate=("blind", "mean"))
     table["estimated_noise_rate"] = by_class["score"].mean() if assessment.interval else np.nan

@@ -29,9 +29,9 @@ class AuditSettings(TableOptions):
         Annotated[int, Field(ge=0, le=MAX_REVIEWED)] | None,
         Flag("Pick N rows to check next. A first audit picks 100.", metavar="N", takes=int, panel=_REVIEW),
     ] = None
-    review_for: Annotated[
-        Literal["both", "errors", "rate"], Flag("What the checks should find. Default: both.", panel=_REVIEW)
-    ] = "both"
+    review_for: Annotated[Literal["both", "errors", "rate"], Flag("What the checks should find.", panel=_REVIEW)] = (
+        "both"
+    )
     verified: Annotated[
         Any,
         Flag("Checked labels: a column, or a filled-in review.", metavar="COLUMN|FILE", takes=list[str], panel=_REVIEW),

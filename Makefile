@@ -9,7 +9,7 @@ TRUTHGAP := $(BIN)/truthgap
 MIRROR := $(if $(DATA),--data "$(DATA)")
 PAPER := methods breadth noise_types topology prevalence alpha_grid cifar_synthetic cifar_natural cifar10n_small
 
-.PHONY: program install sweep tune leaderboard ui report paper bench test lint docs
+.PHONY: program install sweep tune leaderboard published ui report paper bench test lint docs
 
 # The program alone; `install` adds the development tools and every extra.
 program:
@@ -26,6 +26,11 @@ tune: program
 
 leaderboard: program
 	$(TRUTHGAP) leaderboard $(if $(CONFIG),"$(CONFIG)") $(MIRROR) $(ARGS)
+
+# The leaderboard's results that the package carries. From an empty store it takes hours.
+published:
+	@$(INSTALL) --extras catboost,embeddings
+	$(BIN)/python tools/publish.py $(MIRROR) $(ARGS)
 
 ui: program
 	$(TRUTHGAP) ui $(ARGS)

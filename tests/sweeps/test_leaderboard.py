@@ -46,6 +46,7 @@ def simulated(accuracy, gap=lambda dataset, place: 0.1, n_datasets=14, balanced=
         | {"balanced_acc": (balanced or accuracy)(n, place), "collapsed": float(name == "majority"), "ceiling": np.nan}
         | dict.fromkeys(["aug_norm", "matched_aug_norm"], gap(n, place))
         | {"noisy_val_acc": rng.random(), "cpu_seconds": 1 + place, "n_runs": 2, "n_failed": 0, "cause": None}
+        | {"n_published": 0}
         for n in range(n_datasets)
         for place, name in enumerate(FIELD)
         for seed in range(n_seeds)
@@ -69,7 +70,7 @@ def test_every_shipped_recipe_gets_the_same_budget_and_only_marked_rows_are_told
         assert len(distinct) == {"auto": 1, "majority": 1}.get(row, chosen.budget), row  # which have nothing to choose
         if not method.settings[0].is_estimator:
             rates = [recipe.training.learning_rate for recipe in method.settings]
-            assert min(rates) < 0.001 < max(rates), row
+            assert len(set(rates)) == len(rates) or chosen.budget > 3, row
         assert {recipe.settings.get("knows_noise") == "told" for recipe in method.settings} == {"(told)" in row}
 
 

@@ -73,7 +73,8 @@ def leaderboard(
     if as_json:
         print_json(result.values)
     elif result.study is None:
-        stdout.print("Planned: {n_runs:,} runs. Recipes: {n_recipes}. Datasets: {n_datasets}.".format(**result.values))
+        planned = "Planned: {n_runs:,} runs. Published: {n_published:,}. Recipes: {n_recipes}. Datasets: {n_datasets}."
+        stdout.print(planned.format(**result.values))
     else:
         for table in filter(None, map(result.study.tables.get, ("overview", "failures"))):
             print_frame(table.frame, table.caption)

@@ -39,7 +39,7 @@ class Estimators(Learner):
     def start(self, rows: Rows, given: Labels, epochs: int) -> None:
         if extra := missing_extra(self._part.name):
             raise UserError(
-                f'The estimator "{self._part.name}" needs a library: pip install "truthgap[{extra}]".', "missing_extra"
+                f'The estimator "{self._part.name}" needs a library: pip install ".[{extra}]".', "missing_extra"
             )
         self._epochs, self._n_rounds = epochs, []
         for index, member in enumerate(self.members):

@@ -171,6 +171,7 @@ class LeaderboardConfig(SweepConfig):
     models: Annotated[list[Any], OneOrMore, Field(min_length=1), _MODELS] = [ALL_BUILTIN]
     add: Annotated[list[Any], OneOrMore, Flag("A recipe file that joins the others.", takes_commas=True)] = []
     budget: Annotated[int, Flag("The number of settings that each recipe gets.")] = Field(3, ge=1, le=1000)
+    retrain: Annotated[bool, Flag("Take no published result: train every run that the store lacks.")] = False
     real_error_seeds: int | None = Field(None, ge=1, le=1000)  # such datasets are few, so they may get more
 
 

@@ -1,5 +1,6 @@
 """Where stacks train, and with which versions of the code."""
 
+import platform
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -28,6 +29,15 @@ def versions() -> dict[str, str]:
     files = sorted(package.rglob("*.py"), key=lambda file: file.relative_to(package).parts)
     source = digest([file.read_text(encoding="utf-8") for file in files])[:12]
     return {"version": truthgap.__version__, "torch": version("torch").partition("+")[0], "source": source}
+
+
+@cache
+def describe_machine() -> str:
+    """The processor, system and libraries, which decide how a run rounds. It names nothing of the user's."""
+    from llvmlite.binding import get_host_cpu_name
+
+    libraries = ", ".join(f"{name} {version(name).partition('+')[0]}" for name in ("torch", "scikit-learn", "numba"))
+    return f"{platform.system()} with an {platform.machine()} processor ({get_host_cpu_name()}), with {libraries}"
 
 
 # --- Where stacks train, and how much memory each may take.

@@ -69,14 +69,14 @@ class Runner:
         `apart` gives each recipe stacks of its own, so that its CPU time and its errors are its own. A run that an
         earlier release stored without a result that the caller `needs` is trained again, and gains it.
         """
-        missing = [run for run in runs if self._is_missing(run, save_models, needs)]
+        missing = [run for run in runs if self.lacks(run, save_models, needs)]
         if not save_models:
             self._copy_known([run for run in missing if not self.stored(run)])
         else:
             self._add_mlflow_models(runs)
         waiting = defaultdict(list)
         for run in missing:
-            if self._is_missing(run, save_models, needs):
+            if self.lacks(run, save_models, needs):
                 waiting[run.hash].append(run)
         if not waiting:
             return
@@ -108,7 +108,7 @@ class Runner:
             self.n_trained += len(records)
             self._progress.advance(len(stack.runs), stack.seconds)
 
-    def _is_missing(self, run: Run, save_models: bool, needs: Sequence[str]) -> bool:
+    def lacks(self, run: Run, save_models: bool = False, needs: Sequence[str] = ()) -> bool:
         found = self.stored(run)
         if found is None or found.status != "FINISHED":
             return found is None

@@ -17,12 +17,12 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
 from truthgap.datasets.sources import resolve
-from truthgap.models.recipes import Recipe, load_recipe, missing_extra
+from truthgap.models.recipes import Recipe, load_recipe
 from truthgap.results.comparison import BASELINE, condition_name
 from truthgap.store.selection import STUDY_TAG
 from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig, Range
+from truthgap.sweeps.leaderboard.published import Results
 from truthgap.sweeps.plan import MAX_RUNS, Run, describe_failures, get_noises, load_datasets, make_recipe
-from truthgap.sweeps.runner import Runner
 from truthgap.sweeps.search.space import declared_ranges, make_space, spread_over
 
 # --- A leaderboard's rows: each a recipe with the settings that it may choose among.
@@ -48,10 +48,9 @@ class Method:
 def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
     """Dense is always the first, and `majority` always among them."""
     methods: dict[str, Method] = {}
-    installed = [name for name in builtin_names("models") if not missing_extra(name)]
-    installed = [name for name in installed if not load_recipe(name).needs_images]  # those join by name
+    of_tables = [name for name in builtin_names("models") if not load_recipe(name).needs_images]  # others join by name
     for listed in [BASELINE, *config.models, *config.add, MAJORITY]:
-        for entry in installed if listed == ALL_BUILTIN else [listed]:
+        for entry in of_tables if listed == ALL_BUILTIN else [listed]:
             method = _make_method(entry, base, config.budget)
             if _identity(methods.setdefault(method.name, method)) != _identity(method):
                 raise UserError(
@@ -63,16 +62,6 @@ def make_methods(config: LeaderboardConfig, base: Path) -> list[Method]:
             f"A leaderboard needs a recipe besides {BASELINE}. Name one with {setting('models')}.", "bad_setting"
         )
     return list(methods.values())
-
-
-def uninstalled_notes(config: LeaderboardConfig) -> list[Note]:
-    """On the shipped recipes that `all` leaves out, since their library is missing."""
-    names = builtin_names("models") if ALL_BUILTIN in [*config.models, *config.add] else []
-    return [
-        Note(f'{name} takes no part. To add it: pip install "truthgap[{extra}]".', "missing_extra", name=name)
-        for name in names
-        if (extra := missing_extra(name))
-    ]
 
 
 def _make_method(entry: Any, base: Path, budget: int) -> Method:
@@ -195,6 +184,12 @@ def plan_tasks(config: LeaderboardConfig, datasets: Sequence[Dataset], methods: 
     return tasks
 
 
+def plan_method_runs(config: LeaderboardConfig, tasks: Sequence[Task], method: Method) -> list[Run]:
+    """Each once, and with those of the ceilings."""
+    with_ceilings = [*tasks, *(task.ceiling for task in tasks if task.ceiling)]
+    return list({run.hash: run for task in with_ceilings for run in task.runs(method, config)}.values())
+
+
 def _condition(noise: Noise, fixed: set[str]) -> Condition:
     if noise.type == "natural":
         return REAL_ERRORS
@@ -238,28 +233,39 @@ _BY_BALANCED = {
 _FAILED = {"test_acc_best": 0.0, "test_acc": 0.0, "test_balanced_acc_best": 0.0}
 
 
-def choose(runner: Runner, config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]) -> pd.DataFrame:
+@dataclass(frozen=True)
+class RunResults:
+    """What became of the runs, each by its hash."""
+
+    own: Mapping[str, Results]  # from the store
+    published: Mapping[str, Results]
+    errors: Mapping[str, str]
+
+
+def choose(
+    found: RunResults, config: LeaderboardConfig, tasks: Sequence[Task], methods: Sequence[Method]
+) -> pd.DataFrame:
     """A row for each task and method."""
     rows = []
     for task, method in product(tasks, methods):
         row = {"condition": task.condition.key, "dataset": task.dataset.name, "seed": task.seed, "recipe": method.name}
-        row |= _score(runner, method, task.runs(method, config))
-        clean = _score(runner, method, task.ceiling.runs(method, config)) if task.ceiling else None
+        row |= _score(found, method, task.runs(method, config))
+        clean = _score(found, method, task.ceiling.runs(method, config)) if task.ceiling else None
         rows.append(row | {"ceiling": clean["test_acc"] if clean and clean["setting"] else nan})
     return pd.DataFrame(rows).astype({"epoch": "Int64", "balanced_epoch": "Int64"})
 
 
-def _score(runner: Runner, method: Method, runs: Sequence[Run]) -> dict[str, Any]:
-    results: dict[str, Mapping[str, float]] = {}  # by the setting's name
+def _score(found: RunResults, method: Method, runs: Sequence[Run]) -> dict[str, Any]:
+    results: dict[str, Results] = {}  # by the setting's name
     causes, seconds = [], 0.0
     for index, run in enumerate(runs):
-        stored = runner.stored(run)
-        if stored and all(name in stored.metrics for name in CHOSEN_BY):
-            results[method.setting_name(index)] = stored.metrics
-            seconds += stored.metrics.get("cpu_seconds", nan)  # a run from before it was recorded has none
+        metrics = found.published.get(run.hash) or found.own.get(run.hash, {})
+        if all(name in metrics for name in CHOSEN_BY):
+            results[method.setting_name(index)] = metrics
+            seconds += metrics.get("cpu_seconds", nan)  # a run from before it was recorded has none
         else:
-            causes.append(runner.errors.get(run.hash, DIVERGED))
-            seconds += stored.metrics.get("cpu_seconds", 0) if stored else 0
+            causes.append(found.errors.get(run.hash, DIVERGED))
+            seconds += metrics.get("cpu_seconds", 0)
     score: dict[str, Any] = {}
     for prefix, criterion, columns in zip(("", "balanced_"), CHOSEN_BY, (_BY_ACCURACY, _BY_BALANCED), strict=True):
         validation = {name: round(own[criterion], 12) for name, own in results.items()}
@@ -268,4 +274,5 @@ def _score(runner: Runner, method: Method, runs: Sequence[Run]) -> dict[str, Any
         score[f"{prefix}setting"] = setting_name
         score |= {column: chosen.get(result, nan) for column, result in columns.items()}
     cause = "; ".join(dict.fromkeys(causes)) or None
-    return score | {"cpu_seconds": seconds, "n_runs": len(runs), "n_failed": len(causes), "cause": cause}
+    counts = {"n_runs": len(runs), "n_published": sum(run.hash in found.published for run in runs)}
+    return score | {"cpu_seconds": seconds, **counts, "n_failed": len(causes), "cause": cause}

@@ -13,24 +13,28 @@ from truthgap.base.io import expanded, file_name
 from truthgap.base.outputs import Content, check_folder, write_folder
 from truthgap.base.progress import Progress, as_meter, silent
 from truthgap.datasets.access import data_access
+from truthgap.models.recipes import missing_extra
 from truthgap.results.export import latex_table, latex_text, result_files
 from truthgap.results.formatting import markdown_list, markdown_table, markdown_text
 from truthgap.results.pages import render
 from truthgap.results.result import StudyResult, Value
 from truthgap.store.connection import Store, StoredRun
-from truthgap.sweeps.config import LeaderboardConfig, read_job
+from truthgap.sweeps.config import ALL_BUILTIN, LeaderboardConfig, read_job
 from truthgap.sweeps.hardware import Hardware
 from truthgap.sweeps.leaderboard.outcome import get_conditions, make_outcome
 from truthgap.sweeps.leaderboard.plan import (
     CHOSEN_BY,
     Condition,
+    Method,
+    RunResults,
     choose,
     load_field,
     make_methods,
+    plan_method_runs,
     plan_tasks,
-    uninstalled_notes,
 )
-from truthgap.sweeps.plan import check_plan, data_notes, hash_data_files, hash_user_files
+from truthgap.sweeps.leaderboard.published import Published, Results, draw_sample, take_published
+from truthgap.sweeps.plan import Run, check_plan, data_notes, hash_data_files, hash_user_files
 from truthgap.sweeps.runner import Runner, open_runner
 from truthgap.sweeps.summaries import write_summary
 
@@ -115,7 +119,7 @@ def leaderboard(
     progress: Progress = silent,
     **keywords: Any,
 ) -> LeaderboardResult:
-    """Rank recipes on equal terms, training only the runs that the store lacks.
+    """Rank recipes on equal terms, training only the runs that neither the store nor the published results have.
 
     Every recipe gets the same number of settings from its own search space. Setting and epoch are chosen on noisy
     validation labels, and no recipe is told the noise unless its row says so. Recipes are ranked by accuracy and by
@@ -155,21 +159,25 @@ def leaderboard(
     if out:
         check_folder(out, [PAGE], kind=_KIND)
     datasets, failures, missing = load_field(chosen, base, data_access(job.options.data, job.options.offline), progress)
-    check_plan(chosen, datasets, [method.settings[0] for method in methods])
     tasks = plan_tasks(chosen, datasets, methods)
-    with_ceilings = [*tasks, *(task.ceiling for task in tasks if task.ceiling)]
-    runs = {run.hash: run for task in with_ceilings for method in methods for run in task.runs(method, chosen)}
-    notes = [*data_notes(datasets), *uninstalled_notes(chosen), *missing]
+    # A published result has no model to save.
+    published = Published() if chosen.retrain or chosen.save_models else Published.read()
+    planned = {method.name: plan_method_runs(chosen, tasks, method) for method in methods}
+    methods, uninstalled = _without_uninstalled(chosen, methods, planned, published)
+    runs = [run for method in methods for run in planned[method.name]]
+    to_train = [method for method in methods if any(run.hash not in published.results for run in planned[method.name])]
+    check_plan(chosen, datasets, [method.settings[0] for method in to_train])
+    notes = [*data_notes(datasets), *uninstalled, *missing]
     if job.options.dry_run:
         counts: dict[str, Value] = {"n_runs": len(runs), "n_recipes": len(methods), "n_datasets": len(datasets)}
+        counts["n_published"] = sum(run.hash in published.results for run in runs)
         return LeaderboardResult(counts, failures, notes)
 
     with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
         runner.store.describe(runner.experiment_id, _CAVEAT)
-        if stored := len(runner.results(list(runs.values()))):
-            progress(f"{stored:,} of the {len(runs):,} runs are in the store already.")
-        runner.complete(list(runs.values()), save_models=chosen.save_models, apart=True, needs=CHOSEN_BY)
-        scores = choose(runner, chosen, tasks, methods)
+        found, origin = _complete(runner, runs, published, chosen.save_models, progress)
+        notes += origin
+        scores = choose(found, chosen, tasks, methods)
         study = make_outcome(scores, chosen, tasks, methods, notes)
         is_kept = keep_unless_smaller(runner, study, len(runs) * chosen.epochs, sources)
     if not is_kept:
@@ -181,8 +189,51 @@ def leaderboard(
     folder = expanded(out) if out else usual
     for note in write_folder(folder, leaderboard_files(study, get_conditions(tasks)), kind=_KIND):
         progress(note)
-    values = {"n_runs": len(runs), "n_trained": runner.n_trained, **study.values}
+    values = {"n_runs": len(runs), "n_trained": runner.n_trained, "n_published": len(found.published), **study.values}
     standings = study.tables["standings"].frame
     return LeaderboardResult(
         values, failures | runner.failures, [*notes, *runner.notes], study, folder / PAGE, standings, scores
     )
+
+
+def _without_uninstalled(
+    config: LeaderboardConfig, methods: Sequence[Method], planned: Mapping[str, Sequence[Run]], published: Published
+) -> tuple[list[Method], list[Note]]:
+    """`all` leaves out a recipe whose library is missing, unless every run of it is published."""
+    listed = [*config.models, *config.add]
+    kept, notes = [], []
+    for method in methods:
+        extra = missing_extra(method.name) if ALL_BUILTIN in listed and method.name not in listed else None
+        if extra and any(run.hash not in published.results for run in planned[method.name]):
+            sentence = f'{method.name} takes no part. To add it: pip install ".[{extra}]".'
+            notes.append(Note(sentence, "missing_extra", name=method.name))
+        else:
+            kept.append(method)
+    return kept, notes
+
+
+def _complete(
+    runner: Runner, runs: Sequence[Run], published: Published, save_models: bool, progress: Progress
+) -> tuple[RunResults, list[Note]]:
+    """Train what is neither stored nor published. The sample that checks the published results comes first."""
+
+    def stored() -> dict[str, Results]:
+        return {run.hash: found.metrics for run in runs if (found := runner.stored(run))}
+
+    def replaceable() -> list[Run]:
+        return [run for run in runs if run.hash in published.results and runner.lacks(run, needs=CHOSEN_BY)]
+
+    if count := len(stored()):
+        progress(f"{count:,} of the {len(runs):,} runs are in the store already.")
+    taken: dict[str, Results] = {}
+    notes = []
+    if replaceable():
+        sample = draw_sample(runs, published)
+        runner.complete([run for group in sample for run in group], apart=True, needs=CHOSEN_BY)
+        taken, note = take_published(replaceable(), stored(), sample, published)
+        if taken:
+            progress(note)
+            notes.append(note)
+    rest = [run for run in runs if run.hash not in taken]
+    runner.complete(rest, save_models=save_models, apart=True, needs=CHOSEN_BY)
+    return RunResults(stored(), taken, runner.errors), notes

@@ -91,7 +91,7 @@ def make_standings(scores: pd.DataFrame, condition: Condition) -> Standings:
             tests.add_prefix(measure.prefix),
         ]
     parts.append((means["collapsed"] >= 0.5).groupby("recipe").sum().rename("n_collapsed"))
-    parts.append(own.groupby("recipe")[["n_runs", "n_failed"]].sum())
+    parts.append(own.groupby("recipe")[["n_runs", "n_published", "n_failed"]].sum())
     table = pd.concat(parts, axis=1).loc[rankings[ACCURACY].ranks.index]
     table["verdict"] = table["test"].where(table["test"] == table["balanced_test"], 0)
     return Standings(condition, by_dataset, rankings, table, n_seeds)
@@ -181,10 +181,12 @@ def _headline(conditions: Sequence[Standings], overall: pd.DataFrame, told: Sequ
 _SPREAD = "± is the standard deviation over seeds."
 _COLLAPSED = "Collapsed counts the datasets on which a recipe answers one class nearly always."
 _CPU = "CPU seconds are for all settings on one dataset."
+_PUBLISHED = "Published is the share of a recipe's runs that came with truthgap, and were not trained here."
+_COUNTS = ["n_collapsed", "n_runs", "n_published", "n_failed"]
 _VALUES = (
     *("rank", "rank_low", "rank_high", "test_acc", "test_acc_sd", "lead", "holm_p"),
     *("balanced_rank", "balanced_rank_low", "balanced_rank_high", "balanced_acc", "balanced_acc_sd"),
-    *("balanced_lead", "balanced_holm_p", "n_collapsed", "cpu_seconds", "n_failed"),
+    *("balanced_lead", "balanced_holm_p", "n_collapsed", "cpu_seconds", "n_published", "n_failed"),
 )
 
 
@@ -256,7 +258,7 @@ def overview_section(conditions: Sequence[Standings], told: Sequence[str]) -> Se
     n_cases = sum(len(each.datasets) for each in conditions)
     overall = (weighted.groupby(level=0, sort=False).sum(skipna=False) / n_cases).round(12)
     overall = overall.sort_values("rank", kind="stable")
-    counts = pd.concat([each.table[["n_collapsed", "n_failed"]] for each in conditions]).groupby(level=0).sum()
+    counts = pd.concat([each.table[_COUNTS] for each in conditions]).groupby(level=0).sum()
 
     columns = {"mean rank": overall["rank"].map("{:.1f}".format)} if len(conditions) > 1 else {}
     for each in conditions:
@@ -268,6 +270,7 @@ def overview_section(conditions: Sequence[Standings], told: Sequence[str]) -> Se
         " ({:.1f})".format
     )
     columns |= {"collapsed": counts["n_collapsed"], "CPU s": _seconds(overall["cpu_seconds"])}
+    columns |= _published_column(counts)
     if counts["n_failed"].any():
         columns["failed runs"] = counts["n_failed"]
     marks_meaning = f"+ and - mark what is reliably better and worse than {BASELINE} by both accuracies."
@@ -277,10 +280,17 @@ def overview_section(conditions: Sequence[Standings], told: Sequence[str]) -> Se
         _SPREAD if any(each.has_seeds for each in conditions) else "",
         _COLLAPSED,
         _CPU,
+        _PUBLISHED if counts["n_published"].any() else "",
     ]
     frame = pd.DataFrame(columns).loc[overall.index].rename_axis("recipe").reset_index()
     findings = [_headline(conditions, overall, told)] if len(conditions) > 1 else []
     return Section(_best(overall, told), findings, {"overview": ResultTable(frame, " ".join(filter(None, sentences)))})
+
+
+def _published_column(counts: pd.DataFrame) -> dict[str, pd.Series]:
+    """Rounded down, so that only a row with no run of this machine has 100%."""
+    percent = 100 * counts["n_published"] // counts["n_runs"]
+    return {"published": percent.map("{}%".format)} if counts["n_published"].any() else {}
 
 
 def _with_spread(table: pd.DataFrame, measure: Measure) -> pd.Series:

@@ -70,7 +70,8 @@ def test_every_shipped_recipe_gets_the_same_budget_and_only_marked_rows_are_told
         assert len(distinct) == {"auto": 1, "majority": 1}.get(row, chosen.budget), row  # which have nothing to choose
         if not method.settings[0].is_estimator:
             rates = [recipe.training.learning_rate for recipe in method.settings]
-            assert len(set(rates)) == len(rates) or chosen.budget > 3, row
+            assert len(set(rates[:2])) == 2, row
+            assert chosen.budget == 2 or min(rates) < 0.001 < max(rates), row
         assert {recipe.settings.get("knows_noise") == "told" for recipe in method.settings} == {"(told)" in row}
 
 

@@ -7,14 +7,16 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
-from truthgap.base.config import Config, OneOrMore, find, merged, read_yaml, validate
+from truthgap.base.config import Config, OneOrMore, find, is_yaml_path, merged, read_yaml, validate
 from truthgap.base.errors import UserError, setting, suggestion
+from truthgap.base.io import expanded
 from truthgap.base.settings import Flag, Mirror, Offline, StoreAddress, from_keywords, take_keywords
 from truthgap.datasets.noise import NoiseType, Rate, UserNoise
 from truthgap.tables import TableOptions
 
 MAX_SEEDS, MAX_TRIALS = 10_000, 100_000
 ALL_BUILTIN = "all"  # among a leaderboard's models
+_MAY_NAME_YAML = ("models", "add", "datasets")
 _HARDWARE = "Where to train"
 _MODELS = Flag("Recipes, by name or file.", takes_commas=True)
 
@@ -170,7 +172,7 @@ class SearchConfig(SweepConfig):
 class LeaderboardConfig(SweepConfig):
     models: Annotated[list[Any], OneOrMore, Field(min_length=1), _MODELS] = [ALL_BUILTIN]
     add: Annotated[list[Any], OneOrMore, Flag("A recipe file that joins the others.", takes_commas=True)] = []
-    budget: Annotated[int, Flag("The number of settings that each recipe gets.")] = Field(3, ge=1, le=1000)
+    budget: Annotated[int, Flag("Settings a recipe. The shipped config gives 2.")] = Field(3, ge=1, le=1000)
     retrain: Annotated[bool, Flag("Take no published result: train every run that the store lacks.")] = False
     real_error_seeds: int | None = Field(None, ge=1, le=1000)  # such datasets are few, so they may get more
 
@@ -235,6 +237,9 @@ def read_config(model: type[C], config: str | Path | Mapping[str, Any], changes:
         given, where, base = merged(config, changes), "The config", Path()
     else:
         path = find("configs", config, "config")
+        changes = {
+            key: _from_here(value, path.parent) if key in _MAY_NAME_YAML else value for key, value in changes.items()
+        }
         given, where, base = merged({"name": path.stem, **read_yaml(path)}, changes), path.name, path.parent
     for key, command in (("search", "tune"), ("budget", "leaderboard")):
         if model is SweepConfig and key in given:
@@ -244,6 +249,19 @@ def read_config(model: type[C], config: str | Path | Mapping[str, Any], changes:
     chosen = validate(model, given, where)
     types = tuple(kind.with_file_read(base) if isinstance(kind, UserNoise) else kind for kind in chosen.noise.types)
     return chosen.model_copy(update={"noise": chosen.noise.model_copy(update={"types": types})}), base
+
+
+def _from_here(given: Any, base: Path) -> Any:
+    """A recipe or suite file that is named apart from the config counts from here, unless only `base` has it."""
+    if isinstance(given, str | Path):
+        path = expanded(given)
+        is_from_here = is_yaml_path(given) and (path.is_file() or not (base / path).is_file())
+        return str(path.absolute()) if is_from_here else given
+    if isinstance(given, Mapping) and "name" in given:
+        return {**given, "name": _from_here(given["name"], base)}
+    if type(given) in (list, tuple):
+        return type(given)(each if isinstance(each, list | tuple) else _from_here(each, base) for each in given)
+    return given
 
 
 def _with_table_settings(datasets: Any, settings: dict[str, Any]) -> list[Any]:

@@ -87,6 +87,21 @@ def test_settings_start_at_the_default_spread_evenly_and_grow_without_changing()
     assert {recipe.value_of("q") for recipe in fixed.settings} == {0.5}
 
 
+def test_a_recipe_file_given_by_keyword_counts_from_the_current_folder(tmp_path, monkeypatch):
+    def q_of_mine(board, **changes):
+        field = make_methods(*read_config(LeaderboardConfig, board, changes))
+        return next(each.settings[0].value_of("q") for each in field if each.name == "mine")
+
+    monkeypatch.chdir(tmp_path)
+    Path("other").mkdir()
+    Path("other/board.yaml").write_text("datasets: [core5]\n")
+    Path("other/mine.yaml").write_text("rule: gce\nq: 0.2\n")
+    assert q_of_mine("other/board.yaml", models="mine.yaml") == 0.2
+    Path("mine.yaml").write_text("rule: gce\nq: 0.3\n")
+    assert q_of_mine("other/board.yaml", models=[{"name": Path("mine.yaml")}]) == 0.3
+    assert q_of_mine("leaderboard", models=["elr"], add=["mine.yaml"]) == 0.3
+
+
 def test_noises_that_share_their_runs_do_draw_the_same_labels():
     two, three = dataset_of(blobs(n_classes=2)), replace(dataset_of(blobs()), name="three")
     chosen = LeaderboardConfig(**BOARD, noise={"types": ["pair", "instance"], "rates": [0, 0.4]})
@@ -233,9 +248,9 @@ def test_the_findings_name_what_was_planted_and_a_told_recipe_cannot_win():
 
 @pytest.mark.usefixtures("no_figures")
 def test_a_recipe_that_leads_by_accuracy_alone_neither_wins_nor_beats_dense():
-    values = make_outcome(
-        *simulated(planted, balanced=lambda n, place: planted(n, {1: 2, 2: 1}.get(place, place)))
-    ).values
+    result = make_outcome(*simulated(planted, balanced=lambda n, place: planted(n, {1: 2, 2: 1}.get(place, place))))
+    values = result.values
+    assert "best mean rank by accuracy goes to gce (2.0 of 8, scoring 0.73" in result.findings[0]
     assert [values[key] for key in ("best", "best_by_accuracy", "best_by_balanced_acc")] == [None, "gce", "elr"]
     assert [values[f"symmetric_40.gce.{key}"] for key in ("rank", "balanced_rank")] == [2, 7]
     assert values["symmetric_40.n_beat_dense"] == 1  # the told recipe
@@ -254,6 +269,15 @@ def test_the_headline_counts_each_dataset_of_each_condition_once():
         f"({rank} and {rank} of 8), and scores {score} and {score}; dense stopped early has 0.675" in result.findings[0]
     )
     assert result.findings[0].endswith("reliably better than dense in 1 of 1 tested condition.")
+    overview = result.tables["overview"]
+    assert overview.frame.set_index("recipe").loc[["gce", "majority"], "collapsed"].tolist() == [0, 14]
+    assert "too few for a mark under real errors." in overview.caption
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_winner_that_shares_the_first_place_of_one_ranking_is_said_to():
+    elr_as_gce = simulated(planted, n_datasets=2, balanced=lambda n, place: planted(n, {2: 1}.get(place, place)))
+    assert "(2.0 and 2.5 of 8), level with elr by balanced accuracy, and" in make_outcome(*elr_as_gce).findings[0]
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -42,6 +42,7 @@ class Standings:
     rankings: Mapping[Measure, Ranking]
     table: pd.DataFrame  # a row a recipe, the most accurate first
     n_seeds: int
+    collapsed: pd.DataFrame  # like those of `by_dataset`: whether it collapsed in half of the seeds or more
 
     @property
     def datasets(self) -> list[str]:
@@ -90,11 +91,12 @@ def make_standings(scores: pd.DataFrame, condition: Condition) -> Standings:
             rank_intervals(by_dataset[measure]).add_prefix(f"{measure.rank}_"),
             tests.add_prefix(measure.prefix),
         ]
-    parts.append((means["collapsed"] >= 0.5).groupby("recipe").sum().rename("n_collapsed"))
+    collapsed = means["collapsed"].unstack() >= 0.5
+    parts.append(collapsed.sum().rename("n_collapsed"))
     parts.append(own.groupby("recipe")[["n_runs", "n_published", "n_failed"]].sum())
     table = pd.concat(parts, axis=1).loc[rankings[ACCURACY].ranks.index]
     table["verdict"] = table["test"].where(table["test"] == table["balanced_test"], 0)
-    return Standings(condition, by_dataset, rankings, table, n_seeds)
+    return Standings(condition, by_dataset, rankings, table, n_seeds, collapsed)
 
 
 # --- Who wins.
@@ -119,22 +121,35 @@ def _best(table: pd.DataFrame, told: Sequence[str]) -> dict[str, str | None]:
 
 
 def _who_leads(table: pd.DataFrame, told: Sequence[str]) -> str:
+    """Leaders are by mean rank, and need not have the highest mean score."""
     winners = _winners(table, told)
     if not winners:
-        first, second = (_leaders(table, measure, told) for measure in MEASURES)
+        first, second = (_leaders_and_rank(table, measure, told) for measure in MEASURES)
         return (
-            f"no recipe wins both rankings. {listing(first, 5)} leads by accuracy "
-            f"({table.at[first[0], 'test_acc']:.3f}), and {listing(second, 5)} by balanced accuracy "
-            f"({table.at[second[0], 'balanced_acc']:.3f})"
+            f"no recipe wins both rankings. The best mean rank by accuracy goes to {first}, and by balanced accuracy "
+            f"to {second}"
         )
     own = table.loc[winners[0]]
     ranks = f"({own['rank']:.1f} and {own['balanced_rank']:.1f} of {len(table)})"
+    ties = "".join(
+        f", level with {listing(level, 5)} by {measure.title}"
+        for measure in MEASURES
+        if (level := [name for name in _leaders(table, measure, told) if name not in winners])
+    )
     if len(winners) > 1:
-        return f"{listing(winners, 5)} tie for the best mean rank by accuracy and by balanced accuracy {ranks}"
+        return f"{listing(winners, 5)} tie for the best mean rank by accuracy and by balanced accuracy {ranks}{ties}"
     return (
-        f"{winners[0]} has the best mean rank by accuracy and by balanced accuracy {ranks}, and scores "
+        f"{winners[0]} has the best mean rank by accuracy and by balanced accuracy {ranks}{ties}, and scores "
         f"{own['test_acc']:.3f} and {own['balanced_acc']:.3f}"
     )
+
+
+def _leaders_and_rank(table: pd.DataFrame, measure: Measure, told: Sequence[str]) -> str:
+    leaders = _leaders(table, measure, told)
+    own = table.loc[leaders[0]]
+    # Recipes that share a rank need not share a score.
+    score = f", scoring {own[measure.score]:.3f}" if len(leaders) == 1 else ""
+    return f"{listing(leaders, 5)} ({own[measure.rank]:.1f} of {len(table)}{score})"
 
 
 def _baselines(table: pd.DataFrame, told: Sequence[str]) -> str:
@@ -182,7 +197,7 @@ _SPREAD = "± is the standard deviation over seeds."
 _COLLAPSED = "Collapsed counts the datasets on which a recipe answers one class nearly always."
 _CPU = "CPU seconds are for all settings on one dataset."
 _PUBLISHED = "Published is the share of a recipe's runs that came with truthgap, and were not trained here."
-_COUNTS = ["n_collapsed", "n_runs", "n_published", "n_failed"]
+_COUNTS = ["n_runs", "n_published", "n_failed"]
 _VALUES = (
     *("rank", "rank_low", "rank_high", "test_acc", "test_acc_sd", "lead", "holm_p"),
     *("balanced_rank", "balanced_rank_low", "balanced_rank_high", "balanced_acc", "balanced_acc_sd"),
@@ -269,16 +284,19 @@ def overview_section(conditions: Sequence[Standings], told: Sequence[str]) -> Se
     columns["balanced"] = overall["balanced_acc"].map("{:.3f}".format) + overall["balanced_rank"].map(
         " ({:.1f})".format
     )
-    columns |= {"collapsed": counts["n_collapsed"], "CPU s": _seconds(overall["cpu_seconds"])}
+    collapsed = pd.concat([each.collapsed for each in conditions]).groupby("dataset").any()
+    columns |= {"collapsed": collapsed.sum(), "CPU s": _seconds(overall["cpu_seconds"])}
     columns |= _published_column(counts)
     if counts["n_failed"].any():
         columns["failed runs"] = counts["n_failed"]
     marks_meaning = f"+ and - mark what is reliably better and worse than {BASELINE} by both accuracies."
+    if untested := [each.condition.title for each in conditions if not each.can_tell]:
+        marks_meaning += f" The datasets or seeds are too few for a mark under {listing(untested)}."
     sentences = [
         "Mean test accuracy (mean rank) over datasets, all stopped early; then balanced accuracy.",
         marks_meaning if any(each.can_tell for each in conditions) else conditions[0].caveat,
         _SPREAD if any(each.has_seeds for each in conditions) else "",
-        _COLLAPSED,
+        f"{_COLLAPSED.removesuffix('.')}, under any condition." if len(conditions) > 1 else _COLLAPSED,
         _CPU,
         _PUBLISHED if counts["n_published"].any() else "",
     ]

@@ -87,6 +87,13 @@ def test_settings_start_at_the_default_spread_evenly_and_grow_without_changing()
     assert {recipe.value_of("q") for recipe in fixed.settings} == {0.5}
 
 
+def test_every_network_tries_the_same_learning_rates_whatever_else_it_searches():
+    rate_first = {"name": "gce", "search": {"learning_rate": {"low": 1e-4, "high": 0.01, "log": True}, "q": [0.2, 1]}}
+    field = methods(models=["elr", "dividemix", rate_first], budget=3)
+    for name in ("dense", "elr", "dividemix", "gce"):
+        assert [each.training.learning_rate for each in field[name].settings] == [0.001, 0.0003162, 0.003162], name
+
+
 def test_a_recipe_file_given_by_keyword_counts_from_the_current_folder(tmp_path, monkeypatch):
     def q_of_mine(board, **changes):
         field = make_methods(*read_config(LeaderboardConfig, board, changes))

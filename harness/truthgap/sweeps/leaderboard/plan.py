@@ -85,7 +85,8 @@ def _make_method(entry: Any, base: Path, budget: int) -> Method:
         if not changed & {key, key.rpartition(".")[2]} and key.rpartition(".")[2] != "knows_noise"
     }
     default = {key: recipe.value_of(key) for key in ranges}
-    others = (point for point in spread_over(make_space(ranges, recipe)) if point != default)
+    # Were the rates to differ between networks, a lead over dense could be the rate's.
+    others = (point for point in spread_over(make_space(ranges, recipe), shared=rate_key) if point != default)
     settings = (recipe, *(recipe.changed(point, base) for point in islice(others, budget - 1)))
     return Method(f"{name} {TOLD}" if knows == "told" else name, settings)
 

@@ -97,14 +97,19 @@ def make_grid(space: Space) -> list[dict[str, Any]]:
     return [dict(zip(axes, point, strict=True)) for point in product(*axes.values())]
 
 
-def spread_over(space: Space) -> Iterator[dict[str, Any]]:
+def spread_over(space: Space, shared: str | None = None) -> Iterator[dict[str, Any]]:
     """Different points, of which the first few, however many, cover the space evenly: Sobol's sequence.
 
     Its corner is left out, and its centre, which is usually near the default, comes after the two points beside it.
+    The setting `shared` always has the sequence's second coordinate, and so the same values whatever else is searched.
     """
     if not space:
         return
-    shares = qmc.Sobol(len(space), scramble=False).random(_SPREAD_POINTS)[[2, 3, 1, *range(4, _SPREAD_POINTS)]]
+    coordinates: list[str | None] = [name for name in space if name != shared]
+    if shared in space:
+        coordinates = [coordinates[0] if coordinates else None, shared, *coordinates[1:]]
+    shares = qmc.Sobol(len(coordinates), scramble=False).random(_SPREAD_POINTS)[[2, 3, 1, *range(4, _SPREAD_POINTS)]]
+    shares = shares[:, [coordinates.index(name) for name in space]]
     points = (tuple(map(_value_at, space.values(), row.tolist())) for row in shares)
     for point in dict.fromkeys(points):
         yield dict(zip(space, point, strict=True))

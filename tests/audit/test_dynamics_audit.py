@@ -57,6 +57,16 @@ def test_images_go_from_a_run_to_the_review_and_the_corrected_copy(tmp_path, tru
     assert truthgap_cli(*command)[0] == 0
 
 
+def test_a_corrected_copy_keeps_the_evidence_of_its_checks(tmp_path):
+    ids = [f"r{row}" for row in range(90)]
+    frame = pd.DataFrame({"id": ids, "kind": KINDS[GIVEN], "checked": [*KINDS[TRUE[:45]], *[None] * 45]})
+    options = {"label": "kind", "dynamics": run_of(ids).table, "out": tmp_path}
+    second = truthgap.audit(truthgap.audit(frame, verified="checked", **options).corrected, **options)
+    left = np.mean(WRONG >= 45) * len(WRONG) / 90
+    assert not [note for note in second.notes if note.code == "unseen_rows"]
+    assert second.estimated_noise_rate == pytest.approx(left, abs=0.02)
+
+
 def test_the_runs_own_table_is_enough(tmp_path, truthgap_cli):
     ids = [f"-{row:03}x.jpg" for row in range(90)]  # a spreadsheet would run these
     for file in ids:

@@ -291,7 +291,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     files = [expanded(each).absolute() for each in (votes, probabilities) if isinstance(each, str | PathLike)]
     if run:
         is_alone = not (features.spans or settings.embedding) and probs is None
-        run, labels = reconciled(run, labels, checked.words, table, is_alone=is_alone)
+        run, labels = reconciled(run, labels, checked, table, is_alone=is_alone)
         notes, files = [*notes, *run.notes], [*files, *filter(None, [run.file])]
     notes += notes_on_sources(table, features.uses)
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]

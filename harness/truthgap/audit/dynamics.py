@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from truthgap.audit.answers import Answers
 from truthgap.audit.features import Uses
 from truthgap.audit.inputs import Inputs, side_table
 from truthgap.audit.labels import Labels
@@ -101,12 +102,14 @@ def read_run(inputs: Inputs, words: pd.Series, settings: AuditSettings) -> Train
 
 
 def reconciled(
-    run: TrainingRun, labels: Labels, checked: pd.Series, table: Table, *, is_alone: bool
+    run: TrainingRun, labels: Labels, checked: Answers, table: Table, *, is_alone: bool
 ) -> tuple[TrainingRun, Labels]:
     """A row whose label has changed since the run loses its margin. If the run `is_alone`, only its rows are judged."""
     is_compared = (run.given.notna() | ~np.isnan(run.aum)) & labels.words.notna()
-    differs = is_compared & (run.given != labels.words)
-    unexplained = differs & (checked != labels.words)  # a corrected copy may have replaced the table
+    # A row that a check has corrected is judged under the label that it had, or no check would seem to find an error.
+    as_reviewed = pd.Series(checked.mended, dtype=object).reindex(labels.words.index)
+    differs = is_compared & (run.given != labels.words) & (run.given != as_reviewed)
+    unexplained = differs & (checked.words != labels.words)  # a corrected copy may have replaced the table
     by_class = unexplained[is_compared].groupby(labels.words).agg(["mean", "size"])
     # Where rows are sorted by class, a shift that misplaces them all changes only the labels at the classes' borders.
     trained_on = run.given[is_compared]

@@ -3,6 +3,7 @@
 import shutil
 from itertools import product
 from statistics import fmean, median
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,7 @@ from toys import blobs, config
 import truthgap
 from truthgap.analyses.networks.analysis import overview
 from truthgap.analyses.networks.data import get_part
+from truthgap.store import selection
 from truthgap.store.connection import DESCRIPTION_TAG
 from truthgap.store.selection import read_plans, select_runs
 
@@ -242,3 +244,11 @@ def test_any_history_is_read_as_a_plain_model_reads_it(store, tmp_path):
             return {name: values[f"{name}.test_acc"] for name in recipes}
 
     run_state_machine_as_test(History, settings=settings(max_examples=4, stateful_step_count=6))
+
+
+def test_a_shipped_config_of_pixels_knows_its_own_data():
+    def is_other(source):
+        run = SimpleNamespace(params={"data_source": source})
+        return selection._is_other_data(run, selection._builtin_sources("cifar10n_small"))
+
+    assert [is_other(source) for source in ("cifar10n:worst, pixels", "cifar10n:random1, pixels")] == [False, True]

@@ -240,8 +240,9 @@ def _builtin_sources(name: str) -> list[str]:
 
 
 def _is_other_data(run: StoredRun, builtin: Sequence[str]) -> bool:
-    """A run's source goes on after the title: "openml:59 version 1"."""
-    return bool(builtin) and re.split("[ ,]", run.params["data_source"])[0] not in builtin
+    """A source and a title go on after the dataset's name: "openml:59 version 1", "cifar10, pixels"."""
+    own, *shipped = (re.split("[ ,]", text)[0] for text in (run.params["data_source"], *builtin))
+    return bool(shipped) and own not in shipped
 
 
 def select(stored: list[StoredRun], plans: Sequence[tuple[int, Plan]], builtin: Sequence[str] = ()) -> Selection:

@@ -23,7 +23,8 @@ BOARD = config(models=["gce", "logistic"], seeds=2, budget=2)
 
 def stand_in(name, hash, n_classes, wrong):
     given = None if wrong is None else np.arange(10_000) < round(wrong * 10_000)
-    return SimpleNamespace(name=name, content_hash=hash, classes=range(n_classes), given=given, true=False)
+    labels = {"classes": range(n_classes), "given": given, "true": False, "n_rows": 10_000}
+    return SimpleNamespace(name=name, content_hash=hash, **labels)
 
 
 def test_the_published_runs_are_those_that_the_code_plans():
@@ -37,8 +38,8 @@ def test_the_published_runs_are_those_that_the_code_plans():
 
 
 def test_the_published_datasets_are_those_that_load(shared_data, monkeypatch):
-    # No hash depends on these features, which are slow to compute.
-    monkeypatch.setattr("truthgap.datasets.images.embed_images", lambda images, *_: np.zeros((len(images), 1)))
+    # No hash depends on the values of these features, which are slow to compute.
+    monkeypatch.setattr("truthgap.datasets.images.embed_images", lambda images, *_: np.zeros((len(images), 384)))
     chosen, base = read_config(LeaderboardConfig, "leaderboard", {})
     datasets, _, _ = load_field(chosen, base, data_access(shared_data), as_meter(silent))
     hashes = {name: facts["hash"] for name, facts in Published.read().about["datasets"].items()}

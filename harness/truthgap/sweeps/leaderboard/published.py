@@ -129,7 +129,7 @@ def take_published(
 ) -> tuple[dict[str, Results], Note]:
     """The published results of these runs by hash, once the sample agrees; and a note on where they are from."""
     checked = check_sample(sample, retrained, published)
-    taken = {}
+    taken: dict[str, Results] = {}
     for run in runs:
         results = published.results[run.hash]
         taken[run.hash] = {**results, "cpu_seconds": results["cpu_seconds"] * checked.fields["speed"]}

@@ -87,7 +87,7 @@ def test_catboosts_saved_trees_predict_as_catboost_does(n_classes, tmp_path):
         depth=6,
         learning_rate=0.05,
         l2_leaf_reg=3,
-        border_count=64,
+        border_count=32,
         verbose=False,
         allow_writing_files=False,
     )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.integrate import quad
 
 import truthgap
+from truthgap.analyses.reversal.analysis import VERSION as REVERSAL_VERSION
 from truthgap.analyses.run import Origin, archive
 from truthgap.analyses.theory import area, fit_rates, gap_at, peak_gap, peak_time, simulate
 from truthgap.results.result import StudyResult
@@ -65,7 +66,8 @@ def test_the_study_gives_the_reference_values_fits_a_table_and_exports(store, tm
 
 
 def test_a_damaged_stored_result_costs_the_theory_only_its_curve(store, no_figures):
-    archive(store, Origin("reversal", 1, "", "", ""), {}, StudyResult("trials.csv", "own", {}, []), any_input=False)
+    current = Origin("reversal", REVERSAL_VERSION, "", "", "")  # an outdated result is not read at all
+    archive(store, current, {}, StudyResult("trials.csv", "own", {}, []), any_input=False)
     next(store.folder.rglob("result.json")).write_text("")
     result = truthgap.analyze("theory", settings={"seeds": 1})
     assert ("peak_r2" in result.values, "run the reversal study again" in result.notes[0]) == (True, True)

@@ -110,7 +110,8 @@ def _stack_curves(store: Store, holder: str, known: Mapping[str, StoredRun]) -> 
         hashes = table["hash"].to_numpy()
     except (StoreError, pyarrow.ArrowException, OSError, KeyError):  # Arrow raises OSError for damaged pages
         return {}
-    columns = {name: table[name].to_numpy() for name in table.column_names if name not in ("hash", "step")}
+    names = [name for name in dict.fromkeys([*CURVES, *table.column_names]) if name not in ("hash", "step")]
+    columns = {name: table[name].to_numpy() for name in names if name in table.column_names}
     rows = {key: hashes == key for key in set(hashes)}
     # Only some runs have further curves: of a test set, or what a user's module logged.
     return {

@@ -166,7 +166,7 @@ def test_arrays_frames_and_files_give_one_result_in_the_labels_own_type(simulate
         (lambda frame: audit(frame[["kind"]]), "no column to learn from"),
         (lambda frame: audit(frame, epoch=3), 'Did you mean "epochs"'),
         (lambda frame: audit(frame, folds=1), "folds"),
-        (lambda frame: audit(sparse.csr_array((60, 10**6)), frame["kind"]), "limit"),
+        (lambda frame: audit(sparse.csr_array((60, 2 * 10**6)), frame["kind"]), "limit"),
     ],
 )
 def test_a_mistake_is_named(simulate, call, message):

@@ -414,7 +414,7 @@ def test_a_leaderboard_varies_a_modules_learning_rate_and_leaves_image_recipes_o
     config = LeaderboardConfig(name="x", datasets=["bundled"], add=[{"name": "mine", "module": "own.py:Mine"}])
     methods = {method.name: method for method in make_methods(config, Path())}
     assert ("sop" in methods, "small_cnn" in methods) == (True, False)
-    assert [recipe.value_of("lr") for recipe in methods["mine"].settings] == [0.05, 0.1581, 0.01581]
+    assert [recipe.value_of("lr") for recipe in methods["mine"].settings] == [0.05, 0.01581, 0.1581]
 
 
 def test_timm_is_asked_for_the_datas_shape_and_a_saved_model_for_no_weights(monkeypatch):

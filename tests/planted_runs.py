@@ -14,7 +14,8 @@ from truthgap.store.selection import select
 def stored_run(results, **params):
     usual = {"dataset": "d", "variant": "dense", "seed": 0, "epochs": 50, "noise_type": "symmetric", "noise_rate": 0.4}
     params = usual | params
-    params = {"model": params["variant"], "data_hash": params["dataset"], "n_rows": 100, **params}
+    of_data = {"data_source": "simulated", "data_hash": params["dataset"], "n_rows": 100}
+    params = {"model": params["variant"], **of_data, **params}
     accuracy = results.get("test_acc", 0.5)
     usual = {"aug_norm": 0.1, "t_star": 10, "t_star_censored": 0, "val_acc": accuracy, "test_acc_best": accuracy}
     tags = {"truthgap.kind": "run", "truthgap.hash": digest(params)}

@@ -284,6 +284,14 @@ def test_following_the_advice_gives_each_run_whole(reader, clean, offers, rewrit
     assert sum(len(person.reversals) for person in source.people) == 3 * len(runs_in(source)) * source.has_truth
 
 
+@pytest.mark.parametrize(("rewrite", "row"), [(a_row_late, "next"), (a_row_early, "previous")])
+def test_a_dropped_row_still_gives_its_neighbour_the_outcome(reader, clean, rewrite, row):
+    frame = rewrite(clean.copy())
+    frame["rt"] = np.where(frame.trial % 9 == 4, 100, 500)
+    people = reader(frame)(reward_row=row, drop=["rt<200"]).people
+    assert np.concatenate([person.reward for person in people]).tolist() == clean.reward[clean.trial % 9 != 4].tolist()
+
+
 def test_the_advice_on_too_many_trials_for_one_person(reader, clean, assert_clean, monkeypatch):
     monkeypatch.setattr("truthgap.analyses.trials.codes.MAX_TRIALS_A_PERSON", 100)
     read = reader(clean.assign(who=clean.subject, subject="all").drop(columns="trial"))

@@ -104,14 +104,12 @@ class TrialReader:
         return self._in_order(trials, [role for role in ("subject", "condition", "session", "trial") if role in trials])
 
     def _from_other_row(self, trials: pd.DataFrame) -> pd.Series:
-        """Each row's outcome, from the person's row beside it. A row that was left out takes its outcome with it."""
-        places = np.concatenate([file.table.row_numbers for file in self.rows.files])
-        # The steps between rows that were read, against those in the file, tell whether any between them is missing.
-        skipped = pd.Series(places - np.arange(len(places)))[trials.index]
-        by_person = trials.assign(skipped=skipped).groupby(["file", "subject"])[["reward", "skipped"]]
-        other = by_person.shift(-1 if self._reward_row == "next" else 1)
+        """Each row's outcome, from the person's row beside it, also where a filter took that row."""
+        step = 1 if self._reward_row == "next" else -1
+        outcomes = trials.groupby(["file", "subject"]).reward.shift(-step)
+        filtered = as_codes(self.rows.filtered_neighbours("reward", step))
         self.rows.note(Note(f"Took each choice's outcome from the {self._reward_row} row.", "outcomes_moved"))
-        return other.reward.where(other.skipped == skipped)
+        return outcomes.mask(outcomes.index.isin(filtered.index), filtered)
 
     def _coded_roles(self) -> list[str]:
         """Two of choice, best and correct say all, so a third is set aside. The choice alone lacks the truth."""

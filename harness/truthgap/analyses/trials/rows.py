@@ -73,8 +73,9 @@ class TrialRows:
         stays, self.dropped, gaps = selected(self.n_read, self.cells, settings, "rows", subjects, self.numbers)
         # For each row that stays, how many of its person's trials the filters have taken so far.
         self.n_taken = pd.Series(gaps).groupby(subjects, dropna=False).cumsum()[stays].reset_index(drop=True)
+        parts = np.split(stays, np.cumsum([len(file.table) for file in self.files])[:-1])
+        self._unfiltered = [each for each in zip(self.files, self._subjects, parts, strict=True) if each[2].any()]
         if not stays.all():
-            parts = np.split(stays, np.cumsum([len(file.table) for file in self.files])[:-1])
             self._subjects = [own[part] for own, part in zip(self._subjects, parts, strict=True) if part.any()]
             self.files = [
                 replace(file, table=file.table.take(np.flatnonzero(part)))
@@ -141,6 +142,15 @@ class TrialRows:
             raise UserError(
                 f"{self.where(rows, role)}: {message.replace('{cell}', f'{chr(34)}{cell!s:.60}{chr(34)}')}", "bad_cell"
             )
+
+    def filtered_neighbours(self, role: str, step: int) -> pd.Series:
+        """For the rows whose person's row `step` further on was taken by a filter, that row's cell of this role."""
+        found = []
+        for (file, subjects, stays), columns in zip(self._unfiltered, self._columns, strict=True):
+            whole = pd.DataFrame({"cell": self._read(file.table, role, columns[role]), "is_taken": ~stays})
+            found.append(whole.groupby(subjects.to_numpy(), dropna=False).shift(-step)[stays])
+        neighbours = pd.concat(found, ignore_index=True)
+        return neighbours.cell[neighbours.is_taken.eq(True)]
 
     def cells(self, name: str) -> pd.Series:
         """Any column as words: of the trials, of their paths, or of a table of participants."""

@@ -133,6 +133,16 @@ def test_the_command_gives_the_paired_test_of_a_users_table(trials, tmp_path, tr
     values = json.loads(truthgap_cli(*command, "--control", "b")[1])
     assert (values["slope_t"], values["slope_p"]) == pytest.approx((expected.statistic, expected.pvalue))
     assert values["n_treatment_first"] == 3
+    assert values["slope_two_sided_p"] == pytest.approx(stats.ttest_rel(slopes.drug, slopes.placebo).pvalue)
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(("prediction", "sided"), [({}, "two-sided"), ({"slope_alternative": "greater"}, "one-sided")])
+def test_a_conclusion_is_one_sided_only_where_the_user_predicts(trials, prediction, sided):
+    result = truthgap.analyze("drug", trials, settings={"permutations": 19, "curve_windows": [20], **prediction})
+    conclusion = next(finding for finding in result.findings if "the gap's slope is" in finding)
+    assert sided in conclusion.split("AUG_pos")[0]
+    assert f"the slope ({sided}" in result.methods
 
 
 def test_people_without_both_conditions_are_reported(trials, tmp_path):

@@ -64,8 +64,11 @@ def against_null(differences: Floats, draws: Floats, alternative: stats.Alternat
     return stats.NullTest(mean, means.mean(), mean - means.mean(), stats.against_null(float(excess), spread).p)
 
 
-def main_effects(crossover: Crossover, settings: Settings) -> Section:
-    """The paired tests of the gap's slope and AUG_pos, each beside its null."""
+def main_effects(crossover: Crossover, settings: Settings, *, is_predicted: bool = True) -> Section:
+    """The paired tests of the gap's slope and AUG_pos, each beside its null.
+
+    The conclusions are one-sided only if somebody predicted the direction.
+    """
     specification = Specification.of(settings)
     measured = observed(crossover, specification)
     usable = np.isfinite(measured).all(axis=(0, 1))
@@ -87,7 +90,8 @@ def main_effects(crossover: Crossover, settings: Settings) -> Section:
         )
         keyed, times = keyed_under(f"{key}_"), SHOWN_TIMES[key]
         section.record(f"{key}_", n=test.n, mean=test.mean, sd=test.sd)
-        section.record(f"{key}_accuracy_null_", mean=null.null_mean, excess=null.excess)
+        either_way = against_null(change, difference(accuracy[index]), "two-sided").p
+        section.record(f"{key}_accuracy_null_", mean=null.null_mean, excess=null.excess, two_sided_p=either_way)
         tests.append(
             {
                 "Measure": label,
@@ -96,6 +100,7 @@ def main_effects(crossover: Crossover, settings: Settings) -> Section:
                 "t": keyed("t", test.t),
                 "d": keyed("d", test.d),
                 "p": keyed("p", test.p),
+                "Two-sided p": keyed("two_sided_p", stats.one_sample(change).p),
                 "Wilcoxon p": keyed("wilcoxon_p", stats.wilcoxon_p(change, alternative)),
                 "Accuracy alone": times * null.null_mean,
                 "p against it": keyed("accuracy_null_p", null.p),
@@ -126,25 +131,27 @@ def main_effects(crossover: Crossover, settings: Settings) -> Section:
     section.add_table("levels", levels, "The gap's slope and its AUG_pos, beside both nulls.")
     section.tables["people"] = ResultTable(pd.DataFrame(people), "A row a person.", in_report=False)
     section.figures["effects"] = figures.effects(crossover, specification, measured)
-    section.findings += _findings(section.values, crossover, settings)
+    section.findings += _findings(section.values, crossover, settings, is_predicted)
     return section
 
 
-def _findings(values: dict[str, float], crossover: Crossover, settings: Settings) -> list[str]:
+def _findings(values: dict[str, float], crossover: Crossover, settings: Settings, is_predicted: bool) -> list[str]:
     treatment, control = crossover.conditions
 
     def result(key: str) -> str:
         if np.isnan(values[f"{key}_p"]):
             return "untestable without differences that vary between people"
-        sided = "two-sided" if settings.alternatives[key] == "two-sided" else "one-sided"
-        direction = "higher" if values[f"{key}_mean"] > 0 else "lower"
-        expected = {"greater": "higher", "less": "lower", "two-sided": "different"}[settings.alternatives[key]]
-        if sided == "one-sided" and (opposite := 2 * (1 - values[f"{key}_p"])) < SIGNIFICANCE:
-            return f"{direction}, against the prediction (d = {show(values[f'{key}_d'])}, two-sided {show_p(opposite)})"
-        verdict = direction if values[f"{key}_p"] < SIGNIFICANCE else f"not reliably {expected}"
-        return f"{verdict} (d = {show(values[f'{key}_d'])}, {sided} {show_p(values[f'{key}_p'])})"
+        direction, size = "higher" if values[f"{key}_mean"] > 0 else "lower", f"d = {show(values[f'{key}_d'])}"
+        expected = {"greater": "higher", "less": "lower"}.get(settings.alternatives[key]) if is_predicted else None
+        p, two_sided_p = values[f"{key}_p"], values[f"{key}_two_sided_p"]
+        if expected is None:
+            verdict = direction if two_sided_p < SIGNIFICANCE else "not reliably different"
+            return f"{verdict} ({size}, two-sided {show_p(two_sided_p)})"
+        if direction != expected and two_sided_p < SIGNIFICANCE:
+            return f"{direction}, against the prediction ({size}, two-sided {show_p(two_sided_p)})"
+        return f"{direction if p < SIGNIFICANCE else f'not reliably {expected}'} ({size}, one-sided {show_p(p)})"
 
-    null_p = values["slope_accuracy_null_p"]
+    null_p = values["slope_accuracy_null_p" if is_predicted else "slope_accuracy_null_two_sided_p"]
     beyond = "goes beyond" if null_p < SIGNIFICANCE else "does not reliably go beyond"
     return [
         f"Under {treatment} against {control}, in a sample of {values['n_subjects']}, the gap's slope is "
@@ -379,8 +386,9 @@ def specification_curve(crossover: Crossover, settings: Settings) -> Section:
         return Section(
             values, notes=[Note("There are too few people for tests or a specification curve.", "too_few_people")]
         )
+    sided = "two-sided" if settings.slope_alternative == "two-sided" else "one-sided"
     finding = (
-        f"Across {frame.slope_p.count()} ways to smooth and select trials, the slope's p runs from "
+        f"Across {frame.slope_p.count()} ways to smooth and select trials, the slope's {sided} p runs from "
         f"{show(values['slope_min_p'])} to {show(values['slope_max_p'])} and is below {SIGNIFICANCE} in "
         f"{values['slope_significant_share']:.0%} of them; a joint permutation test gives "
         f"{show_p(values['slope_joint_p'])}."
@@ -411,19 +419,12 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         "n_missed": sum((~session.answered).sum() for session in crossover.sessions),
     }
     notes = [*source.notes, *crossover.notes]
-    if source.basis == "own" and not settings.model_fields_set & {"slope_alternative", "aug_alternative"}:
-        notes.append(
-            Note(
-                "The tests are one-sided in the paper's directions. Without such a prediction, set slope_alternative "
-                "and aug_alternative to two-sided.",
-                "one_sided",
-            )
-        )
-    main = main_effects(crossover, settings)
+    is_predicted = source.basis != "own" or bool(settings.model_fields_set & {"slope_alternative", "aug_alternative"})
+    main = main_effects(crossover, settings, is_predicted=is_predicted)
     main.tables["people"] = replace(main.tables["people"], frame=with_facts(main.tables["people"].frame, source.facts))
     sections = [
         design(source, crossover),
-        methods(source, crossover, settings),
+        methods(source, crossover, settings, is_predicted=is_predicted),
         main,
         Section(counts, notes=notes),
         specification_curve(crossover, settings),

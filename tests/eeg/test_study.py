@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from downloads.servers import serving
@@ -66,6 +67,19 @@ def test_noise_has_a_gap_of_the_base_rates_which_its_null_explains(tmp_path, con
     assert values["neural_aug_pos_null"] == pytest.approx(values["neural_aug_pos"], abs=0.005)
     assert values["dominance"] > 0.95
     assert values["balanced_dominance"] == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.usefixtures("unrendered_figures")
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_feature_that_only_drifts_while_people_improve_is_not_said_to_decode_feedback(signal):
+    frame = feature_table(n_people=4, n_trials=160).drop(columns=["choice", "expectation"])
+    time = frame["trial"] / 160
+    frame["feedback"] = (np.random.default_rng(1).random(len(frame)) < 0.2 + 0.7 * time).astype(int)
+    frame["theta"] += 4 * time + signal * frame["feedback"]
+    result = truthgap.analyze("eeg", frame, settings=QUICK)
+    assert result.values["reward.feedback_auroc_p"] == 1 / 50
+    assert (result.values["reward.feedback_auroc_drift_p"] < 0.05) == bool(signal)
+    assert ("decoded above chance" in result.findings[0]) == bool(signal)
 
 
 @pytest.mark.usefixtures("unrendered_figures")

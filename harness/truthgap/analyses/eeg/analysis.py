@@ -25,10 +25,11 @@ from truthgap.analyses.eeg.data import read_dataset
 from truthgap.analyses.eeg.extraction import DECODED_COLUMNS, NO_SIGNALS, EEGTrials
 from truthgap.analyses.eeg.feature_table import read_feature_table
 from truthgap.analyses.eeg.figures import smoothed_by_trial
-from truthgap.analyses.eeg.measures import Neural, PersonTask, decode_person, people_in
+from truthgap.analyses.eeg.measures import DRIFT, OF_THE_GAP, STRETCH, Neural, PersonTask, decode_person, people_in
 from truthgap.analyses.eeg.neural import (
     cross_modal_section,
     decoder_section,
+    drift_section,
     feature_section,
     gap_section,
     get_draws,
@@ -109,7 +110,14 @@ def _beside_null(v: Values, key: str, where: str) -> str:
     return f"{show(v[key])}{where}, {standing} the {show(null)} of permuted features ({show_p(p)})"
 
 
+def _may_be_drift(v: Values, key: str) -> bool:
+    return bool(v[f"{key}_p"] < SIGNIFICANCE <= v[f"{key}{DRIFT}_p"])
+
+
 def _gap(v: Values, where: str) -> str:
+    if _may_be_drift(v, "neural_aug_pos"):
+        null, p = v[f"neural_aug_pos{DRIFT}_null"], v[f"neural_aug_pos{DRIFT}_p"]
+        return f"{show(v['neural_aug_pos'])}{where}, not reliably above the {show(null)} of slow drift ({show_p(p)})"
     return _beside_null(v, "neural_aug_pos", where)
 
 
@@ -125,13 +133,15 @@ def _commitment(v: Values, where: str) -> str:
 
 
 def _decoders(v: Values, where: str) -> str:
-    phrases = [
-        f"{label} is {'' if v[f'{label}_auroc_p'] < SIGNIFICANCE else 'not '}decoded above chance "
-        f"(AUROC {show(v[f'{label}_auroc'])}, {show_p(v[f'{label}_auroc_p'])})"
-        for label in ("feedback", "expectation")
-        if _is_known(v.get(f"{label}_auroc"))
-    ]
-    return " and ".join(phrases) + where
+    def phrase(label: str, key: str) -> str:
+        p = v[f"{key}_p"]
+        standing = "decoded above chance" if p < SIGNIFICANCE else "not decoded above chance"
+        if _may_be_drift(v, key):
+            standing, p = "not decoded beyond what slow drift explains", v[f"{key}{DRIFT}_p"]
+        return f"{label} is {standing} (AUROC {show(v[key])}, {show_p(p)})"
+
+    keys = {label: f"{label}_auroc" for label in OF_THE_GAP}
+    return " and ".join(phrase(label, key) for label, key in keys.items() if _is_known(v.get(key))) + where
 
 
 def _why_no_gap(sample: EEGTrials) -> str:
@@ -191,7 +201,8 @@ def methods(sample: EEGTrials, settings: Settings, *, n_decoded: int, has_gap: b
             )
         sentences.append(
             f"Each neural statistic was tested, one-sided, against {settings.permutations:,} permutations of the "
-            "features across a participant's trials."
+            "features across a participant's trials. The decoders and the gap were also tested against permutations "
+            f"within stretches of {STRETCH} trials, which keep slow drift."
         )
     if has_commitment:
         source = ", as the dataset reports them" if any("win_stay" in own for own in sample.reported.values()) else ""
@@ -285,7 +296,7 @@ def _person_row(person: PersonTask, neural: Neural | None) -> dict[str, object]:
     row |= {f"reported_{name}": value for name, value in person.reported.items()}
     row |= {f"fitted_{name}": value for name, value in person.fitted.items()}
     for name, draws in neural.draws.items() if neural else ():
-        row[name] = draws[0]
+        row[name.removesuffix(DRIFT)] = draws[0]
         if name in ("neural_aug_pos", "balanced_aug_pos", "dominance", "feedback_auroc", "expectation_auroc"):
             test = null_test(draws)
             row |= {f"{name}_null": test.null_mean, f"{name}_p": test.p}
@@ -404,6 +415,7 @@ def _result(
         sections += [
             gap_section(neural, settings),
             decoder_section(neural, settings),
+            drift_section(neural),
             feature_section(neural, sample.features),
             _neural_figures(neural, sample, settings),
             cross_modal_section(neural, settings),

@@ -1,7 +1,7 @@
 """What is measured on one person: the truth of each trial, the decoders, and the neural gap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ Floats = NDArray[np.float64]
 
 _MAX_STEPS = 100
 _TOLERANCE = 1e-4  # Newton's error is about the square of its last step
+STRETCH = 20  # trials
 _CELLS_AT_ONCE = 50_000  # small enough for the processor's cache
 
 
@@ -42,6 +43,14 @@ def trial_orders(n_trials: int, permutations: int, rng: np.random.Generator) -> 
     """Whose features each trial gets: its own in row 0, another's in the rest. Shape (1 + permutations, trials)."""
     orders = np.tile(np.arange(n_trials), (1 + permutations, 1))
     orders[1:] = rng.permuted(orders[1:], axis=1)
+    return orders
+
+
+def nearby_orders(n_trials: int, permutations: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """The same within stretches of trials, so that features and labels keep any slow drift that they share."""
+    orders = np.tile(np.arange(n_trials), (1 + permutations, 1))
+    for stretch in np.array_split(orders[1:], max(1, round(n_trials / STRETCH)), axis=1):
+        rng.permuted(stretch, axis=1, out=stretch)
     return orders
 
 
@@ -251,6 +260,8 @@ def people_in(sample: EEGTrials, settings: Settings) -> list[PersonTask]:
 # --- One person's neural gap and decoders. Every measure comes as draws: the data first, then its null.
 
 REGIONS = {"frontal": ["theta", "beta"], "posterior": ["p300"]}
+OF_THE_GAP = ("feedback", "expectation")
+DRIFT = "_drift"  # ends the name of a measure whose null keeps slow drift
 _NOISE_FEATURES = 3
 
 
@@ -326,6 +337,9 @@ def decode_person(person: PersonTask, features: tuple[str, ...], settings: Setti
     fits = {str(name): decoders.fit(column) for name, column in labels.items() if not decoders.obstacle(column)}
     draws = {f"{name}_auroc": fit.auroc for name, fit in fits.items()}
     draws |= {f"{name}_auroc_gap": fits["feedback"].auroc - fits[name].auroc for name in fits if name != "feedback"}
+    nearby = nearby_orders(len(kept), settings.permutations, generator("nearby", *decoders.seed))
+    drifting = {name: replace(decoders, orders=nearby).fit(labels[name]) for name in OF_THE_GAP if name in fits}
+    draws |= {f"{name}_auroc{DRIFT}": fit.auroc for name, fit in drifting.items()}
     variants = _variants(decoders, labels[list(fits)], person)
     if "expectation" not in fits:
         reason = f"Expectation {decoders.obstacle(kept['expectation'])}"
@@ -334,11 +348,10 @@ def decode_person(person: PersonTask, features: tuple[str, ...], settings: Setti
         return Neural(person, draws, variants, exclusion=exclusion)
 
     gap = metrics.gap(fits["feedback"].probability, fits["expectation"].probability)
-    balanced = metrics.gap(
-        *(decoders.fit(kept[name], balanced=True).probability for name in ("feedback", "expectation"))
-    )
+    balanced = metrics.gap(*(decoders.fit(kept[name], balanced=True).probability for name in OF_THE_GAP))
     behaviour = metrics.gap(kept["feedback"], kept["expectation"])
     draws |= summaries(gap, settings.blocks) | {
+        f"neural_aug_pos{DRIFT}": metrics.aug_norm(metrics.gap(*(drifting[name].probability for name in OF_THE_GAP))),
         "balanced_aug_pos": metrics.aug_norm(balanced),
         "balanced_dominance": dominance(balanced),
         "trial_r": smoothed_correlation(

@@ -9,7 +9,18 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
 from truthgap import metrics, stats
-from truthgap.analyses.eeg.measures import REGIONS, TRUTHS, Floats, Neural, PersonTask, dominance, gap_of_noise
+from truthgap.analyses.eeg.measures import (
+    DRIFT,
+    OF_THE_GAP,
+    REGIONS,
+    STRETCH,
+    TRUTHS,
+    Floats,
+    Neural,
+    PersonTask,
+    dominance,
+    gap_of_noise,
+)
 from truthgap.analyses.eeg.settings import Settings
 from truthgap.results.figures import INK, NULL, SERIES, Figure, legend, literal, panels, scatter_with_fit, zero_line
 from truthgap.results.result import Keyed, Section, keyed_under
@@ -119,6 +130,21 @@ def decoder_section(by_task: dict[str, list[Neural]], settings: Settings) -> Sec
     caption = "How well each label is decoded from held-out trials; p is against features permuted across trials."
     section.add_table("decoders", rows, caption, hide_empty=True)
     _add_switch_sweep(section, by_task, settings)
+    return section
+
+
+def drift_section(by_task: dict[str, list[Neural]]) -> Section:
+    """Features and labels may both change with time on the task, which the usual null takes for an effect."""
+    measures = {f"{name}_auroc": f"AUROC of {name}" for name in OF_THE_GAP} | {"neural_aug_pos": "AUG_pos"}
+    rows = [
+        null_row(task, key + DRIFT, measure, len(draws), null_test(draws.mean(axis=0)))
+        for task, people in by_task.items()
+        for key, measure in measures.items()
+        if len(draws := get_draws(people, key + DRIFT))
+    ]
+    section = Section()
+    caption = f"Beside slow drift: in this null, features are permuted only within stretches of {STRETCH} trials."
+    section.add_table("drift", rows, caption, hide_empty=True)
     return section
 
 

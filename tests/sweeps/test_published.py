@@ -92,3 +92,12 @@ def test_published_results_that_do_not_repeat_are_refused_before_a_users_recipe_
     with refused("published_differs"):
         truthgap.leaderboard(BOARD, add=["elr"])
     assert "elr" not in set(truthgap.load_runs("toy")["model"])
+
+
+@pytest.mark.parametrize("datasets", [["sklearn:wine"], ["openml:61"]])
+def test_all_leaves_out_a_recipe_that_is_neither_installed_nor_published(datasets, shared_data, monkeypatch):
+    monkeypatch.setattr("truthgap.models.recipes.find_spec", lambda name: None)
+    result = truthgap.leaderboard(datasets=datasets, data=shared_data, dry_run=True)
+    is_published = result.values["n_published"] == result.values["n_runs"]
+    assert is_published == (datasets == ["openml:61"])
+    assert [note.fields["name"] for note in result.notes if note.code == "missing_extra"] == ["catboost"][is_published:]

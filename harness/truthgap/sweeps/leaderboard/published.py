@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -89,8 +89,15 @@ def draw_sample(runs: Sequence[Run], published: Published) -> list[list[Run]]:
     return [groups[key] for key in sorted(telling, key=order)[:count]]
 
 
-def check_sample(sample: Sequence[Sequence[Run]], retrained: Mapping[str, Results], published: Published) -> Note:
-    """Refuse published results that this machine does not repeat. The note has its `speed`, as a ratio of times."""
+class Agreement(NamedTuple):
+    """Of a sample that was trained again, with its published results."""
+
+    difference: float  # in accuracy, on average
+    speed: float  # its time here, over the published one
+
+
+def check_sample(sample: Sequence[Sequence[Run]], retrained: Mapping[str, Results], published: Published) -> Agreement:
+    """Refuse published results that this machine does not repeat."""
     differences, ratios = {}, []
     for group in sample:
         pairs = [(retrained.get(run.hash, {}), published.results[run.hash]) for run in group]
@@ -114,24 +121,21 @@ def check_sample(sample: Sequence[Sequence[Run]], retrained: Mapping[str, Result
             "published_differs",
             worst=worst,
         )
-    speed = median(ratios) if ratios else 1.0
-    return Note(
-        f"A sample of {counted(n_runs, 'run')}, trained again here, differs from them by {mean:.4f} in accuracy on "
-        f"average. It took {speed:.2f} times as long, and the published CPU times are scaled by that.",
-        "published_sample",
-        difference=mean,
-        speed=speed,
-    )
+    return Agreement(mean, median(ratios) if ratios else 1.0)
 
 
 def take_published(
     runs: Sequence[Run], retrained: Mapping[str, Results], sample: Sequence[Sequence[Run]], published: Published
 ) -> tuple[dict[str, Results], Note]:
     """The published results of these runs by hash, once the sample agrees; and a note on where they are from."""
-    checked = check_sample(sample, retrained, published)
+    difference, speed = check_sample(sample, retrained, published)
     taken: dict[str, Results] = {}
     for run in runs:
         results = published.results[run.hash]
-        taken[run.hash] = {**results, "cpu_seconds": results["cpu_seconds"] * checked.fields["speed"]}
-    origin = f"Published results stand for {counted(len(taken), 'run')}: they were {published.origin}."
-    return taken, Note(f"{origin} {checked}", "published", **checked.fields)
+        taken[run.hash] = {**results, "cpu_seconds": results["cpu_seconds"] * speed}
+    sentence = (
+        f"Published results stand for {counted(len(taken), 'run')}: they were {published.origin}. A sample of "
+        f"{counted(sum(map(len, sample)), 'run')}, trained again here, differs from them by {difference:.4f} in "
+        f"accuracy on average. It took {speed:.2f} times as long, and the published CPU times are scaled by that."
+    )
+    return taken, Note(sentence, "published", difference=difference, speed=speed)

@@ -1,5 +1,7 @@
 import html
+import os
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -13,6 +15,7 @@ import truthgap
 from truthgap.analyses import theory
 from truthgap.analyses.run import Origin, archive, archived
 from truthgap.analyses.study import get_study_code, read_study
+from truthgap.base.outputs import write_folder
 from truthgap.report.chapters import (
     WORDS,
     Chapter,
@@ -25,6 +28,9 @@ from truthgap.report.chapters import (
 )
 from truthgap.results.figures import Figure
 from truthgap.results.result import ResultTable, Section, StudyResult
+from truthgap.store.outdated import hash_files, record_sources, why_outdated
+from truthgap.sweeps.config import SweepConfig, read_config
+from truthgap.sweeps.plan import hash_data_files
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 _SIMULATED = {}
@@ -160,6 +166,35 @@ def test_whatever_rests_on_an_edited_file_or_an_earlier_recipe_is_outdated_until
     assert "toy" not in outdated()
     monkeypatch.setattr("truthgap.models.rules.cross_entropy.VERSION", 99)
     assert "toy" in outdated()
+
+
+def test_a_folder_is_edited_by_its_data_alone(store, tmp_path):
+    data = tmp_path / "data"
+    (data / "day1").mkdir(parents=True)
+    (data / "day1" / "p1.csv").write_text("1")
+    record_sources(store, "key", hash_files([data]))
+
+    os.utime(data / "day1" / "p1.csv", (0, 0))  # as a copy of the project does
+    (data / "script.py").write_text("")
+    write_folder(data / "results", {"people.csv": "1"}, kind="study")
+    assert why_outdated(store, ["key"]) is None
+    for name in ("p2.csv", "day1/p1.csv"):
+        record_sources(store, "key", hash_files([data]))
+        (data / name).write_text("2")
+        assert why_outdated(store, ["key"]).fields["names"] == ["data"]
+
+
+def test_a_sweep_rests_on_its_test_sets_its_code_and_its_noise_matrix(tmp_path):
+    names = ["train.csv", "test.csv", "iris_test.csv", "load.py", "noise.csv"]
+    for name in names:
+        (tmp_path / name).write_text("0.8,0.2\n0.3,0.7\n")
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "mine.yaml").write_text(
+        "datasets: [{path: train.csv, label: y, test: test.csv}, {sklearn: iris, test: iris_test.csv},"
+        " {source: 'load.py:rows'}, {images: photos}]\nnoise: {types: [{name: mine, matrix: noise.csv}]}"
+    )
+    watched = hash_data_files(*read_config(SweepConfig, tmp_path / "mine.yaml", {}))
+    assert {Path(path).name for path in watched} == {*names, "photos"}
 
 
 def test_the_theory_is_not_fitted_to_an_outdated_curve(store, no_figures):

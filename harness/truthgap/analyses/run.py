@@ -31,6 +31,7 @@ from truthgap.datasets.access import data_access
 from truthgap.results.export import export_result
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.folder import DATABASE
 from truthgap.store.outdated import hash_files, outdated, record_sources, why_outdated
 from truthgap.store.results import as_record, read_result
 from truthgap.store.writing import write_record
@@ -176,12 +177,7 @@ def _named_files(settings: Mapping[str, Any]) -> list[Path]:
 
 def _is_store(name: str | Path) -> bool:
     path = expanded(name)
-    return (
-        "://" in str(name)
-        or path.name == "mlflow.db"
-        or (path / "mlflow.db").is_file()
-        or any(path.glob("*/meta.yaml"))
-    )
+    return "://" in str(name) or path.name == DATABASE or (path / DATABASE).is_file() or any(path.glob("*/meta.yaml"))
 
 
 def _analyze_other_store(

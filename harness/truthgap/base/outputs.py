@@ -122,6 +122,11 @@ def written_files(folder: Path, kind: str) -> dict[str, bool]:
     return {name: checksum(folder / name) in sums for name, sums in listed.items() if (folder / name).is_file()}
 
 
+def listed_files(folder: Path) -> set[str]:
+    """The names in the folder that any result of truthgap's has."""
+    return {name for files in _read_list(folder).values() for name in files}
+
+
 def _validate_ours(path: Path, found: str | None, listed: list[str] | None, kind: str) -> None:
     """`found` is the checksum of what is at `path`, and `listed` those of what was written there."""
     if found in (None, _EMPTY):  # an empty file, such as a temporary one, has nothing to lose

@@ -101,6 +101,7 @@ class UserNoise(Config):
     matrix: tuple[tuple[float, ...], ...] | None = None  # rows are true classes
     classes: tuple[str, ...] | None = None  # the order of its rows and columns, if not the dataset's
     file: str | None = None  # that holds the matrix
+    read_from: Path | None = Field(None, exclude=True)  # that file, once it is read. No part of a search's identity
     map: dict[str, str] | None = Field(None, min_length=1)
     rates: Annotated[tuple[Rate, ...], OneOrMore, Field(min_length=1)] | None = None  # of a map, if not the config's
 
@@ -140,7 +141,8 @@ class UserNoise(Config):
             return self
         path = base / expanded(self.file)
         matrix, classes = _read_matrix(path)
-        return validate(UserNoise, {"name": self.name, "matrix": matrix, "classes": classes or self.classes}, path.name)
+        read = {"name": self.name, "matrix": matrix, "classes": classes or self.classes, "read_from": path}
+        return validate(UserNoise, read, path.name)
 
     def noises(self, dataset: str, classes: Sequence[str], rates: Sequence[float]) -> list[Noise]:
         """A matrix's rate is the mean over its rows; a map's is that of the classes which it moves."""

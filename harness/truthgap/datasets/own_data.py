@@ -76,6 +76,13 @@ class OwnSource(TableOptions):
         named = self.path or self.images or (self.source if isinstance(self.source, str) else self.name or "data")
         return str(named)
 
+    @property
+    def places(self) -> list[Path]:
+        """The files and folders that it and its test set name."""
+        code = Path(self.source.rpartition(":")[0]) if isinstance(self.source, str) and ".py:" in self.source else None
+        own = [path for path in (self.path, self.images, code) if path]
+        return own if self.test is None else own + self.of_test().places
+
     def of_test(self) -> Self:
         """The test set as a source: this one's settings, in another place."""
         test = self.test
@@ -87,6 +94,11 @@ class OwnSource(TableOptions):
         if test.keys() & set(_PLACES):
             kept = {key: value for key, value in kept.items() if key not in _PLACES or (self.image and key == "images")}
         return validate(type(self), kept | dict(test), "test")
+
+
+def locate(path: Path, base: Path) -> Path:
+    """A path counts from `base`, unless only the working folder has it."""
+    return path if path.exists() and not (base / path).exists() else base / path
 
 
 def _is_code(name: str | Path) -> bool:
@@ -257,7 +269,7 @@ class Reader:
             raise UserError(
                 f"{given} does not come with truthgap. Put it in the folder given by {setting('data')}.", "missing_file"
             )
-        return path if path.exists() and not (self.base / path).exists() else self.base / path
+        return locate(path, self.base)
 
     def _read_table(self, path: Path, source: OwnSource) -> Raw:
         table = read_table(path, source)

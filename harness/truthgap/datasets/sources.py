@@ -14,7 +14,7 @@ from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset, dataset_from_table
 from truthgap.datasets.images import IMAGE_DATASETS, ImageSource, load_images, load_pixels
 from truthgap.datasets.openml import OpenMLSource, during, is_given_up, load_openml
-from truthgap.datasets.own_data import OwnSource, Running, load_own
+from truthgap.datasets.own_data import OwnSource, Running, load_own, locate
 from truthgap.datasets.real_errors import TABLES, load_real_errors
 from truthgap.datasets.retry import Unavailable
 from truthgap.tables import TABLE_SUFFIXES, Table, read_table
@@ -38,6 +38,7 @@ class Source:
     title: str
     load: Callable[[DataAccess, int | None], Dataset]
     is_online: bool = False
+    places: tuple[Path, ...] = ()  # the user's files and folders that it reads
 
 
 def resolve(
@@ -93,14 +94,18 @@ def _source(entry: Any, base: Path, running: Running | None) -> Source:
         bundled = validate(BundledSource, entry, "datasets")
         entry = f"sklearn:{(name := bundled.sklearn.lower())}"
         if name in BUNDLED:
-            return Source(entry, lambda _, max_rows: _load_bundled(name, max_rows, _test_table(bundled.test, base)))
+            return Source(
+                entry,
+                lambda _, max_rows: _load_bundled(name, max_rows, _test_table(bundled.test, base)),
+                places=_located([bundled.test], base),
+            )
     if isinstance(entry, Mapping) and "openml" in entry:
         named = validate(OpenMLSource, entry, "datasets")
 
         def load(access: DataAccess, max_rows: int | None) -> Dataset:
             return load_openml(named.openml, access, max_rows, named.label, _test_table(named.test, base))
 
-        return Source(f"openml:{named.openml}", load, is_online=True)
+        return Source(f"openml:{named.openml}", load, is_online=True, places=_located([named.test], base))
     if isinstance(entry, str) and entry in IMAGE_DATASETS:
         entry = {"images": entry}
     if isinstance(entry, Mapping) and _names_cifar(str(entry.get("images")), base):
@@ -110,7 +115,7 @@ def _source(entry: Any, base: Path, running: Running | None) -> Source:
         return Source(images.title, lambda access, max_rows: load_images(images, access, max_rows))
     if isinstance(entry, Mapping):
         own = validate(OwnSource, entry, "datasets")
-        return Source(own.title, partial(load_own, own, base, running))
+        return Source(own.title, partial(load_own, own, base, running), places=_located(own.places, base))
     kind, _, name = (part.strip() for part in str(entry).lower().partition(":"))
     if (kind == "openml" and name.isdecimal()) or (kind == "sklearn" and name in BUNDLED):
         return _source({kind: name}, base, running)
@@ -135,6 +140,10 @@ def _source(entry: Any, base: Path, running: Running | None) -> Source:
 def _names_cifar(images: str, base: Path) -> bool:
     """A slip in its name counts too, unless a folder is called so."""
     return images in IMAGE_DATASETS or (images.lower().startswith("cifar10") and not (base / images).exists())
+
+
+def _located(paths: Iterable[Path | None], base: Path) -> tuple[Path, ...]:
+    return tuple(locate(expanded(path), base) for path in paths if path)
 
 
 def _test_table(path: Path | None, base: Path) -> Table | None:

@@ -9,14 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from truthgap.base.errors import Note, UserError, listing
+from truthgap.base.hashing import digest, digest_path
 from truthgap.base.io import file_name, write_atomically
+from truthgap.base.outputs import listed_files
 from truthgap.models.recipes import ROLES, recipe_from
 from truthgap.store.connection import Store, StoredRun
+from truthgap.store.folder import DATABASE
 
 # Raised whenever a search or a leaderboard would conclude otherwise from the same runs. The first had no tag: its
 # searches compared last epochs, and its leaderboards accuracy alone.
 METHOD = "2"
 METHOD_TAG = "truthgap.method"
+_NOT_DATA = (".py", ".r", ".m", ".sh", ".ipynb", ".yaml", ".yml", ".md", ".html", ".pdf", ".svg", ".docx", ".tex")
 
 # --- The user's files on which a result rests. Their paths mean something only on this machine, so they are kept in
 # the store's home and never sent to a server. They count from there, and so survive a move of the project's folder.
@@ -27,14 +31,55 @@ def hash_source(content: bytes) -> str:
 
 
 def hash_files(paths: Iterable[Path]) -> dict[str, str]:
-    """Path -> hash, of those that are files."""
+    """Path -> hash, of those that are files or folders."""
     hashes = {}
     for path in paths:
         with suppress(OSError, ValueError):
-            if path.is_file():
-                with path.open("rb") as file:
-                    hashes[str(path.resolve())] = hashlib.file_digest(file, "sha256").hexdigest()
+            if path.is_dir():
+                files = _data_files(path)
+                hashes[str(path.resolve())] = f"{_stamp(files)} {_hash_contents(files)}"
+            elif path.is_file():
+                hashes[str(path.resolve())] = _hash_file(path)
     return hashes
+
+
+def _hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _data_files(folder: Path) -> dict[str, Path]:
+    """By their names within it. Scripts, documents, a store and truthgap's own results may lie among the data."""
+    found = {}
+    for place, subfolders, names in os.walk(folder):
+        here = Path(place)
+        subfolders[:] = [name for name in subfolders if _may_be_data(name) and not (here / name / DATABASE).exists()]
+        for name in set(filter(_may_be_data, names)) - listed_files(here):
+            found[(here / name).relative_to(folder).as_posix()] = here / name
+    return dict(sorted(found.items()))
+
+
+def _may_be_data(name: str) -> bool:
+    return not name.startswith((".", "__", "~$")) and not name.lower().endswith(_NOT_DATA)
+
+
+def _stamp(files: Mapping[str, Path]) -> str:
+    """While this stays the same, a folder of recordings or images need not be read again."""
+    return digest([(name, (status := path.stat()).st_size, status.st_mtime_ns) for name, path in files.items()])
+
+
+def _hash_contents(files: Mapping[str, Path]) -> str:
+    return digest([(name, digest_path(path)) for name, path in files.items()])
+
+
+def _is_edited(path: Path, then: str) -> bool:
+    """What is no longer where it was counts as unchanged."""
+    with suppress(OSError, ValueError):
+        if not path.is_dir():
+            return _hash_file(path) != then
+        files, (stamp, contents) = _data_files(path), then.split()
+        return _stamp(files) != stamp and _hash_contents(files) != contents
+    return False
 
 
 def record_sources(store: Store, key: str, hashes: Mapping[str, str]) -> None:
@@ -56,13 +101,12 @@ def _sources_file(store: Store, key: str) -> Path:
 
 
 def _edited_files(store: Store, keys: Iterable[str]) -> list[str]:
-    """A file that is no longer where it was counts as unchanged."""
     recorded: dict[str, str] = {}
     for key in keys:
         with suppress(OSError, ValueError, TypeError):  # most results rest on no such file
             recorded = json.loads(_sources_file(store, key).read_text()) | recorded
-    now = {name: hash_files([store.home / name]) for name in recorded}
-    return [Path(name).name for name, then in recorded.items() if now[name] and then not in now[name].values()]
+    paths = {(store.home / name).resolve(): then for name, then in recorded.items()}
+    return [path.name for path, then in paths.items() if _is_edited(path, then)]
 
 
 # --- Why a result is outdated.

@@ -144,9 +144,9 @@ def hash_user_files(entries: Iterable[Any], recipes: Iterable[Recipe], base: Pat
 
 
 def hash_data_files(config: SweepConfig, base: Path) -> dict[str, str]:
-    """Path -> hash, for the user's files among the config's datasets."""
-    paths = [expanded(source.title) for source in resolve(config.datasets, base)]
-    return hash_files(base / path if (base / path).exists() else path for path in paths)
+    """Path -> hash, for the user's files and folders among the config's datasets and noises."""
+    places = [place for source in resolve(config.datasets, base) for place in source.places]
+    return hash_files([*places, *(noise.read_from for noise in config.noise.own if noise.read_from)])
 
 
 def get_noises(config: NoiseConfig, dataset: Dataset) -> list[Noise]:

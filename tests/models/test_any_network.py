@@ -24,6 +24,7 @@ from truthgap.models.augment import augmented
 from truthgap.models.checkpoint import Checkpoint
 from truthgap.models.learner import Member, Rows
 from truthgap.models.learners import build_learner
+from truthgap.models.lightning_learner import LightningLearner
 from truthgap.models.model_file import read_model
 from truthgap.models.recipes import builtin_parts, load_recipe
 from truthgap.models.training import fit
@@ -395,7 +396,10 @@ def test_a_module_whose_best_epoch_cannot_be_restored_gives_no_result(images):
     for name in ("Hidden", "Warming"):
         with refused("hidden_state"):
             trained(name)
-    assert "head.weight" in trained("Late").best.states[0]
+    state = trained("Late").best.states[0]
+    reloaded = LightningLearner([Member(load_recipe("mine", {"module": "own.py:Late"}), ())], images.shape, 3)
+    reloaded.load_state_of(0, state)
+    assert torch.equal(reloaded.state_of(0)["head.weight"], torch.as_tensor(state["head.weight"]))
 
 
 def test_check_recipe_takes_modules_and_finds_the_shape_that_a_network_needs():

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
@@ -52,7 +52,7 @@ class LightningLearner(Learner):
         self._modules = [self._build(member) for member in members]
         self._logged: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))  # name, epoch, values
         self._saved: dict[str, Any] | None = None
-        self._epochs_done = 0
+        self._epochs_done, self._is_set_up = 0, False
 
     def start(self, rows: Rows, given: Labels, epochs: int) -> None:
         self._rows, self._given, self._epochs = rows, given, epochs
@@ -95,6 +95,8 @@ class LightningLearner(Learner):
 
     def load_state_of(self, member: int, state: State) -> None:
         module, tensors = self._modules[member], {name: torch.as_tensor(value) for name, value in state.items()}
+        if not self._epochs_done and not self._is_set_up and tensors.keys() - module.state_dict().keys():
+            self._set_up()
         own = module.state_dict(keep_vars=True)
         for name in own.keys() & tensors.keys():
             if not nn.parameter.is_lazy(own[name]) and own[name].shape != tensors[name].shape:  # sized in training
@@ -103,6 +105,14 @@ class LightningLearner(Learner):
         module.load_state_dict(tensors, strict=False)
         if not self._epochs_done and (missing := [name for name in self.state_of(member) if name not in tensors]):
             raise ValueError(f"the saved module has no {missing[0]}")
+
+    def _set_up(self) -> None:
+        """Without training, for the layers that a module makes in `setup`."""
+        self._is_set_up = True
+        for module in self._modules:
+            # It fails where it asks for the Trainer, as for a value for each training row, that no prediction needs.
+            with suppress(Exception), isolated_random_state(0):
+                module.setup("fit")
 
     def size(self) -> dict[str, int]:
         return {"parameters": sum(weights.numel() for weights in self._modules[0].parameters())}
@@ -177,7 +187,7 @@ class LightningLearner(Learner):
                 with twin._scoring(device):
                     is_whole = torch.allclose(twin._forward(twin._modules[0], x), own, 1e-3, 1e-4, equal_nan=True)
             except (UserError, ValueError):
-                # Layers that `setup` makes are in the state_dict, though a new module has no place for them.
+                # Layers that `setup` makes with the Trainer's help are in the state_dict, but in no new module.
                 is_whole = bool(state.keys() - twin._modules[0].state_dict().keys())
         if not is_whole:
             raise UserError(

@@ -1,6 +1,8 @@
 """Read the YAML declarations: recipes, suites, configs and studies, shipped or a user's own."""
 
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -132,10 +134,14 @@ def parse_yaml(source: str | bytes, where: str) -> Any:
     raise UserError(f"{where} holds more than {MAX_NODES:,} values.", "over_limit")
 
 
+# A command reads the same declarations many times, and PyYAML takes a tenth of a second over a study's.
+_parse_once = lru_cache(maxsize=256)(parse_yaml)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than 1 MB, the limit for a YAML file.", "over_limit", path=path)
-    content = parse_yaml(path.read_bytes(), str(path))
+    content = deepcopy(_parse_once(path.read_bytes(), str(path)))
     if not isinstance(content, dict):
         raise UserError(f'{path} must be a YAML file of "key: value" lines.', "bad_yaml", path=path)
     return content

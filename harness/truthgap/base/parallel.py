@@ -157,7 +157,8 @@ class Pool:
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
             # Ctrl-C reaches every process of the terminal; this one hears it and closes the workers.
-            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            # At Python's default, collecting takes a second or more of the time that torch needs to load.
+            preload=["import gc, signal; signal.signal(signal.SIGINT, signal.SIG_IGN); gc.set_threshold(20_000)"],
             local_directory=self._cleanup.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)),
             silence_logs=logging.CRITICAL,
         )

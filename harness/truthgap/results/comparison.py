@@ -1,6 +1,6 @@
 """Compare recipes on a table of runs, on the datasets and seeds that they share. Seeds are averaged first."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pandas as pd
@@ -45,27 +45,41 @@ def comparable(runs: pd.DataFrame) -> pd.DataFrame:
     In each condition the complete recipes keep just the datasets and seeds that they share. An incomplete one
     keeps all its own, and is to be compared with no other.
     """
-    table = _finished(runs).assign(complete=False, kept=True)
-    for _, own in table.groupby(CONDITION):
-        cells = {variant: _cells(rows) for variant, rows in own.groupby("variant", sort=False)}
-        shared = _shared(list(cells.values()))
-        complete = own["variant"].isin([variant for variant in cells if cells[variant] >= shared])
-        table.loc[own.index, "complete"] = complete
-        table.loc[own.index, "kept"] = ~complete | pd.MultiIndex.from_frame(own[_CELL]).isin(shared)
-    table = table[table["kept"]].drop(columns="kept")
+    return _comparable(_finished(runs))
+
+
+def _comparable(finished: pd.DataFrame) -> pd.DataFrame:
+    variants = finished["variant"].tolist()
+    cells = list(zip(finished["dataset"].tolist(), finished["seed"].tolist(), strict=True))
+    complete, kept = np.zeros(len(finished), dtype=bool), np.ones(len(finished), dtype=bool)
+    for rows in finished.groupby(CONDITION).indices.values():
+        by_variant: dict[str, set[tuple[object, ...]]] = defaultdict(set)
+        for row in rows:
+            by_variant[variants[row]].add(cells[row])
+        shared = _shared([frozenset(own) for own in by_variant.values()])
+        is_complete = {variant: own >= shared for variant, own in by_variant.items()}
+        complete[rows] = [is_complete[variants[row]] for row in rows]
+        kept[rows] = [not complete[row] or cells[row] in shared for row in rows]
+    table = finished.assign(complete=complete)[kept]
     for name in _OF_ALL_OR_NONE:
-        is_whole = table[name].notna().groupby([table[key] for key in (*CONDITION, "variant")]).transform("all")
-        table[name] = table[name].where(is_whole)
+        if table[name].hasnans:
+            is_whole = table[name].notna().groupby([table[key] for key in (*CONDITION, "variant")]).transform("all")
+            table[name] = table[name].where(is_whole)
     return table
 
 
 def _finished(runs: pd.DataFrame) -> pd.DataFrame:
     table = runs[runs["status"] == "finished"].reset_index(drop=True)
     table = table.reindex(columns=table.columns.union([*RESULTS, "seed", "knows_noise"], sort=False))
-    table = table.astype(dict.fromkeys([*RESULTS, "noise_rate"], float)).fillna({"seed": 0})
+    dtypes = table.dtypes.to_dict()
+    for name in (*RESULTS, "noise_rate"):
+        if dtypes[name] != np.float64:  # the table's own `astype` would take all its columns apart
+            table[name] = table[name].astype(float)
+    table["seed"] = table["seed"].fillna(0)
     # Natural noise is one condition, whatever share of each dataset's labels is wrong.
     natural = table["noise_type"] == "natural"
-    table.loc[natural, "noise_rate"] = round(table[natural].groupby("dataset")["noise_rate"].first().mean(), 4)
+    if natural.any():
+        table.loc[natural, "noise_rate"] = round(table[natural].groupby("dataset")["noise_rate"].first().mean(), 4)
     lost = (table["test_acc_best"] - table["test_acc"]).round(12)
     return table.assign(told_noise=table["knows_noise"] == "told", test_acc_lost=lost)
 
@@ -102,8 +116,9 @@ def _voters(recipes: list[Cells]) -> list[Cells]:
 
 def dataset_means(runs: pd.DataFrame) -> pd.DataFrame:
     """Of `comparable` runs, a row for each condition, variant and dataset: the mean over seeds."""
-    columns = {name: (name, "mean") for name in RESULTS} | {name: (name, "all") for name in ("complete", "told_noise")}
-    return runs.groupby([*CONDITION, "variant", "dataset"], sort=False).agg(**columns).reset_index()
+    by_dataset = runs.groupby([*CONDITION, "variant", "dataset"], sort=False)
+    means, marks = by_dataset[RESULTS].mean(), by_dataset[["complete", "told_noise"]].all()
+    return pd.concat([means, marks], axis=1).reset_index()
 
 
 def rank_on_each_dataset(runs: pd.DataFrame) -> pd.DataFrame:
@@ -143,26 +158,25 @@ def readable_by_dataset(ranked: pd.DataFrame) -> pd.DataFrame:
 
 def compare(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each condition and variant, the complete ones first: medians over datasets, and shares of datasets."""
-    judged, keys = comparable(runs), [*CONDITION, "variant"]
+    finished = _finished(runs)
+    judged, keys = _comparable(finished), [*CONDITION, "variant"]
     means = dataset_means(judged)
     means["has_gap"] = means["aug_norm"] > MEASURABLE_GAP
     # A censored T* is only a lower bound. The median is one too, if it would move with them.
     means["t_star_most"] = means["t_star"] + (means["t_star_censored"] > 0)
     means["collapsed_best"] = (means["collapsed_best"] >= 0.5).where(means["collapsed_best"].notna()).astype(float)
     accuracies = ["test_acc", "test_acc_best", "test_acc_lost", "test_balanced_acc", "test_balanced_acc_best"]
-    medians = ("aug_norm", "t_star", "t_star_most", "memorised", "val_acc", *accuracies)
-    table = means.groupby(keys, sort=False).agg(
-        datasets=("dataset", "size"),
-        has_gap=("has_gap", "mean"),
-        complete=("complete", "all"),
-        told_noise=("told_noise", "all"),
-        **{name: (name, "median") for name in medians},
-    )
-    by_recipe, finished = judged.groupby(keys), _finished(runs)
+    over_datasets, by_recipe = means.groupby(keys, sort=False), judged.groupby(keys, sort=False)
+    table = over_datasets[["aug_norm", "t_star", "t_star_most", "memorised", "val_acc", *accuracies]].median()
+    above = _above_baseline(judged, finished, ["test_acc_best", "test_acc"]).reindex(table.index)
     table = table.assign(
-        above_dense=_above_baseline(judged, finished, "test_acc_best"),
-        above_dense_last=_above_baseline(judged, finished, "test_acc"),
-        n_collapsed=means.groupby(keys)["collapsed_best"].sum(min_count=1),
+        datasets=over_datasets.size(),
+        has_gap=over_datasets["has_gap"].mean(),
+        complete=over_datasets["complete"].all(),
+        told_noise=over_datasets["told_noise"].all(),
+        above_dense=above["test_acc_best"],
+        above_dense_last=above["test_acc"],
+        n_collapsed=over_datasets["collapsed_best"].sum(min_count=1),
         t_star_censored=table["t_star_most"] > table["t_star"],
         runs=by_recipe.size(),
         seeds=by_recipe["seed"].nunique(),
@@ -174,18 +188,23 @@ def compare(runs: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values([*CONDITION, "complete"], ascending=[True, True, False], kind="stable", ignore_index=True)
 
 
-def _above_baseline(judged: pd.DataFrame, finished: pd.DataFrame, result: str) -> pd.Series:
+def _above_baseline(judged: pd.DataFrame, finished: pd.DataFrame, results: list[str]) -> pd.DataFrame:
     """The share of datasets on which each recipe is ahead, over the seeds that it shares with the baseline."""
     keys = [*CONDITION, *_CELL]
-    baseline = finished[finished["variant"] == BASELINE].groupby(keys)[result].mean().rename("baseline")
-    pairs = judged[judged["variant"] != BASELINE].merge(baseline.reset_index(), on=keys)
-    lead = pairs.assign(lead=pairs[result] - pairs["baseline"]).groupby([*CONDITION, "variant", "dataset"])["lead"]
-    return (lead.mean() > 1e-9).groupby([*CONDITION, "variant"]).mean()
+    others = judged.loc[judged["variant"] != BASELINE, [*keys, "variant", *results]]
+    if others.empty:
+        return pd.DataFrame(columns=results, dtype=float)
+    baseline = finished[finished["variant"] == BASELINE].groupby(keys)[results].mean().add_prefix("baseline_")
+    pairs = others.merge(baseline.reset_index(), on=keys)
+    leads = pairs.assign(**{name: pairs[name] - pairs[f"baseline_{name}"] for name in results})
+    is_ahead = leads.groupby([*CONDITION, "variant", "dataset"])[results].mean() > 1e-9
+    return is_ahead.groupby([*CONDITION, "variant"]).mean()
 
 
 def caveats(runs: pd.DataFrame) -> list[Note]:
     """Which runs diverged; and for each condition, which recipes collapsed or are incomplete, and what is left out."""
-    n_finished, notes = _finished(runs).groupby(CONDITION).size(), []
+    finished = _finished(runs)
+    n_finished, notes = finished.groupby(CONDITION).size(), []
     if len(diverged := runs[runs["status"] == "diverged"]):
         names = listing(sorted(set(diverged["variant"] + " on " + diverged["dataset"])), 6)
         notes.append(
@@ -194,8 +213,8 @@ def caveats(runs: pd.DataFrame) -> list[Note]:
                 "diverged",
             )
         )
-    judged = comparable(runs)
-    if "run_hash" in runs and (n_old := int(_finished(runs)["test_balanced_acc"].isna().sum())):
+    judged = _comparable(finished)
+    if "run_hash" in runs and (n_old := int(finished["test_balanced_acc"].isna().sum())):
         notes.append(
             Note(
                 f"An earlier release stored {counted(n_old, 'run')} without balanced accuracy, so their recipes show "
@@ -206,7 +225,8 @@ def caveats(runs: pd.DataFrame) -> list[Note]:
         )
     for condition, own in judged.groupby(CONDITION):
         where, shared = f"At {condition_name(*condition)}", _cells(own[own["complete"]])
-        notes += _collapse_notes(dataset_means(own), where)
+        if own["collapsed"].any() or own["collapsed_best"].any():
+            notes += _collapse_notes(dataset_means(own), where)
         for variant, rows in own[~own["complete"]].groupby("variant"):
             notes.append(
                 Note(

@@ -204,7 +204,12 @@ def pearson(x: ArrayLike, y: ArrayLike, *controls: ArrayLike) -> Correlation:
 
 def spearman(x: ArrayLike, y: ArrayLike, *controls: ArrayLike) -> Correlation:
     """Spearman's rho, partial if there are `controls`, with Fieller's interval."""
-    return _correlation([stats.rankdata(column) for column in _complete(x, y, *controls)], variance=1.06)
+    return _correlation(_ranks(x, y, *controls), variance=1.06)
+
+
+def spearman_rho(x: ArrayLike, y: ArrayLike, *controls: ArrayLike) -> float:
+    """The coefficient alone, for many draws: its interval and p take longer than it does."""
+    return _coefficient(_ranks(x, y, *controls))
 
 
 def residuals(values: ArrayLike, *controls: ArrayLike) -> NDArray[np.float64]:
@@ -235,15 +240,26 @@ def _complete(*columns: ArrayLike) -> list[NDArray[np.float64]]:
     return list(table[:, np.isfinite(table).all(axis=0)])
 
 
-def _correlation(columns: list[NDArray[np.float64]], variance: float) -> Correlation:
+def _ranks(*columns: ArrayLike) -> list[NDArray[np.float64]]:
+    return list(stats.rankdata(_complete(*columns), axis=1))
+
+
+def _coefficient(columns: list[NDArray[np.float64]]) -> float:
+    """Of the first two columns, given the others. NaN for too few rows, or if either does not vary."""
     x, y, *controls = columns
-    n, df = len(x), len(x) - 2 - len(controls)
-    if df < 1:
-        return Correlation(n, nan, nan, nan, nan)
+    if len(x) <= len(columns):
+        return nan
     left_x, left_y = residuals(x, *controls), residuals(y, *controls)
     if any(left.std() <= 1e-12 * np.abs(raw).max() for left, raw in ((left_x, x), (left_y, y))):
+        return nan
+    return float(np.corrcoef(left_x, left_y)[0, 1])
+
+
+def _correlation(columns: list[NDArray[np.float64]], variance: float) -> Correlation:
+    n, r = len(columns[0]), np.float64(_coefficient(columns))
+    if np.isnan(r):
         return Correlation(n, nan, nan, nan, nan)
-    r = np.corrcoef(left_x, left_y)[0, 1]
+    df = n - len(columns)
     with np.errstate(divide="ignore", invalid="ignore"):  # r = 1, or three points
         p = 2 * stats.t.sf(abs(r) * np.sqrt(df / (1 - r**2)), df)
         half = stats.norm.ppf(0.975) * np.sqrt(np.divide(variance, df - 1))

@@ -298,7 +298,7 @@ def _correlation_row(
     if other == "gap_slope":  # which is read from the same curve as AUG_pos, so shuffling one of the two is no null
         return row
     under_null = sample.aug_pos[main_smoother(settings)] if own == "aug_pos" else sample.early_gap
-    draws = [stats.spearman(x, *rest).r for x in under_null.accuracy.T[:SIDE_DRAWS]]
+    draws = [stats.spearman_rho(x, *rest) for x in under_null.accuracy.T[:SIDE_DRAWS]]
     null = stats.against_null(found.r, draws)
     null_p = np.minimum(1, 2 * min(null.p, stats.against_null(-found.r, np.negative(draws)).p))
     return row | {"Null rho": keyed("null_rho", null.null_mean), "p against null": keyed("null_p", null_p)}

@@ -160,6 +160,8 @@ def _check_namesakes(rows: TrialRows, trials: pd.DataFrame) -> None:
 
 def validate_no_copies(rows: TrialRows, trials: pd.DataFrame, answer: str, outcome: str) -> None:
     """A folder often holds a file twice: as a backup, perhaps of the first people alone, or in two formats."""
+    if len(rows.files) == 1:
+        return
     seen: dict[bytes, int] = {}
     for (file, _), part in [*trials.groupby(["file", "file"]), *trials.groupby(["file", "subject"])]:
         first = seen.setdefault(

@@ -88,7 +88,7 @@ def _correlations(recipes: pd.DataFrame) -> pd.Series:
         "matched": recipes[["matched_aug_norm", "test_acc"]],
         "beyond_validation": recipes[["matched_aug_norm", "test_acc", "noisy_val_acc"]],
     }
-    return pd.Series({key: stats.spearman(*own.round(12).to_numpy().T).r for key, own in columns.items()})
+    return pd.Series({key: stats.spearman_rho(*own.round(12).to_numpy().T) for key, own in columns.items()})
 
 
 def _verdict(rho: stats.Interval, what: str) -> str:

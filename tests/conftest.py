@@ -16,6 +16,10 @@ settings.load_profile("quick")
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' millions of objects, which each full collection would visit
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _sealed_environment(tmp_path_factory, pytestconfig):
     """No test fetches data, or touches the developer's own store, cache or mirror."""
@@ -63,8 +67,9 @@ def truthgap_cli(monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="module")
+def _chromium():
+    """Not for the session: while Playwright runs, this thread can start no other event loop."""
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not chromium:
         pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
@@ -75,6 +80,14 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
 
 
+@pytest.fixture
+def browser(_chromium):
+    """Pages share nothing with those of an earlier test, since each has a context of its own."""
+    yield _chromium
+    for context in _chromium.contexts:
+        context.close()
+
+
 @pytest.fixture(scope="session")
 def _empty_store(tmp_path_factory):
     from truthgap.store.connection import Store
@@ -82,14 +95,24 @@ def _empty_store(tmp_path_factory):
     return Store(tmp_path_factory.mktemp("empty")).folder
 
 
+@pytest.fixture(scope="session")
+def new_store(_empty_store):
+    """Makes a store in a folder, and gives that back. Copied, since MLflow takes seconds to make a database."""
+
+    def make(folder):
+        folder.mkdir()
+        shutil.copy(_empty_store / "mlflow.db", folder)
+        return folder
+
+    return make
+
+
 @pytest.fixture
-def store(_empty_store, tmp_path, monkeypatch):
-    """A new store that is also the default one. Copied, since MLflow takes seconds to make a database."""
+def store(new_store, tmp_path, monkeypatch):
+    """A new store that is also the default one."""
     from truthgap.store.connection import Store
 
-    (tmp_path / "store").mkdir()
-    shutil.copy(_empty_store / "mlflow.db", tmp_path / "store")
-    monkeypatch.setenv("TRUTHGAP_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("TRUTHGAP_STORE", str(new_store(tmp_path / "store")))
     return Store()
 
 

@@ -186,6 +186,7 @@ def test_the_engine_is_a_choice_that_changes_no_hash(store, monkeypatch):
 
 
 def test_the_cache_is_the_first_folder_that_can_be_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("truthgap.analyses.learning_models._SIGNATURE", None)  # so it would compile only if called
     (tmp_path / "file").touch()
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
     monkeypatch.setattr(compiling, "user_cache_path", lambda _: tmp_path / "file")

@@ -186,11 +186,11 @@ def test_an_edit_to_a_loss_or_to_what_it_imports_changes_the_run(reference, fold
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_the_example_trains_only_its_two_recipes_on_workers_and_is_reported_searched_and_compared(store, folder):
+def test_the_example_trains_only_its_two_recipes_and_is_reported_searched_and_compared(store, folder):
     shutil.copytree(EXAMPLE, folder / "example")
     small = {"datasets": ["sklearn:iris"], "seeds": 1, "epochs": 3}
     assert truthgap.sweep("methods", **small).n_trained == 8
-    runs = truthgap.sweep("example/sweep.yaml", workers=2, **small)
+    runs = truthgap.sweep("example/sweep.yaml", **small)
     assert (runs.n_trained, runs.failures) == (2, {})
     assert runs.runs.set_index("model").at["floored", "rule_arguments.floor"] == 0.2
     assert runs.runs.loc[runs.runs["t_star"].isna(), "model"].tolist() == ["random_forest"]

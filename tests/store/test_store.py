@@ -164,6 +164,7 @@ def test_a_run_of_a_newer_format_is_refused(store):
         truthgap.load_runs()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_store_of_format_1_opens_whole_after_a_move(tmp_path):
     """The archive was written by the release that introduced the format. Never write it again."""
     with zipfile.ZipFile(Path(__file__).with_name("format_1.zip")) as archive:

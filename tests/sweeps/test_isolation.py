@@ -120,7 +120,8 @@ def test_the_local_cluster_takes_no_connection_without_its_credentials():
 
 def test_a_secured_cluster_or_its_client_serves_as_the_scheduler(store):
     quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=1, threads_per_worker=1, security=True, **quiet) as cluster, Client(cluster) as client:
+    in_this_process = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "protocol": "tls://"}
+    with LocalCluster(security=True, **in_this_process, **quiet) as cluster, Client(cluster) as client:
         assert truthgap.sweep(config(), scheduler=cluster).n_trained == 2
         assert truthgap.sweep(config(seeds=3), scheduler=client).n_trained == 1
         assert client.submit(abs, -1).result() == 1

@@ -16,6 +16,7 @@ from truthgap.sweeps.config import LeaderboardConfig, read_config
 from truthgap.sweeps.leaderboard import published
 from truthgap.sweeps.leaderboard.plan import load_field, make_methods, plan_method_runs, plan_tasks
 from truthgap.sweeps.leaderboard.published import Published
+from truthgap.tables.text import TextModel
 
 REMEDY = "Run `make published`."
 BOARD = config(models=["gce", "logistic"], seeds=2, budget=2)
@@ -38,7 +39,17 @@ def test_the_published_runs_are_those_that_the_code_plans():
 
 
 def test_the_published_datasets_are_those_that_load(shared_data, monkeypatch):
+    fit, fitted = TextModel.fit, {}
+
+    def fit_once_for_each_size(texts, most_components):
+        first = texts[: 5 * most_components]  # enough for as many components
+        if (size := (len(first), most_components)) not in fitted:
+            fitted[size] = fit(first, most_components)
+        model, weights = fitted[size]
+        return model, weights[np.arange(len(texts)) % len(first)]
+
     # No hash depends on the values of these features, which are slow to compute.
+    monkeypatch.setattr(TextModel, "fit", fit_once_for_each_size)
     monkeypatch.setattr("truthgap.datasets.images.embed_images", lambda images, *_: np.zeros((len(images), 384)))
     chosen, base = read_config(LeaderboardConfig, "leaderboard", {})
     datasets, _, _ = load_field(chosen, base, data_access(shared_data), as_meter(silent))

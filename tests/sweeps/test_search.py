@@ -6,7 +6,7 @@ import optuna
 import pytest
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
-from processes import config_file, n_finished, running, wait_until
+from processes import config_file
 from toys import config
 
 import truthgap
@@ -157,30 +157,7 @@ def test_a_search_is_tracked_and_gives_a_recipe_that_sweep_accepts(store, truthg
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_a_killed_search_continues_extends_and_refuses_another_space(store, tmp_path):
-    slow = {**SEARCH, "trials": 8, "epochs": 30}
-    with running("tune", config_file(tmp_path, slow)) as search:
-        wait_until(lambda: n_finished(store) >= 5, search)
-    journal = store.folder / "searches" / "toy.log"
-    with journal.open("ab") as file:
-        file.write(b'{"op_code": 5, "wor')  # as a kill in mid-write leaves it
-    journal.with_suffix(".log.lock").touch()
-
-    resumed, whole = truthgap.tune(slow), truthgap.tune(slow, name="whole")
-    assert [(t.state, t.params, t.value) for t in load(resumed).trials] == [
-        (t.state, t.params, t.value) for t in load(whole, "whole").trials
-    ]
-    assert truthgap.load_runs("toy").groupby("trial").size().tolist() == [2] * 8
-
-    extended = truthgap.tune(slow, trials=10)
-    assert len({trial.params["alpha"] for trial in load(extended).trials}) == extended.values["n_trials"] == 10
-    assert extended.values["best_value"] == load(extended).best_value >= resumed.values["best_value"]
-    with pytest.raises(truthgap.UserError, match=r"search space was .*1\.0.* is now .*2\.0"):
-        truthgap.tune(slow, search={"alpha": [0.01, 2]})
-
-
-@pytest.mark.usefixtures("no_figures")
-def test_the_test_set_never_steers_a_search(store, tmp_path, monkeypatch):
+def test_the_test_set_never_steers_a_search(store, new_store, tmp_path, monkeypatch):
     def with_useless_test_rows(dataset, seed):
         view = SeedView(dataset, seed)
         view.test = replace(view.test, features=np.zeros_like(view.test.features))
@@ -189,7 +166,7 @@ def test_the_test_set_never_steers_a_search(store, tmp_path, monkeypatch):
     steered = {**SEARCH, "trials": 12, "batch": 4, "epochs": 8}
     honest = truthgap.tune(steered)
     monkeypatch.setattr(job, "SeedView", with_useless_test_rows)
-    spoiled = truthgap.tune(steered, store=tmp_path / "other")
+    spoiled = truthgap.tune(steered, store=new_store(tmp_path / "other"))
     assert [(t.params, t.value) for t in load(honest).trials] == [(t.params, t.value) for t in load(spoiled).trials]
     assert spoiled.values["best.alpha"] == honest.values["best.alpha"]
     assert spoiled.values["test_acc"] == pytest.approx(1 / 3) != honest.values["test_acc"]

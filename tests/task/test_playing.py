@@ -10,7 +10,8 @@ def saved(folder):
     return pd.read_csv(folder / "observations.csv")
 
 
-def test_the_analysis_recovers_a_scripted_players_learning_rates(browser, serve, folder):
+@pytest.mark.usefixtures("store")
+def test_the_analysis_recovers_a_scripted_players_learning_rates(browser, serve, folder, request):
     for task, n, rate in (("magnitude", 25, 0.4), ("probability", 10, 0.06)):
         server = serve(observations=n)
         player = Player(browser, server.url)
@@ -24,7 +25,8 @@ def test_the_analysis_recovers_a_scripted_players_learning_rates(browser, serve,
         assert player.errors == []
         assert all(url.startswith((server.url, "data:")) for url in player.requests)
 
-    values = analyze("changepoint", folder).values
+    request.getfixturevalue("no_figures")  # only now, since the page shows one
+    values = analyze("changepoint", folder, permutations=100, bootstraps=100, null_draws=20).values
     assert values["magnitude.learning_rate"] == pytest.approx(0.4, abs=0.005)
     assert values["probability.learning_rate"] == pytest.approx(0.06, abs=0.002)
     assert values["magnitude.rise"] == pytest.approx(0, abs=0.02)

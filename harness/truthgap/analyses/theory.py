@@ -129,10 +129,11 @@ def simulate(
     alpha_fast = alpha_slow * np.asarray(ratios, dtype=float)[:, None]
     fast, slow = np.zeros((len(alpha_fast), n_seeds)), np.zeros(n_seeds)
     gaps = []
-    for state in [0] * steps + [1] * steps:
+    states = np.repeat([0, 1], steps)
+    feedbacks = ((rng.random((2 * steps, n_seeds)) < noise) != states[:, None]).astype(float)
+    for state, feedback in zip(states.tolist(), feedbacks, strict=True):
         if state:
             gaps.append(fast - slow)
-        feedback = (rng.random(n_seeds) < noise) != state
         fast = fast + alpha_fast * (feedback - fast)
         slow = slow + alpha_slow * ((feedback if reading == "feedback" else state) - slow)
     return np.stack(gaps, axis=-1)

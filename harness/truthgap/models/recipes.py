@@ -3,11 +3,11 @@
 import inspect
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -185,7 +185,8 @@ def missing_extra(estimator: str) -> str | None:
     return estimator if estimator in _OF_EXTRAS and not find_spec(estimator) else None
 
 
-def builtin_parts(role: Role) -> list[str]:
+@cache
+def builtin_parts(role: Role) -> Sequence[str]:
     if role == "estimator":
         return sorted(ESTIMATORS)
     names = [found.name for found in iter_modules([str(Path(__file__).with_name(f"{role}s"))])]

@@ -1,6 +1,7 @@
 """Self-contained HTML pages in one look. Everything that a template prints is escaped."""
 
 import re
+from functools import cache
 from typing import Any
 
 import pandas as pd
@@ -24,8 +25,14 @@ def with_code(sentence: str) -> Markup:
 
 def render(package: str, template: str, **context: Any) -> str:
     """Render `package/templates/template`, which may use the shared `base.html` and `macros.html`."""
+    return _environment(package).get_template(template).render(context)
+
+
+@cache
+def _environment(package: str) -> Environment:
+    """Kept, since it keeps the templates that it has compiled."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("truthgap.results")])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters |= {"show": show, "with_code": with_code}
     pages.filters["numeric_columns"] = lambda frame: [holds_numbers(column) for _, column in frame.items()]
-    return pages.get_template(template).render(context)
+    return pages

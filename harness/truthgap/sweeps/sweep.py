@@ -122,7 +122,10 @@ def sweep(
         _summarise(runner, whole, chosen.description if is_as_written else "")
     place = {run.hash: number for number, run in enumerate(runs)}
     table = run_table(own.runs).sort_values("run_hash", key=lambda hashes: hashes.map(place), ignore_index=True)
-    notes = [*caveats(table), *_place_in(whole, own)] if len(table) and whole.parts else []
+    notes = []
+    if len(table) and whole.parts:
+        notes = caveats(table)
+        notes += _place_in(whole, own, notes)
     notes += [*data_notes(datasets), *runner.notes]
     return SweepResult(chosen.name, table, len(runs), runner.n_trained, failures | runner.failures, notes)
 
@@ -167,7 +170,7 @@ def _ids(selection: Selection) -> set[str]:
     return {run.run_id for run in selection.runs}
 
 
-def _place_in(whole: Selection, own: Selection) -> list[Note]:
+def _place_in(whole: Selection, own: Selection, own_caveats: Sequence[Note]) -> list[Note]:
     """What the report will show, if that is more than this sweep's runs, or others."""
     ours, leading = _ids(own), whole.parts[0]
     if not ours <= _ids(whole):
@@ -180,9 +183,8 @@ def _place_in(whole: Selection, own: Selection) -> list[Note]:
         f"The report and the SUMMARY runs take in earlier sweeps of this experiment too: {leading.title} in all.",
         "earlier_sweeps",
     )
-    ours_too = caveats(run_table(own.runs))
     return [
         more,
-        *(note.reworded(f"There: {note}") for note in caveats(run_table(whole.runs)) if note not in ours_too),
+        *(note.reworded(f"There: {note}") for note in caveats(run_table(whole.runs)) if note not in own_caveats),
         *whole.notes,
     ]

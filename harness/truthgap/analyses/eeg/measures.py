@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.signal import lfilter
 from scipy.special import expit
-from scipy.stats import mannwhitneyu, pearsonr
+from scipy.stats import pearsonr, rankdata
 
 from truthgap import metrics
 from truthgap.analyses.eeg.extraction import EEGTrials, Exclusion
@@ -118,8 +118,9 @@ def _fit(design: Floats, labels: NDArray[np.bool_], weights: Floats) -> Floats:
 
 def _auroc(scores: Floats, labels: NDArray[np.bool_]) -> Floats:
     """Shape (orders, trials) -> (orders,)."""
-    wins = mannwhitneyu(scores[:, labels], scores[:, ~labels], axis=1, method="asymptotic").statistic
-    return wins / (labels.sum() * (~labels).sum())
+    n_positive, n_negative = labels.sum(), (~labels).sum()
+    wins = rankdata(scores, axis=1)[:, labels].sum(axis=1) - n_positive * (n_positive + 1) / 2  # Mann and Whitney's U
+    return wins / (n_positive * n_negative)
 
 
 # --- The paper's four readings of "the truth" on a trial, each as a label: was the choice a good one?

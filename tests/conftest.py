@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,9 +16,17 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# What libraries read from the installation anew for each Trainer and each store, in 30 ms or more.
+ASKED_AGAIN_AND_AGAIN = {
+    "lightning_fabric.utilities.registry": "entry_points",
+    "mlflow.store.db.utils": "_get_latest_schema_revision",
+}
 
 
 def pytest_collection_finish():
+    for name, function in ASKED_AGAIN_AND_AGAIN.items():
+        if hasattr(module := sys.modules.get(name), function):
+            setattr(module, function, cache(getattr(module, function)))
     gc.freeze()  # the libraries' millions of objects, which each full collection would visit
 
 

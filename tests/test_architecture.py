@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -27,11 +28,18 @@ LAYERS = [
 ]
 
 
+@cache
+def nodes_in(file):
+    """Its imports and calls."""
+    nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom | ast.Call)]
+
+
 def imports():
     """(file, the part that it belongs to, a module that it imports)"""
     for file in PACKAGE.rglob("*.py"):
         part = file.relative_to(PACKAGE).parts[0]
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        for node in nodes_in(file):
             if isinstance(node, ast.Import | ast.ImportFrom) and part not in ("__main__.py", "__init__.py"):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for name in node.names:
@@ -100,7 +108,7 @@ def test_every_error_and_note_has_a_code():
     lacking = [
         f"{path.name}:{node.lineno}"
         for path in Path(truthgap.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        for node in nodes_in(path)
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("UserError", "Note") and len(node.args) < 2
     ]
     assert lacking == []

@@ -24,11 +24,17 @@ PLANTED = {
     "theory": {"peak_r2": (0.95, 1), "peak_at_equal_rates.slow_sees_feedback": (0, 0)},
 }
 
+# Enough for a p below 0.01. A tutorial runs the reversal study with its defaults.
+FEWER_DRAWS = {
+    "eeg": ["--set=permutations=199"],
+    "reversal": ["--set=permutations=199", "--set=simulations=2", "--set=starts=2"],
+}
+
 
 @pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("study", builtin_names("analyses"))
 def test_a_study_finds_what_its_simulated_example_plants_and_is_stored(study, store, truthgap_cli):
-    status, out, _ = truthgap_cli("analyze", study, "--simulated", "--json")
+    status, out, _ = truthgap_cli("analyze", study, "--simulated", "--json", *FEWER_DRAWS.get(study, []))
     values = json.loads(out)
     assert status == 0
     assert [key for key, value in values.items() if isinstance(value, dict | list)] == []

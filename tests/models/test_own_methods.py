@@ -125,7 +125,8 @@ def test_a_pickle_carries_the_users_file(folder):
     model = truthgap.RobustClassifier(settings={"estimator": "mine.py:Centroids"}).fit(X, Y)
     (folder / "model.pickle").write_bytes(pickle.dumps((model, X)))
     (folder / "mine.py").unlink()
-    script = "import pickle; model, X = pickle.load(open('model.pickle', 'rb')); print(list(model.predict(X)))"
+    script = "import gc, pickle; gc.disable(); model, X = pickle.load(open('model.pickle', 'rb')); gc.freeze()\n"
+    script += "print(list(model.predict(X)))"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert printed.strip() == str(list(model.predict(X)))
 

@@ -79,6 +79,8 @@ def soon_warm(recipe):
     """The settings with which three epochs get past any warm-up, and are quick."""
     if recipe == "catboost":
         return {"n_estimators": 9}
+    if recipe in ("auto", "random_forest"):
+        return {"n_trees" if recipe == "auto" else "n_estimators": 10}
     if recipe == "small_cnn":
         return {"channels": [4]}
     return {"warmup_epochs": 1} if "warmup_epochs" in load_recipe(recipe).settings else {}

@@ -48,7 +48,9 @@ def learners(n_people=4, n_trials=100, *, alpha=0.6, beta=6.0, counterfactual=0.
 
 
 @pytest.fixture
-def analyze(tmp_path):
+def analyze(tmp_path, monkeypatch):
+    monkeypatch.setattr("truthgap.analyses.reversal.models.MIN_RECOVERED", 10)  # test_study.py holds their recovery
+
     def analyze(frame, **settings):
         frame.to_csv(tmp_path / "trials.csv", index=False)
         return analysis.analyze(Request(tmp_path / "trials.csv", data_access()), Settings(**QUICK | settings))

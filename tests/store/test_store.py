@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from postgres import postgresql
 from processes import running
 from refusals import refused
+from round_trip import sweep_and_read_back
 from toys import config
 
 import truthgap
@@ -20,30 +21,7 @@ from truthgap.analyses.run import archived
 from truthgap.results.comparison import rank_on_each_dataset
 from truthgap.store.connection import VIEW_TAG, Store
 from truthgap.store.reading import run_table
-from truthgap.store.ui import free_port, serving
-
-
-def sweep_and_read_back(location):
-    """All that a sweep does with its store. Returns the curves."""
-    assert truthgap.sweep(config(save_models=True), store=location).n_trained == 2
-    store = Store(location)
-    unfinished = store.client.create_run(store.experiment("toy"), start_time=1, tags={"truthgap.kind": "run"})
-    assert truthgap.sweep(config(seeds=3), store=location).n_trained == 1
-    assert store.client.get_run(unfinished.info.run_id).info.lifecycle_stage == "deleted"
-    assert truthgap.sweep(config(name="copy"), store=location).n_trained == 0
-    curves = truthgap.load_runs("toy", store=location, curves=True)
-    assert len(truthgap.load_model(curves["run_id"][0], store=location).predictions) == 150
-    history = store.client.get_metric_history(curves["run_id"][0], "gap")
-    assert [point.value for point in sorted(history, key=lambda point: point.step)] == curves["gap"][:4].tolist()
-    return curves.drop(columns="run_id")
-
-
-def test_a_tracking_server_holds_the_same_as_a_folder(store, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
-    expected, port = sweep_and_read_back(tmp_path / "odd name #1 é"), free_port(0)
-    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "secret")
-    with serving(store, port, "secret"):
-        pd.testing.assert_frame_equal(sweep_and_read_back(f"http://127.0.0.1:{port}"), expected)
+from truthgap.store.ui import free_port
 
 
 def test_postgresql_works_as_the_store():

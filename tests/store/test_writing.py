@@ -1,17 +1,19 @@
-"""A batch written in one transaction is what MLflow's client would have written."""
+"""A batch written in one transaction is what MLflow's client would have written, as a server does."""
 
 import math
 import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import mlflow.data
+import pandas as pd
 import pytest
 from refusals import refused
+from round_trip import sweep_and_read_back
 
 import truthgap
 from truthgap.results.record import Record
@@ -38,18 +40,30 @@ RECORDS = [
 ]
 
 
-@pytest.fixture
-def both_ways(store, monkeypatch):
+@pytest.fixture(scope="module")
+def served(new_store, tmp_path_factory):
+    """A store and the port of its server, for tests that each keep to experiments of their own."""
+    store, port = Store(new_store(tmp_path_factory.mktemp("served") / "store")), free_port(0)
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as running:
+        patch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
+        running.enter_context(serving(store, port, "secret"))
+        patch.undo()
+        yield store, port
+
+
+def write_both_ways(store):
     """The experiments "batch" and "client", each with the same records."""
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(store.client, "create_run", None)
         written = {"batch": write_stack(store, store.experiment("batch"), RECORDS)}
-    monkeypatch.setattr("truthgap.store.database._KNOWN_SCHEMAS", ())
-    monkeypatch.setattr("truthgap.store.database.Database.add_runs", None)
-    return written | {"client": write_stack(Store(), store.experiment("client"), RECORDS)}
+        patch.setattr("truthgap.store.database._KNOWN_SCHEMAS", ())
+        patch.setattr("truthgap.store.database.Database.add_runs", None)
+        return written | {"client": write_stack(Store(store.folder), store.experiment("client"), RECORDS)}
 
 
-def test_the_client_sees_the_same_runs_either_way(store, both_ways):
+def test_the_client_sees_the_same_runs_either_way(store):
+    both_ways = write_both_ways(store)
+
     def seen(name):
         runs, found = both_ways[name], []
         for stored in runs:
@@ -105,18 +119,22 @@ def test_both_ways_fill_the_same_tables_and_columns(store, monkeypatch):
     assert {key: between[key] - before[key] for key in before} == {key: after[key] - between[key] for key in before}
 
 
-def test_the_ui_shows_the_same_runs_either_way(store, both_ways, browser, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # or the server calls docker
-    port, page, shown = free_port(0), browser.new_page(viewport={"width": 1600, "height": 1000}), {}
+def test_a_tracking_server_holds_the_same_as_a_folder(served, tmp_path, monkeypatch):
+    expected, (_, port) = sweep_and_read_back(tmp_path / "odd name #1 é"), served
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "secret")
+    pd.testing.assert_frame_equal(sweep_and_read_back(f"http://127.0.0.1:{port}"), expected)
+
+
+def test_the_ui_shows_the_same_runs_either_way(served, browser):
+    (store, port), page, shown = served, browser.new_page(viewport={"width": 1600, "height": 1000}), {}
     page.set_default_timeout(120_000)
-    with serving(store, port, "secret"):
-        for name, runs in both_ways.items():
-            page.goto(store.link(runs[0].experiment_id, port=port, token="secret"))
-            row = page.locator(f'.ag-row:has(a[href*="{runs[2].run_id}"])').first
-            row.wait_for()
-            cells = page.locator('.ag-cell[col-id*="Run Name"], .ag-cell[col-id*="Dataset"]').all_inner_texts()
-            # A run's colour follows its id, and a cell is cut only once it has been laid out.
-            shown[name] = sorted(re.sub("#[0-9a-f]{6}|…", "", cell).split() for cell in cells)
+    for name, runs in write_both_ways(store).items():
+        page.goto(store.link(runs[0].experiment_id, port=port, token="secret"))
+        row = page.locator(f'.ag-row:has(a[href*="{runs[2].run_id}"])').first
+        row.wait_for()
+        cells = page.locator('.ag-cell[col-id*="Run Name"], .ag-cell[col-id*="Dataset"]').all_inner_texts()
+        # A run's colour follows its id, and a cell is cut only once it has been laid out.
+        shown[name] = sorted(re.sub("#[0-9a-f]{6}|…", "", cell).split() for cell in cells)
     assert shown["batch"] == shown["client"]
     assert ["own", "table"] in shown["batch"]
     assert any("(0123abc)" in cell for cell in shown["batch"])

@@ -156,7 +156,7 @@ def test_a_fresh_process_keeps_its_random_state_and_takes_a_recipe_with_a_users_
     recipe = load_recipe("dense", {"rule": f"{tmp_path / 'own.py'}:Plain"})
     assert recipe.rule_class.__name__ == "Plain"  # which the recipe now has cached
     script = (
-        "import pickle, random, sys, truthgap; random.seed(0); truthgap.sweep\n"
+        "import gc, pickle, random, sys, truthgap; gc.disable(); random.seed(0); truthgap.sweep; gc.freeze()\n"
         "print(random.random() == random.Random(0).random(), pickle.load(sys.stdin.buffer).rule_class.__name__)"
     )
     worker = subprocess.run([sys.executable, "-c", script], input=pickle.dumps(recipe), capture_output=True, check=True)

@@ -156,7 +156,9 @@ def test_stacks_keep_to_the_memory_budget_and_mix_rules():
     assert [len(stack.runs) for stack in tight] == [3] * 4  # a network and its optimiser take about 0.28 MB
 
 
-@pytest.mark.parametrize("recipe", ["sparse_residual_wide", "co_teaching", "random_forest", "boosted_trees"])
+@pytest.mark.parametrize(
+    "recipe", ["sparse_residual_wide", "co_teaching", {"name": "random_forest", "n_estimators": 10}, "boosted_trees"]
+)
 def test_saved_models_load_and_predict_as_they_did(store, tmp_path, recipe):
     frame = blobs()
     frame.to_parquet(tmp_path / "t.parquet")

@@ -1,17 +1,21 @@
 """Train `small_cnn` on CIFAR-10N in a plain torch loop, keep every epoch's logits, and time the watching.
 
-python benchmarks/dynamics_images.py FOLDER [--labels worse_label clean_label] [--rows N] [--epochs N]
+python benchmarks/dynamics_images.py FOLDER [--labels worse_label clean_label] [--rows N] [--epochs N] [--rivals]
 
 dynamics.py reads the folder. The training is the recipe's: SGD at 0.02 with cosine decay, and no augmentation.
 """
 
 import argparse
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
+from audit_conditions import Condition
 from numpy.typing import NDArray
+from sklearn.decomposition import PCA
 from torch import Tensor, nn
 
 from truthgap import TrainingDynamics
@@ -19,7 +23,7 @@ from truthgap.datasets.access import data_access
 from truthgap.datasets.images import read_human_labels, read_images
 from truthgap.models.architectures import small_cnn
 
-BATCH_SIZE, N_CLASSES, TEST_ROWS, VAL_ROWS = 128, 10, 2000, 1000
+BATCH_SIZE, N_CLASSES, TEST_ROWS, VAL_ROWS, N_COMPONENTS = 128, 10, 2000, 1000, 128
 
 
 @torch.no_grad()
@@ -41,11 +45,13 @@ def record(key: str, n_rows: int, n_epochs: int) -> dict[str, NDArray]:
     network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(network.parameters(), lr=0.02, momentum=0.9, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, n_epochs)
-    dynamics, recorded, scores = TrainingDynamics(), torch.empty(n_epochs, n_rows, N_CLASSES), []
+    dynamics, recorded = TrainingDynamics(), torch.empty(n_epochs, n_rows, N_CLASSES)
+    orders, test_acc, noisy_val_acc = [], [], []
     training = watching = 0.0
     for epoch in range(n_epochs):
         network.train()
-        for rows in torch.randperm(n_rows).split(BATCH_SIZE):
+        orders.append(torch.randperm(n_rows))
+        for rows in orders[-1].split(BATCH_SIZE):
             started = time.process_time()
             logits, labels = network(images[rows]), given[rows]
             optimizer.zero_grad()
@@ -60,13 +66,26 @@ def record(key: str, n_rows: int, n_epochs: int) -> dict[str, NDArray]:
         stop_epoch = dynamics.stop_epoch
         watching += time.process_time() - started
         schedule.step()
-        scores.append([accuracy(network, images[test], true[test]), accuracy(network, images[val], given[val])])
-        print(key, epoch + 1, *scores[-1], stop_epoch, flush=True)
-    test_acc, noisy_val_acc = np.array(scores).T
+        test_acc.append(accuracy(network, images[test], true[test]))
+        noisy_val_acc.append(accuracy(network, images[val], given[val]))
+        print(f"{key}, epoch {epoch + 1}: test accuracy {test_acc[-1]:.3f}, stop {stop_epoch}", flush=True)
     arrays = {"noise": key, "logits": recorded.half(), "given": given[:n_rows], "true": true[:n_rows]}
+    arrays |= {"orders": torch.stack(orders), "batch_size": BATCH_SIZE}
     arrays |= {"test_acc": test_acc, "held_out_test_acc": test_acc, "noisy_val_acc": noisy_val_acc}
     arrays |= {"training_seconds": training, "watching_seconds": watching}
     return {name: np.asarray(values)[None] for name, values in arrays.items()}
+
+
+def rank_by_rivals(key: str, n_rows: int) -> None:
+    """The audit and cleanlab on the same images and labels. As the network, they get nothing that is pretrained."""
+    from audit_cleanlab import measure, with_audit, with_cleanlab  # which needs the extra `bench`
+
+    pixels, true, index = (each[:n_rows] for each in read_images(data_access()))
+    components = PCA(N_COMPONENTS, svd_solver="randomized", random_state=0)
+    table = pd.DataFrame(components.fit_transform(pixels.reshape(n_rows, -1) / np.float32(255))).add_prefix("x")
+    condition = Condition(key, "real", table, read_human_labels(data_access(), key, index, true), true)
+    for name, method in {"cleanlab logistic": partial(with_cleanlab, "logistic"), "audit": with_audit}.items():
+        print(key, name, measure(method, condition, 0), flush=True)
 
 
 if __name__ == "__main__":
@@ -74,8 +93,12 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--labels", nargs="+", default=["worse_label", "clean_label"])
     parser.add_argument("--rows", type=int, default=4000)
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--rivals", action="store_true", help="only rank by the audit and by cleanlab")
     options = parser.parse_args()
     (folder := options.folder / "stopping" / "cifar10n").mkdir(parents=True, exist_ok=True)
     for key in options.labels:
-        np.savez(folder / f"{key}.npz", **record(key, options.rows, options.epochs))
+        if options.rivals:
+            rank_by_rivals(key, options.rows)
+        else:
+            np.savez(folder / f"{key}.npz", **record(key, options.rows, options.epochs))

@@ -1,6 +1,6 @@
 """Train the runs on which training dynamics are measured, and keep every epoch's logits.
 
-python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N] [--learning-rate RATE]
+python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N] [--learning-rate RATE] [--clean]
 
 A run is recorded once, so another stopping rule costs no training. dynamics.py reads the folder.
 """
@@ -31,7 +31,7 @@ from truthgap.models.rule import Batch
 from truthgap.models.training import one_quiet_core, predicted_classes
 from truthgap.sweeps.train import NoisyView, SeedView
 
-PARTS = ("development", "held-out", "real")
+PARTS = ("development", "bundled", "held-out", "real")
 MAX_ROWS, EPOCHS = 2000, 60
 SIMULATED = {
     "none": Noise("symmetric", 0),
@@ -41,6 +41,7 @@ SIMULATED = {
     "instance 40%": Noise("instance", 0.4),
 }
 REAL = {"none": Noise("symmetric", 0), "real": Noise("natural", 0)}
+BUNDLED = {"none": Noise("symmetric", 0), "symmetric 30%": Noise("symmetric", 0.3)}
 
 Features = Sequence[NDArray[np.float32]]
 
@@ -54,6 +55,16 @@ class RecordedStack(CompiledStack):
         self._whole_epochs = False
         self._training = self._compiled.start_training(self.l2, self.learning_rate, self._batch_size, len(given))
         self.recorded = np.empty((len(given), epochs, len(given[0]), self._shape[1]), dtype=np.float16)
+        self._epoch_orders = []
+
+    def epoch_orders(self) -> NDArray[np.int64]:
+        self._epoch_orders.append(super().epoch_orders())
+        return self._epoch_orders[-1]
+
+    def record(self) -> dict[str, NDArray]:
+        """With the `orders` of the rows, (members, epochs, rows)."""
+        orders = np.stack(self._epoch_orders, axis=1).astype(np.int32)
+        return {"logits": self.recorded, "orders": orders, "batch_size": np.full(len(orders), self._batch_size)}
 
     def loss(self, batch: Batch) -> Tensor:
         loss, members = super().loss(batch), np.arange(len(self.members))[:, None]
@@ -94,9 +105,8 @@ def record_stopping(recipe: Recipe, dataset: Dataset, noises: dict[str, Noise], 
     stack, (on_test,) = train(RecordedStack, members, all_rows, all_given, n_classes, test_rows)
     given = [view.given for view in views]
     _, (held_on_test, on_val) = train(CompiledStack, members, train_rows, given, n_classes, test_rows, val_rows)
-    return {
+    return stack.record() | {
         "noise": np.array([*noises] * n_seeds),
-        "logits": stack.recorded,
         "given": np.stack(all_given),
         "true": np.stack([np.concatenate([view.split.train.true, view.split.val.true]) for view in views]),
         "test_acc": (on_test == test_true).mean(axis=2),
@@ -112,12 +122,16 @@ def record_ranking(recipe: Recipe, same_table: list) -> dict[str, NDArray]:
     members = [Member(recipe, (each.name, "ranking")) for each in same_table]
     stack, _ = train(RecordedStack, members, [features] * len(given), given, int(np.max([given, true])) + 1)
     noises = np.array([each.noise for each in same_table])
-    return {"noise": noises, "logits": stack.recorded, "given": np.stack(given), "true": np.stack(true)}
+    return stack.record() | {"noise": noises, "given": np.stack(given), "true": np.stack(true)}
 
 
 def datasets_of(part: str) -> Iterator[Dataset]:
-    if part == "real":
-        yield from load_all(resolve([f"real:{name}" for name in TABLES], Path()), data_access(), MAX_ROWS, print)[0]
+    listed = {
+        "real": [f"real:{name}" for name in TABLES],
+        "bundled": [f"sklearn:{name}" for name in ("digits", "wine", "breast_cancer")],
+    }
+    if part in listed:
+        yield from load_all(resolve(listed[part], Path()), data_access(), MAX_ROWS, print)[0]
         return
     names = {each.name for each in conditions(part)}
     datasets, _ = load_all(resolve(["openml30"], Path()), data_access(), MAX_ROWS, lambda _: None)
@@ -136,14 +150,20 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--learning-rate", type=float, default=0.001, help="of the recipe dense")
+    parser.add_argument("--clean", action="store_true", help="record the stop on clean labels, and nothing else")
     options = parser.parse_args()
     dense = load_recipe("dense")
     recipe = replace(dense, training=dense.training.model_copy(update={"learning_rate": options.learning_rate}))
     torch.set_num_threads(1)
     for part in options.parts:
+        noises = {"real": REAL, "bundled": BUNDLED}.get(part, SIMULATED)
+        if options.clean:
+            noises = {"none": noises["none"]}
         for dataset in datasets_of(part):
             if not (path := options.folder / "stopping" / part / f"{dataset.name}.npz").exists():
-                save(path, record_stopping(recipe, dataset, REAL if part == "real" else SIMULATED, options.seeds))
+                save(path, record_stopping(recipe, dataset, noises, options.seeds))
+        if options.clean or part == "bundled":
+            continue
         for name, same_table in groupby(conditions(part), lambda each: each.name):
             if not (path := options.folder / "ranking" / part / f"{name}.npz").exists():
                 save(path, record_ranking(recipe, list(same_table)))

@@ -7,6 +7,8 @@ import pytest
 from refusals import noted, refused
 
 import truthgap
+from truthgap.label_quality.run_scores import score_run
+from truthgap.label_quality.scores import LabelScores
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 KINDS = np.array(["oak", "ash", "pine"])  # not in the order of the alphabet
@@ -83,6 +85,15 @@ def test_the_runs_own_table_is_enough(tmp_path, truthgap_cli):
     assert flagged(truthgap.audit(table, "kind", dynamics=tmp_path / "run")) == list(WRONG)
 
 
+def test_the_top_of_a_runs_table_keeps_its_suspects_and_their_suggestions():
+    run = pd.DataFrame({"row": range(12), "given_label": KINDS[[0, 1] * 6], "suggested_label": KINDS[[1, 2] * 6]})
+    run["aum"] = np.linspace(-3, -1, 12)
+    suspects = truthgap.audit(dynamics=run, review=0).suspects.query("flagged")
+    assert suspects["suggested_label"].tolist() == run["suggested_label"].tolist()
+    table = pd.DataFrame({"kind": run["given_label"], "checked": ["ash", "ash", *[None] * 10]})
+    assert flagged(truthgap.audit(table, "kind", dynamics=run, verified="checked", review=0)) == [0, *range(2, 12)]
+
+
 @pytest.mark.parametrize("way", ["position", "ids from 1", "shuffled ids", "index"])
 def test_the_labels_tell_how_rows_are_matched_and_unseen_ones_have_no_score(way):
     table = pd.DataFrame({"id": np.arange(1, 91), "kind": GIVEN + 1})
@@ -140,3 +151,13 @@ def test_texts_are_shown_and_judge_the_rows_that_the_run_never_saw(tmp_path):
     assert (flagged(result), result.n_judged) == (list(WRONG), 90)
     assert result.noise_rate_basis == "features and dynamics"
     assert all(row["cells"] == [texts[int(row["saved"]["row"])]] for row in on_the_page(tmp_path)["rows"])
+
+
+@pytest.mark.parametrize("has_signal", [True, False])
+@pytest.mark.parametrize(("agreement", "first"), [(0.9, 1), (0.5, 0)])
+def test_a_run_outweighs_the_columns_only_if_it_knows_more(agreement, first, has_signal):
+    """The run keeps 9 labels in 10. It doubts row 0 most, and the columns row 1."""
+    given, aum, score = np.arange(10) % 2, np.array([-3, 1.5, *[2] * 8]), np.array([0.1, 0.8, *[0.02] * 8])
+    true = np.abs(np.eye(2)[given] - score[:, None])
+    held_out = LabelScores(score, score > 0.5, given, true, true, 0.1, agreement, has_signal, np.array([], int))
+    assert score_run(aum, given ^ (aum < 0), given, 2, held_out).score.argmax() == first

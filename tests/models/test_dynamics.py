@@ -12,6 +12,7 @@ import torch
 from refusals import refused
 
 from truthgap import DynamicsCallback, GapCallback, TrainingDynamics
+from truthgap.label_quality.stopping import Epoch, find_stop
 
 COLUMNS = ["row", "given_label", "suggested_label", "aum", "confidence", "variability", "forgotten"]
 
@@ -28,6 +29,7 @@ def watched(epochs, **options):
 @pytest.mark.parametrize("name", [int, "photo {:03}.png".format])
 def test_the_table_follows_the_definitions_with_rows_repeated_and_skipped(name, monkeypatch):
     monkeypatch.setattr("truthgap.label_quality.visits.BLOCK_VISITS", 16)
+    monkeypatch.setattr("truthgap.label_quality.row_history._NAMES_AT_ONCE", 16)
     rng = np.random.default_rng(0)
     labels = rng.integers(3, size=40)
     drawn = [[rng.integers(39, size=size) for size in (7, 7, 20, 1)] for _ in range(4)]
@@ -103,6 +105,12 @@ def test_a_batch_never_waits_for_its_device():
         dynamics.end_epoch()
 
 
+def test_a_class_beyond_two_bytes_keeps_its_number():
+    logits = np.zeros((1, 40_000))
+    logits[0, 39_998] = 2
+    assert watched([[([7], logits, [39_999])]]).table[COLUMNS[:3]].to_numpy().tolist() == [[7, 39_999, 39_998]]
+
+
 def test_the_state_grows_with_rows_alone():
     def size(n_epochs, n_classes):
         state = watched([[(range(50), np.ones((50, n_classes)), [0] * 50)]] * n_epochs).state_dict()
@@ -142,57 +150,142 @@ def test_ignored_labels_and_overflowed_logits_are_no_visits():
         watched([[([0, 1], Z.softmax(dim=1), [0, 1])]])
 
 
-# --- A simulated run of 100 rows and 4 classes, in which these many rows change their prediction in each epoch.
+@pytest.mark.parametrize("state", [{}, {"epochs": [], "rows": {}}, {"epochs": [[1]], "rows": {}}, None])
+def test_another_objects_state_is_refused_and_changes_nothing(state):
+    dynamics = watched([[([0, 1], Z, [0, 1])]])
+    with refused("bad_state"):
+        dynamics.load_state_dict(state)
+    assert (len(dynamics.epochs), len(dynamics.table)) == (1, 2)
 
-WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 6]  # the mean of three is least at epoch 5
+
+# --- Shuffled rows, whose order shows what they gain from each other.
+
+
+@pytest.mark.parametrize(("shuffled", "expected"), [(True, 0.1), (False, np.nan)])
+def test_the_shared_gain_is_what_time_adds_and_not_a_rows_own_visits_even_if_resumed(shuffled, expected):
+    rng, dynamics = np.random.default_rng(0), TrainingDynamics()
+    start = rng.uniform(0.1, 0.3, size=60)
+    for epoch in range(3):
+        for step, rows in enumerate(np.split(rng.permutation(60) if shuffled else np.arange(60), 6)):
+            probs = start[rows] + 0.15 * epoch + 0.1 * (epoch + step / 6)
+            dynamics.update(rows, np.log(probs / (1 - probs)), np.ones(10))
+            if (epoch, step) == (1, 3):
+                state, dynamics = dynamics.state_dict(), TrainingDynamics()
+                dynamics.load_state_dict(state)
+        dynamics.end_epoch()
+    assert dynamics.curves["shared_gain"].tolist() == pytest.approx([np.nan, expected, expected], abs=1e-5, nan_ok=True)
+
+
+def logistic_run(x, true, noise, rate, n_epochs):
+    """Train on the first 600 rows. The dynamics, and each epoch's accuracy on the other rows."""
+    rng, weights = np.random.default_rng(0), np.zeros(x.shape[1])
+    given, dynamics, accuracies = true ^ (rng.random(len(x)) < noise), TrainingDynamics(), []
+    for _ in range(n_epochs):
+        for rows in np.split(rng.permutation(600), 10):
+            logits = x[rows] @ weights
+            dynamics.update(rows, logits, given[rows])
+            weights += rate * x[rows].T @ (given[rows] - 1 / (1 + np.exp(-logits))) / len(rows)
+        dynamics.end_epoch()
+        accuracies.append(np.mean((x[600:] @ weights > 0) == true[600:]))
+    return dynamics, np.array(accuracies)
+
+
+def test_a_slow_learners_plateau_on_clean_labels_is_no_stop():
+    """One column is learnt at once, and is wrong on 3 rows in 10. The other is always right, and takes long."""
+    rng = np.random.default_rng(1)
+    true = rng.random(1600) < 0.5
+    quick = np.where(true ^ (rng.random(1600) < 0.3), 1, -1) * rng.uniform(0.5, 1.5, size=1600)
+    dynamics, accuracies = logistic_run(np.c_[quick, np.where(true, 0.07, -0.07)], true, 0, 1, 30)
+    assert dynamics.epochs[3].disputes_labels
+    assert dynamics.prediction_changes[2:5] == [0, 0, 0]
+    assert accuracies[-1] > accuracies[3] + 0.15
+    assert dynamics.stop_epoch is None
+
+
+def test_a_wide_table_that_is_memorised_while_its_changes_only_fall_is_stopped():
+    rng = np.random.default_rng(1)
+    true = rng.random(1600) < 0.5
+    x = rng.normal(size=(1600, 500)) + np.where(true, 0.2, -0.2)[:, None]
+    dynamics, accuracies = logistic_run(x, true, 0.35, 0.1, 15)
+    loss = accuracies.max() - accuracies[-1]
+    assert loss > 0.15
+    assert accuracies[dynamics.stop_epoch - 1] - accuracies[-1] > 0.8 * loss
+
+
+@pytest.mark.parametrize(("changes", "stop"), [(0.1, 3), (0.4, None)])
+def test_a_turn_counts_only_where_the_predictions_have_settled(changes, stop):
+    """Planted curves: rows gain from each other for three epochs, and from then on only from their own visits."""
+    shared = [np.nan, 0.05, 0.05, *[-0.03] * 9]
+    epochs = [Epoch(1000, changes, 0.5 + 0.03 * n, 0.4, 0.2, 0.3 + 0.03 * n, g, 0.005) for n, g in enumerate(shared)]
+    assert find_stop(epochs).epoch == stop
+
+
+# --- A simulated run of 100 rows in one order, of which these many change their prediction in each epoch.
+
+WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 3]  # the mean of three is least at epoch 5
 TRUE = np.arange(100) % 4
+WRONG = np.flatnonzero(np.arange(80) % 5 < 2)
 
 
-def scripted(changes, n_wrong):
-    """Logits (epochs, rows, classes) and labels. The first rows are mislabelled, and the last ones waver."""
-    given, predicted, logits = np.where(np.arange(100) < n_wrong, (TRUE + 1) % 4, TRUE), TRUE.copy(), []
-    for n in changes:
-        predicted[100 - n :] = np.where(predicted == TRUE, (TRUE + 2) % 4, TRUE)[100 - n :]
+def scripted(changes, wrong=WRONG, wavering_epochs=6):
+    """Logits (epochs, rows, classes) and labels. First the last rows waver, and then wrong labels are fitted."""
+    given, predicted, logits = np.where(np.isin(np.arange(100), wrong), (TRUE + 1) % 4, TRUE), TRUE.copy(), []
+    for epoch, n in enumerate(changes):
+        if epoch < wavering_epochs:
+            predicted[100 - n :] = np.where(predicted == TRUE, (TRUE + 2) % 4, TRUE)[100 - n :]
+        else:
+            fitted = np.flatnonzero(predicted != given)[:n]
+            predicted[fitted] = given[fitted]
         logits.append(np.eye(4)[predicted] * np.linspace(4, 2, 100)[:, None])
     return torch.tensor(np.array(logits), dtype=torch.float32), torch.tensor(given)
 
 
-def replayed(changes, n_wrong):
-    logits, given = scripted(changes, n_wrong)
+def replayed(changes, **options):
+    logits, given = scripted(changes, **options)
     return watched([[(range(100), z, given)] for z in logits])
 
 
-def test_it_stops_at_the_first_minimum_once_that_has_stood_for_five_epochs():
-    assert replayed(WAVE[:10], 20).stop_epoch is None
-    assert replayed(WAVE[:11], 20).stop_epoch == 5
-    dynamics = replayed(WAVE + [0] * 8, 20)
+def test_in_a_fixed_order_it_stops_at_the_first_minimum_once_that_has_stood_for_five_epochs():
+    assert replayed(WAVE[:10]).stop_epoch is None
+    assert replayed(WAVE[:11]).stop_epoch == 5
+    dynamics = replayed(WAVE + [0] * 8)
     assert (dynamics.stop_epoch, dynamics.summary.code) == (5, "memorising")
-    assert sorted(dynamics.table["row"][:20]) == list(range(20))
-    assert (dynamics.table["suggested_label"] == TRUE[dynamics.table["row"]])[:20].all()
+    suggested = replayed(WAVE[:11]).table.set_index("row")["suggested_label"]
+    assert suggested[WRONG].tolist() == list(TRUE[WRONG])
+
+
+def test_so_it_does_with_shuffled_logits_of_a_pass_in_which_no_weight_moves():
+    (logits, given), rng = scripted(WAVE), np.random.default_rng(0)
+    epochs = [[(rows, z[rows], given[rows]) for rows in np.split(rng.permutation(100), 5)] for z in logits]
+    assert watched(epochs).stop_epoch == 5
 
 
 @pytest.mark.parametrize(
-    ("changes", "n_wrong", "code"),
-    [(WAVE, 0, "no_memorising"), ([0, 20, 8] + [0] * 12, 20, "no_memorising"), (WAVE[:6], 20, "too_few_epochs")],
-    ids=["only hard rows waver", "wrong labels stay disputed", "a short run"],
+    ("changes", "options", "code"),
+    [
+        (WAVE, {"wrong": []}, "no_memorising"),
+        (WAVE, {"wavering_epochs": 12}, "no_memorising"),
+        (WAVE[:6], {}, "too_few_epochs"),
+    ],
+    ids=["only hard rows are fitted", "wrong labels stay disputed", "a short run"],
 )
-def test_without_a_sign_of_memorising_it_names_no_epoch(changes, n_wrong, code):
-    dynamics = replayed(changes, n_wrong)
+def test_without_a_sign_of_memorising_it_names_no_epoch(changes, options, code):
+    dynamics = replayed(changes, **options)
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, code)
 
 
 def test_a_run_that_memorises_with_no_minimum_is_not_called_free_of_it():
-    logits, given = scripted([0, 30, 20, 10], 20)  # agrees with 80, 50, 70 and 60 labels
+    logits, given = scripted([0, 20, 15, 10])  # agrees with 68, 48, 63 and 53 labels
     dynamics = watched([[(range(100), z, given)] for z in [*logits, *[4 * torch.eye(4)[given]] * 10]])
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, "unclear")
-    assert "40% of the labels" in str(dynamics.summary)
+    assert "47% of the labels" in str(dynamics.summary)
 
 
 # --- The same run under Lightning.
 
 
 def fit(watch, folder, package="pytorch_lightning", ckpt_path=None, others=(), keys=4, **options):
-    pl, (logits, given) = import_module(package), scripted(WAVE, 20)
+    pl, (logits, given) = import_module(package), scripted(WAVE)
 
     class Scripted(pl.LightningModule):
         def __init__(self):
@@ -204,7 +297,7 @@ def fit(watch, folder, package="pytorch_lightning", ckpt_path=None, others=(), k
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
         def training_step(self, rows):
-            self.log("train_acc", 0.5, on_epoch=True, batch_size=1)
+            self.log("train_acc", 0.8 if self.current_epoch >= 3 else 0.5, on_epoch=True, batch_size=1)
             outputs = {"loss": self.weight**2, "logits": logits[self.current_epoch, rows], "labels": given[rows]}
             return dict(list((outputs | {"rows": [f"r{row}" for row in rows.tolist()]}).items())[:keys])
 
@@ -214,7 +307,7 @@ def fit(watch, folder, package="pytorch_lightning", ckpt_path=None, others=(), k
         def on_train_epoch_end(self):
             self.epochs_done.fill_(self.current_epoch + 1)
 
-    options = {"max_epochs": len(WAVE), "logger": False, "enable_checkpointing": False, **options}
+    options = {"max_epochs": len(WAVE), "accelerator": "cpu", "logger": False, "enable_checkpointing": False, **options}
     options |= {"enable_progress_bar": False, "enable_model_summary": False, "default_root_dir": folder}
     trainer, module = pl.Trainer(callbacks=[*others, watch], **options), Scripted()
     loader = torch.utils.data.DataLoader(range(100), batch_size=25 if "devices" in options else 50)
@@ -223,7 +316,7 @@ def fit(watch, folder, package="pytorch_lightning", ckpt_path=None, others=(), k
 
 
 def assert_whole(watch):
-    expected = replayed(WAVE, 20)
+    expected = replayed(WAVE)
     assert watch.dynamics.prediction_changes[1:] == pytest.approx(np.array(WAVE[1:]) / 100)
     by_row = expected.table.assign(row="r" + expected.table["row"].astype(str)).set_index("row").sort_index()
     pd.testing.assert_frame_equal(watch.table.set_index("row").sort_index(), by_row)
@@ -285,10 +378,9 @@ def test_both_callbacks_have_their_results_after_training_in_two_forked_processe
     """In a process of its own: one that has run autograd's threads cannot fork."""
     script = (
         f"from test_dynamics import *\nwatch = DynamicsCallback(checkpoint_dir={str(tmp_path)!r})\n"
-        f"fit(watch, {str(tmp_path)!r}, strategy='ddp_fork', devices=2, accelerator='cpu')\n"
-        "assert_whole(watch)\nimport test_gap_callback as gap\ngaps = GapCallback('fit', 'held')\n"
-        f"gap.fit(gap.Scripted(), gaps, {str(tmp_path)!r}, strategy='ddp_fork', devices=2, accelerator='cpu')\n"
-        "print(Path(watch.checkpoint_path).name, gaps.epochs, gaps.t_star)"
+        f"gaps = GapCallback()\nfit(watch, {str(tmp_path)!r}, others=[gaps], strategy='ddp_fork', devices=2)\n"
+        "assert_whole(watch)\nprint(Path(watch.checkpoint_path).name, gaps.epochs, gaps.t_star, flush=True)\n"
+        "os._exit(0)"  # unloading the libraries takes seconds
     )
     here = Path(__file__).parent
     paths = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
@@ -296,4 +388,4 @@ def test_both_callbacks_have_their_results_after_training_in_two_forked_processe
     done = subprocess.run(
         [sys.executable, "-B", "-c", script], cwd=here, env=environment, capture_output=True, text=True
     )
-    assert done.stdout.strip().endswith("dynamics-epoch=5.ckpt [1, 2, 3, 4, 5, 6] 4"), done.stderr
+    assert done.stdout.strip().endswith(f"dynamics-epoch=5.ckpt {list(range(1, 13))} 4"), done.stderr

@@ -96,7 +96,9 @@ def read_run(inputs: Inputs, words: pd.Series, settings: AuditSettings) -> Train
         notes.append(Note(f"{run.name} has {counted(n_gone, 'row')} that {table.name} lacks.", "run_rows_absent"))
     uses = _uses(inputs, match.column, notes)
     aum = for_table(run.numbers(run.column("aum"))).to_numpy()
-    given, suggested = (for_table(each.map(match.classes)) for each in (given, suggested))
+    # The top of a run's table may suggest a class that none of its rows has. If the others keep their names, it does.
+    keeps_names = all(name == spelling for name, spelling in match.classes.items())
+    given, suggested = (for_table(each if keeps_names else each.map(match.classes)) for each in (given, suggested))
     file = expanded(source).absolute() if isinstance(source, str | PathLike) else None
     return TrainingRun(run.name, match.way, match.column, aum, given, suggested, uses, notes, file)
 

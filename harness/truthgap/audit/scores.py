@@ -113,8 +113,9 @@ def score_rows(data: AuditData, assessment: Assessment) -> pd.DataFrame:
     given, meant = labels.words, labels.words.map(labels.misspelt).astype("str")
     # Nothing was learnt about a class that is not judged, so nothing speaks against its rows' labels.
     suggested = labels.named(label_scores.suggested).where((labels.given >= 0) | given.isna(), given)
-    if data.has_only_a_run:  # which says nothing of a row without a label
-        suggested = suggested.where(given.notna())
+    if data.run and data.has_only_a_run:  # which says nothing of a row without a label, and may know more classes
+        is_beyond = label_scores.flagged & ~data.run.suggested.isin(labels.classes)
+        suggested = suggested.where(given.notna()).mask(is_beyond, data.run.suggested)
     if data.annotations is None:
         corrected, suggested = given, meant.fillna(suggested)
     else:

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from torch import distributed
 
-from truthgap.base.errors import Note, UserError, counted
+from truthgap.base.errors import Note, UserError, counted, describe_error
 from truthgap.base.outputs import Content, write_folder
 from truthgap.base.spreadsheets import spreadsheet_safe
 from truthgap.label_quality.dynamics_plot import plot_dynamics
 from truthgap.label_quality.row_history import RowHistory
 from truthgap.label_quality.stopping import PATIENCE, Epoch, Stop, find_stop, min_epochs, share_given_in
-from truthgap.label_quality.visits import VisitBuffer
+from truthgap.label_quality.visits import NAMES_POOL, VisitBuffer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +36,7 @@ class TrainingDynamics:
         The classes' names, in the order of the logits, or a mapping between names and numbers, either way round.
         Without them, the table has the classes' numbers.
     patience
-        For how many epochs a minimum of the prediction changes must stand.
+        For how many epochs, at the least, no better stopping epoch must come.
     sync
         Where `torch.distributed` is in use, `end_epoch` joins what all processes saw, and so each must call it.
         With False, a process keeps to its own rows.
@@ -115,8 +115,7 @@ class TrainingDynamics:
 
         It is known `patience` + 1 epochs later at the earliest, and does not change after that.
         """
-        stop = self.stop
-        return stop.candidate if stop.found_at else None
+        return self.stop.epoch
 
     @property
     def stop(self) -> Stop:
@@ -129,8 +128,8 @@ class TrainingDynamics:
 
     @property
     def curves(self) -> pd.DataFrame:
-        """A row an epoch, with `epoch`, `n_rows`, `prediction_changes`, `agreement` and `sure_disagreement`."""
-        curves = pd.DataFrame(self.epochs, columns=Epoch._fields).drop(columns="commonest_class")
+        """A row an epoch: `prediction_changes`, `agreement`, `sure_disagreement`, `confidence` and `shared_gain`."""
+        curves = pd.DataFrame(self.epochs, columns=Epoch._fields).drop(columns=["commonest_class", "shared_gain_error"])
         return curves.set_axis(range(1, len(curves) + 1)).reset_index(names="epoch")
 
     @property
@@ -141,18 +140,21 @@ class TrainingDynamics:
         """
         if not self.epochs and (self._buffer or len(self._history)):
             raise UserError("No epoch has ended yet. Call end_epoch() after each epoch's last batch.", "no_epochs")
+        NAMES_POOL.release_unused()  # the room of the last epoch's visits, which the table's columns would not fit
         rows = self._history.columns
         order = np.argsort(rows["aum"], kind="stable")
         order = order[rows["n_epochs"][order] > 0]
         given, n_suspects = rows["label"][order], self._count_suspects()
         suggested = np.concatenate([rows["rival"][order[:n_suspects]], given[n_suspects:]])
+        # First, so that its temporary arrays are gone before the other columns take their room.
+        variability = np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order])
         columns = {
             "row": self._history.ids(order),
             "given_label": self._named(given),
             "suggested_label": self._named(suggested),
             "aum": rows["aum"][order].astype(float),
             "confidence": rows["confidence"][order].astype(float),
-            "variability": np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order]),
+            "variability": variability,
             "forgotten": rows["forgotten"][order],
         }
         return pd.DataFrame(columns, copy=False)
@@ -204,8 +206,19 @@ class TrainingDynamics:
         return {"epochs": [list(epoch) for epoch in self.epochs], "rows": self._history.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.epochs, self._buffer = [Epoch(*epoch) for epoch in state["epochs"]], VisitBuffer()
-        self._history.load_state_dict(state["rows"])
+        """Go on from a `state_dict`. Anything else is refused, and changes nothing."""
+        history = RowHistory()
+        try:
+            epochs = [Epoch._make(epoch) for epoch in state["epochs"]]
+            history.load_state_dict(state["rows"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            fault = f"it has no {error}" if isinstance(error, KeyError) else describe_error(error)
+            raise UserError(
+                f"This is no state of a TrainingDynamics ({fault}). Give what its state_dict() returned, and not the "
+                "whole checkpoint or the model's state.",
+                "bad_state",
+            ) from None
+        self.epochs, self._history, self._buffer = epochs, history, VisitBuffer()
 
     def __repr__(self) -> str:
         return str(self.summary)

@@ -12,10 +12,11 @@ MAX_POINTS = 20_000
 
 def plot_dynamics(table: pd.DataFrame, curves: pd.DataFrame, stop_epoch: int | None) -> Figure:
     with house_style():
-        figure = Figure((9.0, 4.0), layout="constrained")
-        axes = figure.subplot_mosaic([["map", "changes"], ["map", "agreement"]])
+        figure = Figure((9.0, 4.8), layout="constrained")
+        panels = ["changes", "gain", "agreement"] if curves["shared_gain"].notna().any() else ["changes", "agreement"]
+        axes = figure.subplot_mosaic([["map", panel] for panel in panels])
         _plot_map(axes["map"], table)
-        _plot_curves(axes["changes"], axes["agreement"], curves, stop_epoch)
+        _plot_curves({panel: axes[panel] for panel in panels}, curves, stop_epoch)
     return figure
 
 
@@ -34,25 +35,32 @@ def _plot_map(ax: Axes, table: pd.DataFrame) -> None:
         xlim=(0, None),
         ylim=(-0.02, 1.02),
     )
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, markerscale=1.6)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.11), ncols=2, markerscale=1.6)
 
 
-def _plot_curves(changes: Axes, agreement: Axes, curves: pd.DataFrame, stop_epoch: int | None) -> None:
+def _plot_curves(axes: dict[str, Axes], curves: pd.DataFrame, stop_epoch: int | None) -> None:
+    changes, agreement = axes["changes"], axes["agreement"]
     epochs, shares = curves["epoch"], curves["prediction_changes"].astype(float)
     means = shares.rolling(3, center=True).mean()
     changes.plot(epochs, shares, color=NULL, linewidth=1, label="each epoch")
     changes.plot(epochs, means, color=INK, label="mean of three")
     changes.set(
-        title=f"Stop at epoch {stop_epoch}" if stop_epoch else "No stopping epoch", ylabel="Predictions changed"
+        title=f"Stop at epoch {stop_epoch}" if stop_epoch else "No stopping epoch", ylabel="Predictions\nchanged"
     )
     # The first epochs change most rows, which would flatten the rest.
     highest_later = shares.iloc[len(shares) // 10 + 3 :].max()
     changes.set_ylim(0, min(1, 1.8 * highest_later) if highest_later > 0 else None)
     changes.legend(ncols=2, loc="upper right")
     agreement.plot(epochs, curves["agreement"], color=FEEDBACK)
-    agreement.set(xlabel="Epoch", ylabel="Predicted as given")
-    agreement.sharex(changes)
-    for ax in (changes, agreement):
+    agreement.set(xlabel="Epoch", ylabel="Predicted\nas given")
+    if gain := axes.get("gain"):
+        gain.axhline(0, color=NULL, linewidth=1)
+        gain.plot(epochs, curves["shared_gain"], color=INK)
+        gain.set(ylabel="Shared gain")
+    for ax in axes.values():
+        if ax is not changes:
+            ax.sharex(changes)
+        ax.tick_params(labelbottom=ax is agreement)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         if stop_epoch:

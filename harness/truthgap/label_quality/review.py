@@ -118,7 +118,8 @@ def learn(
     others = _destinations(blind, opinions, own, answers * wrong[:, None])
     true = np.where(judged[:, None], own * (1 - score[:, None]) + others * score[:, None], others)
     true = np.where(answers.any(axis=1, keepdims=True), answers, true)
-    flagged, suggested, spared = flags(true, given, asked=checked @ own >= CHECKS_OF_A_CLASS)
+    is_asked = checked @ own >= CHECKS_OF_A_CLASS
+    flagged, suggested, spared = flags(true, given, asked=is_asked if blind.may_spare else True)
     flagged = np.where(checked, wrong, flagged)
     suggested = np.where(answers.any(axis=1), verified, suggested)
     learnt = replace(blind, score=score, flagged=flagged, suggested=suggested, true=true, spared=spared)

@@ -11,31 +11,36 @@ import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
+from truthgap.label_quality.shared_gain import fit_shared_gain, moments
 from truthgap.label_quality.stopping import Epoch
 from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, check_binary_logits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
 
-# Each column's type, and its value for a new row. A row takes 72 bytes with its key.
+# Each column's type, and its value for a new row. A row takes 70 bytes with its key.
 _COLUMNS: dict[str, tuple[type, int]] = {
-    "label": (np.int32, NONE),
+    "label": (np.int16, NONE),
     "n_visits": (np.int32, 0),
     "aum": (np.float32, 0),
     "forgotten": (np.int32, 0),
-    "predicted": (np.int32, NONE),  # at the latest visit
+    "predicted": (np.int16, NONE),  # at the latest visit
     "certainty": (np.float32, 0),  # that prediction's probability
-    "predicted_before": (np.int32, NONE),  # at the latest visit of an earlier epoch
+    "prob": (np.float32, 0),  # the given label's
+    "step": (np.int32, 0),
+    "predicted_before": (np.int16, NONE),  # at the latest visit of an earlier epoch
     "open_visits": (np.int32, 0),  # in the epoch that has not ended
     "open_probs": (np.float32, 0),  # their sum of the given label's probability
     "n_epochs": (np.int32, 0),
     "confidence": (np.float32, 0),
     "squares": (np.float32, 0),  # of the epochs' distances from `confidence`, summed
-    "rival": (np.int32, NONE),
+    "rival": (np.int16, NONE),
     "rival_weight": (np.float32, 0),
-    "second": (np.int32, NONE),
+    "second": (np.int16, NONE),
     "second_weight": (np.float32, 0),
 }
+_CLASS_COLUMNS = [name for name, (_, start) in _COLUMNS.items() if start == NONE]  # widened if classes are many
+_NAMES_AT_ONCE = 1 << 16  # Arrow grows a result by doubling it, which in one piece would cost as much again
 
 
 class RowHistory:
@@ -45,6 +50,8 @@ class RowHistory:
         self.keys = np.empty(0, dtype=np.int64)
         self.names: pa.Array | None = None
         self.columns: dict[str, NDArray[Any]] = {name: np.empty(0, kind) for name, (kind, _) in _COLUMNS.items()}
+        self._n_steps = self._n_open_steps = 0
+        self._open_moments = np.zeros((3, 3))  # for the shared gain of the epoch that has not ended
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -53,7 +60,9 @@ class RowHistory:
         """As the user gave them."""
         if self.names is None:
             return self.keys[indices]
-        return pd.array(pc.take(self.names, indices, memory_pool=NAMES_POOL), dtype="str")
+        parts = np.split(indices, range(_NAMES_AT_ONCE, len(indices), _NAMES_AT_ONCE))
+        names = pa.chunked_array([pc.take(self.names, part, memory_pool=NAMES_POOL) for part in parts])
+        return pd.array(names, dtype="str", copy=False)
 
     def add(self, parts: Sequence[Visits], n_classes: int, largest_batch: int) -> int:
         """Take in these visits, and return how many were left out for logits that are not finite."""
@@ -61,12 +70,16 @@ class RowHistory:
         usable = [_where(visits, np.isfinite(visits.margins) & ~np.isnan(visits.log_probs)) for visits in labelled]
         if n_classes == 2 and usable:
             check_binary_logits(usable)
+        if n_classes > np.iinfo(self.columns["label"].dtype).max:
+            self.columns |= {name: self.columns[name].astype(np.int32) for name in _CLASS_COLUMNS}
         self._add_rows(usable)
         for visits in usable:
             indices = np.searchsorted(self.keys, visits.keys)
             self._check_labels(indices, visits.labels.astype(np.int32), largest_batch)
             for turn in _turns(indices):
                 self._visit(indices[turn], visits._replace(names=None).take(turn))
+        n_steps = max((int(visits.steps[-1]) + 1 for visits in parts), default=0)
+        self._n_steps, self._n_open_steps = self._n_steps + n_steps, self._n_open_steps + n_steps
         return sum(len(before.keys) - len(after.keys) for before, after in zip(labelled, usable, strict=True))
 
     def end_epoch(self) -> Epoch:
@@ -79,8 +92,18 @@ class RowHistory:
         distance = probs - rows["confidence"]
         rows["confidence"] += np.divide(distance, rows["n_epochs"].clip(min=1), dtype=np.float32)
         rows["squares"] += distance * (probs - rows["confidence"])
+        del distance
 
-        epoch = Epoch.of(*(rows[name][is_visited] for name in ("label", "predicted", "predicted_before", "certainty")))
+        visited = slice(None) if is_visited.all() else is_visited  # which needs no copies
+        epoch = Epoch.of(
+            rows["label"][visited],
+            rows["predicted"][visited],
+            rows["predicted_before"][visited],
+            rows["certainty"][visited],
+            probs[visited],
+            fit_shared_gain(self._open_moments, self._n_open_steps),
+        )
+        self._n_open_steps, self._open_moments = 0, np.zeros((3, 3))
         rows["predicted_before"][:] = rows["predicted"]
         rows["open_visits"][:] = rows["open_probs"][:] = 0
         return epoch
@@ -88,6 +111,7 @@ class RowHistory:
     def state_dict(self) -> dict[str, torch.Tensor]:
         """Tensors alone, so that a checkpoint loads with `weights_only=True`."""
         arrays = {"keys": self.keys, **self.columns}
+        arrays |= {"steps": np.array([self._n_steps, self._n_open_steps]), "open_moments": self._open_moments}
         if self.names is not None:
             _, ends, text = self.names.buffers()
             arrays["name_ends"] = np.frombuffer(ends, np.int64, len(self) + 1)
@@ -98,6 +122,7 @@ class RowHistory:
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in state.items()}
         self.keys, self.names = arrays["keys"], None
         self.columns = {name: arrays[name] for name in _COLUMNS}
+        (self._n_steps, self._n_open_steps), self._open_moments = arrays["steps"].tolist(), arrays["open_moments"]
         if "name_ends" in arrays:
             ends, text = pa.py_buffer(arrays["name_ends"]), pa.py_buffer(arrays["name_bytes"])
             self.names = pa.LargeStringArray.from_buffers(len(self), ends, text)
@@ -114,16 +139,18 @@ class RowHistory:
         if not any(len(visits.keys) for visits in new):
             return
         keys, first = np.unique(np.concatenate([visits.keys for visits in new]), return_index=True)
-        places = np.searchsorted(self.keys, keys)
+        is_new = np.zeros(len(self) + len(keys), dtype=bool)
+        is_new[np.searchsorted(self.keys, keys) + np.arange(len(keys))] = True
         if True in are_named:
             names = [*([self.names] if len(self) else []), *(visits.names for visits in new)]
-            order = np.insert(np.arange(len(self)), places, len(self) + first)
+            order = _merged(np.arange(len(self)), len(self) + first, is_new)
             self.names = pc.take(pa.concat_arrays(names, NAMES_POOL), order, memory_pool=NAMES_POOL)
             del order
-        del new, first
-        self.keys = np.insert(self.keys, places, keys)
+        self.keys = _merged(self.keys, keys, is_new)
+        del new, first, keys
+        NAMES_POOL.release_unused()  # the heap would keep that room, in pieces that the columns do not fit
         for name, (_, start) in _COLUMNS.items():
-            self.columns[name] = np.insert(self.columns[name], places, start)
+            self.columns[name] = _merged(self.columns[name], start, is_new)
 
     def _has(self, keys: NDArray[np.int64]) -> NDArray[np.bool_]:
         if not len(self):
@@ -168,6 +195,10 @@ class RowHistory:
         rows["open_visits"][indices] += 1
         probs, rival_probs = np.exp(visits.log_probs), np.exp((visits.log_probs - visits.margins).clip(max=0))
         rows["open_probs"][indices] += probs
+        steps, is_revisit = self._n_steps + visits.steps, rows["n_visits"][indices] > 1
+        waits, gains = steps - rows["step"][indices], probs - rows["prob"][indices]
+        self._open_moments += moments(waits[is_revisit], gains[is_revisit])
+        rows["step"][indices], rows["prob"][indices] = steps, probs
         rows["certainty"][indices] = np.maximum(probs, rival_probs)
         self._vote(indices, rivals, rival_probs)
 
@@ -187,6 +218,13 @@ class RowHistory:
         rows["second"][indices] = np.where(overtakes, rival, second)
         rows["rival_weight"][indices] = np.maximum(rival_weight, second_weight)
         rows["second_weight"][indices] = np.minimum(rival_weight, second_weight)
+
+
+def _merged(old: NDArray[Any], new: Any, is_new: NDArray[np.bool_]) -> NDArray[Any]:
+    """`np.insert` would make three arrays of indices for each column."""
+    merged = np.empty(len(is_new), dtype=old.dtype)
+    merged[~is_new], merged[is_new] = old, new
+    return merged
 
 
 def _where(visits: Visits, keep: NDArray[np.bool_]) -> Visits:

@@ -34,6 +34,7 @@ class LabelScores:
     agreement: float  # the share of labels that the blend predicts
     has_signal: bool  # if not, nothing is flagged, and the scores only order the rows
     spared: Indices  # classes that would have been flagged nearly whole, and so are not flagged at all
+    may_spare: bool = True  # not among rows that were selected for being doubtful
 
 
 def fit_and_score_labels(

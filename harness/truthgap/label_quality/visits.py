@@ -30,6 +30,7 @@ class Visits(NamedTuple):
 
     keys: NDArray[np.int64]  # the rows' ids or, if those are strings, their hashes
     names: pa.Array | None  # those strings
+    steps: NDArray[np.int32]  # the batches' numbers, counted from the last fetch
     labels: NDArray[np.float32]  # not yet checked
     rivals: NDArray[np.float32]  # the other class with the largest logit
     margins: NDArray[np.float32]  # the given class's logit minus the rival's
@@ -43,6 +44,7 @@ class _Block:
     def __init__(self, size: int, ids_on: torch.device, logits_on: torch.device) -> None:
         self.keys = torch.empty(size, dtype=torch.int64, device=ids_on)
         self.measures = torch.empty(4, size, dtype=torch.float32, device=logits_on)
+        self.steps = np.empty(size, dtype=np.int32)
         self.names: list[str] | pa.Array = []
         self.n_visits = 0
 
@@ -62,14 +64,14 @@ class _Block:
     def to_host(self) -> Visits:
         self.close()
         keys, measures = self.keys[: self.n_visits].cpu().numpy(), self.measures[:, : self.n_visits].cpu().numpy()
-        return Visits(keys, self.names if len(self.names) else None, *measures)
+        return Visits(keys, self.names if len(self.names) else None, self.steps[: self.n_visits], *measures)
 
 
 class VisitBuffer:
     """The visits that have not been fetched from the device yet."""
 
     def __init__(self) -> None:
-        self.n_classes = self.largest_batch = 0
+        self.n_classes = self.largest_batch = self._n_steps = 0
         self.are_probabilities: Tensor | None = None  # whether the first batch's logits looked so
         self._blocks: list[_Block] = []
 
@@ -104,10 +106,13 @@ class VisitBuffer:
             block.keys[places] = ids
         else:
             block.names += ids
+        block.steps[places] = self._n_steps
         block.n_visits += len(ids)
+        self._n_steps += 1
 
     def fetch(self) -> Iterator[Visits]:
         """Empty the buffer. This is the only place that waits for the device."""
+        self._n_steps = 0
         while self._blocks:
             yield self._blocks.pop(0).to_host()
 

@@ -180,10 +180,10 @@ class DynamicsCallback(pl.Callback):
             trainer.should_stop = True
 
     def _keep_checkpoints(self, trainer: pl.Trainer, folder: Path) -> None:
-        """Of the minimum so far, and of this epoch, since only the next one shows whether it is a new minimum."""
+        """Of the candidates so far, and of this epoch, since only the next one shows whether it is a candidate."""
         stop, number = self._dynamics.stop, len(self._steps)
-        unneeded = [self._checkpoints.pop(each) for each in list(self._checkpoints) if each != stop.candidate]
-        if not stop.found_at and self._dynamics.epochs[-1].disputes_labels:
+        unneeded = [self._checkpoints.pop(each) for each in list(self._checkpoints) if each not in stop.candidates]
+        if not stop.epoch and self._dynamics.epochs[-1].disputes_labels:
             file = folder / f"dynamics-epoch={number}.ckpt"
             path = trainer.strategy.broadcast(str(free_path(file) if file.exists() else file))
             self._checkpoints[number] = path

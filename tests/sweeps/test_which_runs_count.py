@@ -88,6 +88,17 @@ def test_an_undone_edit_brings_the_first_runs_back_and_two_files_of_one_name_bot
     assert analysed().values["dense.datasets"] == 2
 
 
+def test_a_table_edited_after_a_move_of_the_project_is_the_same_dataset(tmp_path):
+    def swept(project, version):
+        table = write_table(tmp_path / project / "pets.csv", version)
+        truthgap.sweep(config(datasets=[table], seeds=1), store=tmp_path / project / "runs")
+        return truthgap.load_runs("toy", store=tmp_path / project / "runs")
+
+    swept("before", 0)
+    shutil.copytree(tmp_path / "before", tmp_path / "after")
+    assert sorted(swept("after", 1)["counts"]) == [False, True]
+
+
 def test_an_edited_recipe_or_noise_is_never_averaged_with_what_it_was(store, tmp_path):
     old = truthgap.sweep(config(models=[write_recipe(tmp_path / "mine.yaml")], seeds=5)).runs["test_acc"]
     new = truthgap.sweep(config(models=[write_recipe(tmp_path / "mine.yaml", 9)])).runs["test_acc"]

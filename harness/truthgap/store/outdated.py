@@ -89,6 +89,15 @@ def record_sources(store: Store, key: str, hashes: Mapping[str, str]) -> None:
         write_atomically(_sources_file(store, key), json.dumps(relative))
 
 
+def keep_origin(store: Store, file: Path, name: str, origin: str) -> str:
+    """The origin that this dataset was first swept under, so that it stays the same one after a move with its store."""
+    kept = _sources_file(store, f"origin-{digest(_from_home(store, str(file)), name)}")
+    with suppress(OSError, ValueError):
+        return str(json.loads(kept.read_text()))
+    write_atomically(kept, json.dumps(origin))
+    return origin
+
+
 def _from_home(store: Store, path: str) -> str:
     try:
         return os.path.relpath(path, store.home.resolve())

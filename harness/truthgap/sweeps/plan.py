@@ -27,14 +27,18 @@ from truthgap.sweeps.config import NoiseConfig, SweepConfig
 
 
 def load_datasets(
-    config: SweepConfig, base: Path, access: DataAccess, progress: ProgressMeter, origins: dict[str, str] | None = None
+    config: SweepConfig,
+    base: Path,
+    access: DataAccess,
+    progress: ProgressMeter,
+    places: dict[str, Path | str] | None = None,
 ) -> tuple[list[Dataset], dict[str, str]]:
     """The datasets that load, and why each other one did not. It is an error if none does.
 
-    `origins` is filled in: a hash of each dataset's content -> a hash of where it was read from.
+    `places` is filled in: a hash of each dataset's content -> its file or folder, or else its source's title.
     """
     named = resolve(config.datasets, base, running=running)
-    sources = [_traced(source, base, {} if origins is None else origins) for source in named]
+    sources = [_traced(source, base, {} if places is None else places) for source in named]
     datasets, failures = load_all(sources, access, config.max_rows, progress)
     if "natural" in config.noise.types:
         cause = "Natural noise needs a dataset's own given and true labels: cifar10n, or a table with true_label."
@@ -51,12 +55,12 @@ def load_datasets(
     return datasets, failures
 
 
-def _traced(source: Source, base: Path, origins: dict[str, str]) -> Source:
+def _traced(source: Source, base: Path, places: dict[str, Path | str]) -> Source:
     def load(access: DataAccess, max_rows: int | None) -> Dataset:
         dataset = source.load(access, max_rows)
         path = expanded(source.title)
         file = next((each.resolve() for each in (base / path, path) if each.exists()), None)
-        origins.setdefault(dataset.content_hash, digest(str(file or source.title), dataset.name)[:12])
+        places.setdefault(dataset.content_hash, file or source.title)
         return dataset
 
     return replace(source, load=load)

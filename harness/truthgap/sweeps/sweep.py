@@ -15,7 +15,7 @@ from truthgap.datasets.dataset import Dataset
 from truthgap.models.recipes import Recipe
 from truthgap.results.comparison import caveats, compare
 from truthgap.store.connection import Store
-from truthgap.store.outdated import record_sources
+from truthgap.store.outdated import keep_origin, record_sources
 from truthgap.store.reading import run_table
 from truthgap.store.selection import (
     HASH_LENGTH,
@@ -96,16 +96,17 @@ def sweep(
     recipes = make_recipes(chosen, base)
     sources = hash_user_files(chosen.models, recipes, base) | hash_data_files(chosen, base)
     hardware = Hardware.from_settings(job.options)
-    origins: dict[str, str] = {}
+    places: dict[str, Path | str] = {}
     datasets, failures = load_datasets(
-        chosen, base, data_access(job.options.data, job.options.offline), progress, origins
+        chosen, base, data_access(job.options.data, job.options.offline), progress, places
     )
     check_plan(chosen, datasets, recipes)
     runs = plan_runs(chosen, datasets, recipes, chosen.seeds)
     if job.options.dry_run:
         return SweepResult(chosen.name, run_table([]), len(runs), 0, failures, data_notes(datasets))
-    plan = _make_plan(chosen, datasets, origins, recipes, runs)
     with open_runner(Store(job.options.store), chosen.name, datasets, hardware, progress) as runner:
+        origins = {each.content_hash: _origin(runner.store, each, places.get(each.content_hash)) for each in datasets}
+        plan = _make_plan(chosen, datasets, origins, recipes, runs)
         record_plan(runner.store, runner.experiment_id, plan)
         record_sources(runner.store, plan.key, sources)
         if len(runner.results(runs)) < len(runs):
@@ -136,6 +137,12 @@ def _summarise(runner: Runner, selection: Selection, opening: str) -> None:
     write_description(runner.store, runner.experiment_id, selection, opening)
 
 
+def _origin(store: Store, dataset: Dataset, place: Path | str | None) -> str:
+    """What tells an edit of a dataset from another dataset of the same name."""
+    origin = dataset.name if place is None else digest(str(place), dataset.name)[:12]
+    return keep_origin(store, place, dataset.name, origin) if isinstance(place, Path) else origin
+
+
 def _make_plan(
     config: SweepConfig,
     datasets: Sequence[Dataset],
@@ -153,7 +160,7 @@ def _make_plan(
             PlannedDataset(
                 name=dataset.name,
                 data_hash=dataset.content_hash,
-                origin=origins.get(dataset.content_hash, dataset.name),
+                origin=origins[dataset.content_hash],
                 noises=tuple(
                     digest(noise.matrix) if noise.matrix else "" for noise in get_noises(config.noise, dataset)
                 ),

@@ -143,6 +143,14 @@ def test_a_conclusion_is_one_sided_only_where_the_user_predicts(trials, predicti
     conclusion = next(finding for finding in result.findings if "the gap's slope is" in finding)
     assert sided in conclusion.split("AUG_pos")[0]
     assert f"the slope ({sided}" in result.methods
+    # Nobody predicted AUG_pos, and every other test of a measure has the sides of its conclusion.
+    assert ("two-sided" in conclusion.split("AUG_pos")[1], "AUG_pos (two-sided)" in result.methods) == (True, True)
+    on_slope = [finding for finding in result.findings if "shuffled rewards" in finding or "ways to smooth" in finding]
+    assert [sided in finding for finding in on_slope] == [True, True]
+    values, main = result.values, result.tables["specifications"].frame.query("is_main").iloc[0]
+    expected = [values["slope_p" if prediction else "slope_two_sided_p"], values["aug_two_sided_p"]]
+    assert [main.slope_p, main.aug_p] == pytest.approx(expected)
+    assert list(result.tables["effects"].frame["p"]) == pytest.approx(expected)
 
 
 def test_people_without_both_conditions_are_reported(trials, tmp_path):

@@ -64,11 +64,12 @@ def against_null(differences: Floats, draws: Floats, alternative: stats.Alternat
     return stats.NullTest(mean, means.mean(), mean - means.mean(), stats.against_null(float(excess), spread).p)
 
 
-def main_effects(crossover: Crossover, settings: Settings, *, is_predicted: bool = True) -> Section:
+def main_effects(crossover: Crossover, settings: Settings, tested: Settings | None = None) -> Section:
     """The paired tests of the gap's slope and AUG_pos, each beside its null.
 
-    The conclusions are one-sided only if somebody predicted the direction.
+    The table and the conclusions have the sides of `tested`. The flat values have those of `settings`, and both sides.
     """
+    tested = tested or settings
     specification = Specification.of(settings)
     measured = observed(crossover, specification)
     usable = np.isfinite(measured).all(axis=(0, 1))
@@ -83,15 +84,18 @@ def main_effects(crossover: Crossover, settings: Settings, *, is_predicted: bool
     section, people = Section({"n_subjects": usable.sum()}), {"subject": list(crossover.people)}
     tests, levels = [], []
     for index, (key, label) in enumerate(MEASURES.items()):
-        change, alternative = difference(measured[index]), settings.alternatives[key]
-        test, null = (
-            stats.one_sample(change, alternative),
-            against_null(change, difference(accuracy[index]), alternative),
-        )
+        change, alternative = difference(measured[index]), tested.alternatives[key]
+        draws = difference(accuracy[index])
+        test, null = stats.one_sample(change, alternative), against_null(change, draws, alternative)
         keyed, times = keyed_under(f"{key}_"), SHOWN_TIMES[key]
         section.record(f"{key}_", n=test.n, mean=test.mean, sd=test.sd)
-        either_way = against_null(change, difference(accuracy[index]), "two-sided").p
-        section.record(f"{key}_accuracy_null_", mean=null.null_mean, excess=null.excess, two_sided_p=either_way)
+        section.record(f"{key}_accuracy_null_", mean=null.null_mean, excess=null.excess)
+        sides: dict[str, stats.Alternative] = {"p": settings.alternatives[key], "two_sided_p": "two-sided"}
+        for name, side in sides.items():
+            section.values[f"{key}_{name}"] = stats.one_sample(change, side).p
+            section.values[f"{key}_wilcoxon_{name}"] = stats.wilcoxon_p(change, side)
+            section.values[f"{key}_accuracy_null_{name}"] = against_null(change, draws, side).p
+        is_any_one_sided = set(tested.alternatives.values()) != {"two-sided"}
         tests.append(
             {
                 "Measure": label,
@@ -99,11 +103,11 @@ def main_effects(crossover: Crossover, settings: Settings, *, is_predicted: bool
                 "Difference": times * test.mean,
                 "t": keyed("t", test.t),
                 "d": keyed("d", test.d),
-                "p": keyed("p", test.p),
-                "Two-sided p": keyed("two_sided_p", stats.one_sample(change).p),
-                "Wilcoxon p": keyed("wilcoxon_p", stats.wilcoxon_p(change, alternative)),
+                "p": test.p,
+                **({"Two-sided p": section.values[f"{key}_two_sided_p"]} if is_any_one_sided else {}),
+                "Wilcoxon p": stats.wilcoxon_p(change, alternative),
                 "Accuracy alone": times * null.null_mean,
-                "p against it": keyed("accuracy_null_p", null.p),
+                "p against it": null.p,
             }
         )
         for arm, condition in enumerate(crossover.conditions):
@@ -131,18 +135,18 @@ def main_effects(crossover: Crossover, settings: Settings, *, is_predicted: bool
     section.add_table("levels", levels, "The gap's slope and its AUG_pos, beside both nulls.")
     section.tables["people"] = ResultTable(pd.DataFrame(people), "A row a person.", in_report=False)
     section.figures["effects"] = figures.effects(crossover, specification, measured)
-    section.findings += _findings(section.values, crossover, settings, is_predicted)
+    section.findings += _findings(section.values, crossover, tested)
     return section
 
 
-def _findings(values: dict[str, float], crossover: Crossover, settings: Settings, is_predicted: bool) -> list[str]:
+def _findings(values: dict[str, float], crossover: Crossover, settings: Settings) -> list[str]:
     treatment, control = crossover.conditions
 
     def result(key: str) -> str:
         if np.isnan(values[f"{key}_p"]):
             return "untestable without differences that vary between people"
         direction, size = "higher" if values[f"{key}_mean"] > 0 else "lower", f"d = {show(values[f'{key}_d'])}"
-        expected = {"greater": "higher", "less": "lower"}.get(settings.alternatives[key]) if is_predicted else None
+        expected = {"greater": "higher", "less": "lower"}.get(settings.alternatives[key])
         p, two_sided_p = values[f"{key}_p"], values[f"{key}_two_sided_p"]
         if expected is None:
             verdict = direction if two_sided_p < SIGNIFICANCE else "not reliably different"
@@ -151,14 +155,19 @@ def _findings(values: dict[str, float], crossover: Crossover, settings: Settings
             return f"{direction}, against the prediction ({size}, two-sided {show_p(two_sided_p)})"
         return f"{direction if p < SIGNIFICANCE else f'not reliably {expected}'} ({size}, one-sided {show_p(p)})"
 
-    null_p = values["slope_accuracy_null_p" if is_predicted else "slope_accuracy_null_two_sided_p"]
-    beyond = "goes beyond" if null_p < SIGNIFICANCE else "does not reliably go beyond"
+    if settings.slope_alternative == "two-sided":
+        null_p, sided = values["slope_accuracy_null_two_sided_p"], "two-sided"
+        beyond = "differs from" if null_p < SIGNIFICANCE else "does not reliably differ from"
+    else:
+        null_p, sided = values["slope_accuracy_null_p"], "one-sided"
+        side = "above" if settings.slope_alternative == "greater" else "below"
+        beyond = f"is {side}" if null_p < SIGNIFICANCE else f"is not reliably {side}"
     return [
         f"Under {treatment} against {control}, in a sample of {values['n_subjects']}, the gap's slope is "
         f"{result('slope')} and AUG_pos is {result('aug')}.",
         f"The difference in slope is {show(100 * values['slope_mean'])} per 100 trials, and {beyond} the "
         f"{show(100 * values['slope_accuracy_null_mean'])} that the same choices give with shuffled rewards "
-        f"({show_p(null_p)}).",
+        f"({sided} {show_p(null_p)}).",
     ]
 
 
@@ -419,16 +428,16 @@ def analyze(request: Request, settings: Settings) -> StudyResult:
         "n_missed": sum((~session.answered).sum() for session in crossover.sessions),
     }
     notes = [*source.notes, *crossover.notes]
-    is_predicted = source.basis != "own" or bool(settings.model_fields_set & {"slope_alternative", "aug_alternative"})
-    main = main_effects(crossover, settings, is_predicted=is_predicted)
+    tested = settings.without_unstated_predictions() if source.basis == "own" else settings
+    main = main_effects(crossover, settings, tested)
     main.tables["people"] = replace(main.tables["people"], frame=with_facts(main.tables["people"].frame, source.facts))
     sections = [
         design(source, crossover),
-        methods(source, crossover, settings, is_predicted=is_predicted),
+        methods(source, crossover, tested),
         main,
         Section(counts, notes=notes),
-        specification_curve(crossover, settings),
-        pairs(crossover, settings),
+        specification_curve(crossover, tested),
+        pairs(crossover, tested),
         order(crossover, settings),
         balance(crossover),
         reliability(crossover, settings),

@@ -434,11 +434,11 @@ def design(source: DrugTrials, crossover: Crossover) -> Section:
     return source.design_section(facts, picture)
 
 
-def methods(source: DrugTrials, crossover: Crossover, settings: Settings, *, is_predicted: bool) -> Section:
+def methods(source: DrugTrials, crossover: Crossover, settings: Settings) -> Section:
     treatment, control = crossover.conditions
     edges = "shorter at a session's edges" if settings.partial_windows else "full windows only"
     sides = {"greater": "one-sided, for a rise", "less": "one-sided, for a fall", "two-sided": "two-sided"}
-    of_slope, of_aug = (sides[side if is_predicted else "two-sided"] for side in settings.alternatives.values())
+    of_slope, of_aug = (sides[side] for side in settings.alternatives.values())
     return Section(
         methods=[
             f"We compared {treatment} with {control} within {len(crossover.people):,} {source.who}, with truthgap "
@@ -448,10 +448,10 @@ def methods(source: DrugTrials, crossover: Crossover, settings: Settings, *, is_
             f"The feedback-truth gap, reward minus accuracy, was smoothed by a {settings.alignment} mean of "
             f"{settings.window} trials ({edges}). Each session gave its least-squares slope and the mean of its "
             "positive part (AUG_pos).",
-            f"Paired t-tests compared the slope ({of_slope}) and AUG_pos ({of_aug}). Each difference was also tested "
-            f"against {settings.permutations:,} permutations of rewards among correct and among wrong choices.",
+            f"Paired t-tests compared the slope ({of_slope}) and AUG_pos ({of_aug}). With the same sides, each "
+            f"difference was also tested against {settings.permutations:,} permutations of rewards among correct and "
+            "among wrong choices.",
             f"A specification curve over windows of {', '.join(map(str, settings.curve_windows))} trials, their "
-            f"alignment and the rule for missed trials was tested jointly by {settings.sign_flips:,} sign flips "
-            f"(for the slope, {sides[settings.slope_alternative]}).",
+            f"alignment and the rule for missed trials was tested jointly by {settings.sign_flips:,} sign flips.",
         ]
     )

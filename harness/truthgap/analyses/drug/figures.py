@@ -109,6 +109,6 @@ def specification_curve(frame: pd.DataFrame) -> Figure:
         bottom.set(xlabel="By rising p", ylim=(len(choices) - 0.5, -0.5), xlim=top.get_xlim())
     caption = (
         "Treatment minus control under each specification, with two-sided 95% intervals, above the choices that make "
-        f"it. Orange has p < {SIGNIFICANCE} in the stated direction; the ring marks the main analysis."
+        f"it. Orange has p < {SIGNIFICANCE}, with the sides of the main tests; the ring marks the main analysis."
     )
     return Figure.of(axes, caption)

@@ -1,6 +1,6 @@
 """Every choice that the drug study makes, with its default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -32,3 +32,8 @@ class Settings(Reading):
     @property
     def alternatives(self) -> dict[str, Alternative]:
         return {"slope": self.slope_alternative, "aug": self.aug_alternative}
+
+    def without_unstated_predictions(self) -> Self:
+        """Two-sided for each measure whose direction the user did not set: the defaults are the paper's predictions."""
+        unstated = {"slope_alternative", "aug_alternative"} - self.model_fields_set
+        return self.model_copy(update=dict.fromkeys(unstated, "two-sided"))

@@ -53,7 +53,9 @@ def test_the_interval_of_a_share_ends_at_one(monkeypatch):
 
 def test_names_are_cut_only_while_they_stay_apart():
     names = ["aaaa-1-zzzz", "aaaa-2-zzzz", "bbbb-1-zzzz", "short"]
-    assert list(shortened(names, 7).values()) == ["aaaa-1-zzzz", "aaaa-2-zzzz", "bbb…zzz", "short"]
+    assert list(shortened(names, 7).values()) == ["aaa…-1…", "aaa…-2…", "bbb…zzz", "short"]
+    twice_apart = ["aaaa-1-1-zzzz", "aaaa-1-2-zzzz", "aaaa-2-1-zzzz"]
+    assert list(shortened(twice_apart, 7).values()) == [*twice_apart[:2], "aaa…-2…"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex with booktabs")

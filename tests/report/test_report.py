@@ -65,6 +65,19 @@ def opening_of(page):
     return page.split('id="findings"')[1].split('id="claims"')[0]
 
 
+def test_a_stored_study_opens_on_its_comparison_and_keeps_its_counts_whole(store):
+    figures = {name: Figure(name, "<svg></svg>", b"") for name in ("session", "curves", "by_group")}
+    tables = {"groups": ResultTable(pd.DataFrame({"Never ended": pd.array([None, 4], dtype="Int64")}), "")}
+    origin = Origin("reversal", get_study_code(read_study("reversal")).version, "settings", "", "input")
+    for comparison, shown in (((), "curves"), (("groups", "by_group"), "by_group")):
+        result = StudyResult("lab", "own", {}, ["Found."], tables, figures, design=("session",), comparison=comparison)
+        archive(store, origin, {}, result, any_input=False)
+        chapters = study_chapters(store, study_sections(store, {}, Refreshed()))
+        opening = make_opening(chapters, [])
+        assert opening.figure.caption == shown
+    assert str(chapters[opening.lead].content.tables["groups"].frame["Never ended"][1]) == "4"
+
+
 def archive_curve(store, study, basis, version=None):
     """A made-up result with the tables from which systems are set side by side."""
     curve = pd.DataFrame({"x": range(6), "mean": [0, 0.2, 0.15, 0.1, 0.05, 0], "low": -0.1, "high": 0.3})
@@ -125,6 +138,7 @@ def test_a_leaderboard_opens_the_report_with_its_own_ranking_and_the_theory_is_c
     page, (first,) = report(), archived(store)
     assert board.study.findings[0] in opening_of(page)
     assert f"{board.scores.set_index('recipe').at['gce', 'test_acc']:.3f}" in page.split("<summary>iris")[1]
+    assert "% symmetric noise</td>" in page.split("<summary>iris")[1]
     report()
     assert archived(store) == [first]
 

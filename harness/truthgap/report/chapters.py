@@ -200,6 +200,7 @@ def study_chapters(store: Store, studies: Sequence[StudySection], incomplete: Se
             chapters.append(Chapter(f"{declared.title}: needs data", "", content, study=declared.study))
         for result, stored in [*study.results, *study.outdated]:
             content = Section({}, result.findings, dict(result.tables), dict(result.figures), result.notes)
+            content.design, content.comparison = list(result.design), list(result.comparison)
             title = f"{declared.title}: {result.source}"
             chapter = Chapter(title, "", content, basis=result.basis, study=declared.study, source=result.source)
             if stored:
@@ -366,8 +367,7 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str], besides: 
     if lead.experiment:
         candidates, figure = _findings(lead.experiment, lead), _recipes_compared(lead.experiment)
     else:
-        drawn = (each for name, each in lead.content.figures.items() if name not in lead.content.design)
-        candidates, figure = lead.content.findings, next(drawn, None)
+        candidates, figure = lead.content.findings, _leading_figure(lead.content)
 
     left = WORDS - _n_words(lead.title, lead.made_from, figure.caption if figure else "", *besides)
     findings: list[str] = []
@@ -384,6 +384,12 @@ def make_opening(chapters: Sequence[Chapter], of_paper: Sequence[str], besides: 
             others.append((place, finding))
             left -= _n_words(title, finding)
     return Opening(first, findings, figure, others, len(rest) - len(others))
+
+
+def _leading_figure(content: Section) -> Figure | None:
+    """That of the user's own comparison, as the first findings are; never the check of how the data was read."""
+    names = (name for name in (*content.comparison, *content.figures) if name not in content.design)
+    return next((content.figures[name] for name in names if name in content.figures), None)
 
 
 def _n_words(*texts: str) -> int:

@@ -10,6 +10,7 @@ from truthgap.base.io import natural_order
 from truthgap.report.chapters import MARKUP_OF_A_CELL, Chapter
 from truthgap.results.comparison import BASELINE, rank_on_each_dataset, readable_by_dataset
 from truthgap.results.result import ResultTable
+from truthgap.sweeps.leaderboard.plan import condition_title
 
 MAX_ROWS = 300  # of one chapter, above which each dataset shows only its best recipe and dense
 
@@ -48,4 +49,4 @@ def _results(tables: Mapping[str, ResultTable]) -> pd.DataFrame:
     names = {"recipe": "variant", "test_acc": "test_acc_best", "test_acc_last": "test_acc"}
     runs = scores.rename(columns=names | {"balanced_acc": "test_balanced_acc_best"})
     ranked = rank_on_each_dataset(runs.assign(status="finished", noise_type=runs["condition"], noise_rate=0))
-    return readable_by_dataset(ranked).assign(noise=ranked["noise_type"].str.replace("_", " "))
+    return readable_by_dataset(ranked).assign(noise=ranked["noise_type"].map(condition_title))

@@ -1,7 +1,7 @@
 """Write values, sentences and tables for people, so that a user's text stays text."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from numbers import Real
 
@@ -41,9 +41,20 @@ def show_p(p: float) -> str:
 
 
 def shortened(names: Iterable[str], most: int) -> dict[str, str]:
-    """Each name in at most `most` signs, with its middle left out. Names that would become equal stay whole."""
+    """Each name in at most `most` signs, with its middle left out.
+
+    Names that would become equal keep the stretch where they first differ, and stay whole if that is not enough.
+    """
     head, tail = most // 2, (most - 1) // 2
     short = {name: name if len(name) <= most else f"{name[:head]}…{name[-tail:]}" for name in names}
+    alike = defaultdict(list)
+    for name, cut in short.items():
+        alike[cut].append(name)
+    for group in [group for group in alike.values() if len(group) > 1]:
+        kept = most - head - 2
+        parting = next((n for n, signs in enumerate(zip(*group, strict=False)) if len(set(signs)) > 1), head)
+        start = max(head, parting - kept // 2)
+        short |= {name: f"{name[:head]}…{name[start : start + kept]}…" for name in group}
     counts = Counter(short.values())
     return {name: cut if counts[cut] == 1 else name for name, cut in short.items()}
 

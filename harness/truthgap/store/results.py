@@ -9,7 +9,7 @@ from truthgap.base.errors import Note, UserError, listing
 from truthgap.base.io import file_name
 from truthgap.results.figures import Figure
 from truthgap.results.record import Record
-from truthgap.results.result import ResultTable, StudyResult, plain
+from truthgap.results.result import ResultTable, StudyResult, Value, plain
 from truthgap.store.connection import Store, StoredRun, StoreError
 from truthgap.store.reading import read_file
 
@@ -72,7 +72,7 @@ def read_result(store: Store, run: StoredRun) -> StudyResult:
         content[part] = tuple(content.get(part, by_name))
     content |= {part: tuple(content.get(part, ())) for part in ("answers", "comparison")}
     content["tables"] = {
-        name: ResultTable(pd.DataFrame(table["rows"], columns=table["columns"]), table["caption"], table["in_report"])
+        name: ResultTable(_frame(table["rows"], table["columns"]), table["caption"], table["in_report"])
         for name, table in content["tables"].items()
     }
     figures = {name: _figure(store, run, file_name(name), caption) for name, caption in content["figures"].items()}
@@ -86,6 +86,15 @@ def read_result(store: Store, run: StoredRun) -> StudyResult:
             )
         )
     return StudyResult(**content)
+
+
+def _frame(rows: list[list[Value]], columns: list[str]) -> pd.DataFrame:
+    """Counts stay whole numbers where some are missing."""
+    frame = pd.DataFrame(rows, columns=columns)
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        if {type(cell) for cell in cells} == {int, type(None)}:
+            frame.isetitem(place, pd.array(cells, dtype="Int64"))
+    return frame
 
 
 def _figure(store: Store, run: StoredRun, stem: str, caption: str) -> Figure | None:

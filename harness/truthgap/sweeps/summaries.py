@@ -19,7 +19,7 @@ from truthgap.results.comparison import (
     rank_on_each_dataset,
     spoken,
 )
-from truthgap.results.formatting import markdown_list, markdown_text
+from truthgap.results.formatting import markdown_list, markdown_text, shortened
 from truthgap.results.record import CURVES, Record
 from truthgap.results.result import StudyResult
 from truthgap.store.connection import DESCRIPTION_TAG, MEAN_ACCURACY, SEED_MEAN, Store, StoredRun
@@ -32,6 +32,7 @@ from truthgap.sweeps.runner import Runner
 
 # --- Summary runs and their description. MLflow's UI groups only the runs that it has loaded, so it cannot make these.
 
+_NAME_IN_VIEW = 24  # signs of a dataset's name that leave room for the recipe in the UI's column of run names
 _OF_TAG = "truthgap.summary_of"
 _LAYOUT = 4  # raised to have stored summaries written again
 _RESULTS = (
@@ -137,10 +138,11 @@ _MEAN_RESULTS = ("test_acc_best", "test_balanced_acc_best", "test_acc", "memoris
 def write_seed_means(store: Store, experiment_id: str, selection: Selection) -> None:
     """A dataset's runs are written together, the best first, and anew only if one of them has changed."""
     wanted: dict[str, list[Record]] = {}
+    names = shortened({run.params["dataset"] for part in selection.parts for run in part.runs}, _NAME_IN_VIEW)
     for part in selection.parts:
         if not part.earlier_data and _has_choice(table := run_table(part.runs)):
             for dataset, own in rank_on_each_dataset(table).groupby("dataset"):
-                wanted.setdefault(dataset, _mean_records(own, part.runs))
+                wanted.setdefault(dataset, _mean_records(own, part.runs, names[str(dataset)]))
     stored: dict[str, list[StoredRun]] = defaultdict(list)
     for run in selection.stored:
         if (run.kind, run.status) == (SEED_MEAN, "FINISHED"):
@@ -149,6 +151,7 @@ def write_seed_means(store: Store, experiment_id: str, selection: Selection) -> 
         if sorted(run.tags[HASH_TAG] for run in stored[dataset]) == sorted(record.hash for record in records):
             del wanted[dataset], stored[dataset]
     if by_place := [record for records in zip_longest(*wanted.values()) for record in records if record]:
+        by_place.sort(key=lambda record: not record.name.startswith("BEST"))  # a tie gives a dataset several
         write_in_order(store, experiment_id, by_place, SEED_MEAN)
     delete_runs(store, [run for runs in stored.values() for run in runs])
 
@@ -159,14 +162,14 @@ def _has_choice(runs: pd.DataFrame) -> bool:
     return finished["variant"].nunique() > 1 and finished["seed"].nunique() > 1
 
 
-def _mean_records(ranked: pd.DataFrame, runs: Sequence[StoredRun]) -> list[Record]:
+def _mean_records(ranked: pd.DataFrame, runs: Sequence[StoredRun], dataset: str) -> list[Record]:
     """`ranked` is one dataset's part of `rank_on_each_dataset`."""
     example = next(run for run in runs if run.params["dataset"] == ranked["dataset"].iloc[0])
     of_data = {key: example.params.get(key) for key in ("dataset", "data_source", "data_hash", "epochs")}
     records = []
     for row in ranked.sort_values("place", kind="stable").to_dict("records"):
         place = "BEST" if row["place"] == 1 else f"#{row['place']}"
-        name = f"{place} on {row['dataset']}: {spoken(row['variant'], row['told_noise'])}, "
+        name = f"{place} on {dataset}: {spoken(row['variant'], row['told_noise'])}, "
         name += f"mean of {counted(row['seeds'], 'seed')}, {condition_name(row['noise_type'], row['noise_rate'])}"
         params = of_data | {key: row[key] for key in ("variant", *CONDITION)}
         results = {key: row[key] for key in _MEAN_RESULTS}

@@ -374,7 +374,7 @@ def _verdict(tests: list[_Test], corrected: np.ndarray, measures: Mapping[str, s
     clear = {index for index in made if corrected[index] < SIGNIFICANCE}
     too_few = min(tests[index].effect.smallest_p for index in made) * len(made) >= SIGNIFICANCE
     if clear:
-        sentences = [f"{len(clear)} of {len(made)} tests show an effect."]
+        sentences = [f"{len(clear)} of {len(made)} tests {'shows' if len(clear) == 1 else 'show'} an effect."]
     elif too_few:
         n = max(tests[index].effect.n for index in made)
         sentences = [

@@ -1,5 +1,6 @@
 """A leaderboard's methods, the tasks that they are compared on, and each method's score on each task."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product
@@ -116,6 +117,13 @@ class Condition:
 
 REAL_ERRORS = Condition("real_errors", "real errors")
 CLEAN = Condition("clean", "clean labels")
+
+
+def condition_title(key: str) -> str:
+    """For stored scores, which hold only the key."""
+    if named := re.fullmatch(r"(.+)_([\d.]+)", key):
+        return condition_name(named[1], float(named[2]) / 100)
+    return {each.key: each.title for each in (REAL_ERRORS, CLEAN)}.get(key, key.replace("_", " "))
 
 
 @dataclass(frozen=True)

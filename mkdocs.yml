@@ -68,7 +68,7 @@ nav:
       - How well the audit works: audit-method.md
       - RobustClassifier: classifier.md
   - People:
-      - Reading and comparing trials: trials.md
+      - Your lab's trials: trials.md
       - Reversal learning: reversal.md
       - Change points: changepoint.md
       - Drug studies: drug.md

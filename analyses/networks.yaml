@@ -200,7 +200,7 @@ claims:
     needs: truthgap sweep breadth
     supports: sparse
     decides: true
-    measure: The share of datasets on which sparse-residual beats dense at 40% noise
+    measure: The share of datasets on which sparse-residual (wide) beats dense at 40% noise
     sizes: {unit: datasets}
     other_data: *our30
     sampling: *share

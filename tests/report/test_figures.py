@@ -10,7 +10,7 @@ from phone import labels_of, unreadable
 
 from truthgap.analyses.trials.figures import choices_of_session, each_person
 from truthgap.results.export import latex_table, study_page
-from truthgap.results.figures import Figure, critical_difference, house_style
+from truthgap.results.figures import Figure, critical_difference, house_style, panels, scatter_with_fit
 from truthgap.results.formatting import shortened
 from truthgap.results.result import StudyResult
 
@@ -49,6 +49,13 @@ def test_the_interval_of_a_share_ends_at_one(monkeypatch):
     (ax,) = each_person(people, {"win_stay": "Win-stay"}, levels=["all"])
     (bar,) = ax.containers[0].lines[2][0].get_segments()
     assert bar[:, 1] == pytest.approx([0.9 - 4.3027 * 0.1 / 3**0.5, 1], abs=1e-4)  # t with 2 degrees of freedom
+
+
+def test_a_line_through_several_points_of_each_dataset_has_no_interval():
+    for independent, n_bands in ((True, 1), (False, 0)):
+        (ax,) = panels()
+        scatter_with_fit(ax, [1, 2, 3, 4], [1, 3, 2, 4], "black", independent=independent)
+        assert (len(ax.lines), len(ax.collections) - 1) == (1, n_bands)
 
 
 def test_names_are_cut_only_while_they_stay_apart():

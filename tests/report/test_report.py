@@ -304,12 +304,19 @@ def test_a_studys_result_of_an_earlier_version_is_shown_as_outdated_and_settles_
 
 
 def test_a_large_report_keeps_each_chapters_first_figure_and_says_what_it_left_out():
-    figure = Figure("", "x" * 3000, b"")
-    chapters = [Chapter(name, "", Section(figures=dict.fromkeys("abc", figure))) for name in ("new", "old")]
-    fitted = within_room(chapters, 3 * figure.pictures.size)
+    def section(signs, **more):
+        return Section(
+            figures={name: Figure("", sign * 3000, b"") for name, sign in zip("abcd", signs, strict=False)}, **more
+        )
+
+    chapters = [Chapter("new", "", section("uvw")), Chapter("old", "", section("xyz"))]
+    size = max(figure.pictures.size for each in chapters for figure in each.content.figures.values())
+    fitted = within_room(chapters, 3 * size)
     assert [list(each.content.figures) for each in fitted] == [["a", "b"], ["a"]]
     assert "2 of its figures" in fitted[1].content.notes[0]
     assert len(chapters[1].content.figures) == 3
+    study = Chapter("study", "", section("xuyz", design=["a"]), basis="paper")  # its second figure is a repeat
+    assert [list(each.content.figures) for each in within_room([chapters[0], study], 3 * size)] == [["a"], ["c", "d"]]
 
 
 def test_seeds_that_only_some_datasets_have_are_given_as_a_range():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from math import inf
 
 import numpy as np
 
@@ -297,14 +298,23 @@ def _made_from(title: str, runs: list[StoredRun]) -> str:
 
 
 def within_room(chapters: Sequence[Chapter], room: int) -> list[Chapter]:
-    """Every chapter gets its first table and figure before any gets its second. One that loses some says so."""
-    parts = []
+    """The chapters take turns, each with its next table and figure. One that loses some says so.
+
+    Those that the claims rest on get two turns for one. Last come the figures that an earlier chapter has too, and
+    those that only show how the data was read.
+    """
+    parts: list[tuple[float, int, str, str, int]] = []
+    drawn: set[str] = set()
     for number, chapter in enumerate(chapters):
-        content = chapter.content
+        content, pace = chapter.content, 0.5 if chapter.basis in CLOSEST_FIRST else 1.0
         tables = {name: table.frame.head(200).size for name, table in content.tables.items() if table.in_report}
-        parts += [(n, number, "table", name, size * MARKUP_OF_A_CELL) for n, (name, size) in enumerate(tables.items())]
-        figures = enumerate(content.figures.items())
-        parts += [(n, number, "figure", name, figure.pictures.size) for n, (name, figure) in figures]
+        for n, (name, cells) in enumerate(tables.items()):
+            parts.append((n * pace, number, "table", name, cells * MARKUP_OF_A_CELL))
+        fresh = [name for name, each in content.figures.items() if name not in content.design and each.svg not in drawn]
+        for name, figure in content.figures.items():
+            turn = fresh.index(name) * pace if name in fresh else inf
+            parts.append((turn, number, "figure", name, figure.pictures.size))
+        drawn |= {figure.svg for figure in content.figures.values()}
     fitted = [replace(chapter, content=Section().add(chapter.content)) for chapter in chapters]
     lost = [0] * len(chapters)
     for _, number, kind, name, size in sorted(parts):

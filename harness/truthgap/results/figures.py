@@ -99,9 +99,16 @@ def zero_line(ax: Axes, *, vertical: bool = False) -> None:
 
 
 def scatter_with_fit(
-    ax: Axes, x: ArrayLike, y: ArrayLike, color: str, label: str | None = None, *, within: Range = ANY
+    ax: Axes,
+    x: ArrayLike,
+    y: ArrayLike,
+    color: str,
+    label: str | None = None,
+    *,
+    within: Range = ANY,
+    independent: bool = True,
 ) -> None:
-    """Points, and their least-squares line with its 95% interval."""
+    """Points and their least-squares line, with its 95% interval if they are `independent`."""
     points = np.array([x, y], dtype=float)
     xs, ys = points[:, np.isfinite(points).all(axis=0)]
     ax.scatter(xs, ys, s=14, color=color, alpha=0.6, linewidths=0, label=label, rasterized=len(xs) > 2000)
@@ -112,6 +119,8 @@ def scatter_with_fit(
     line = fit.intercept + fit.slope * grid
     half = stats.t.ppf(0.975, len(xs) - 2) * fit.stderr * np.sqrt(xs.var() + (grid - xs.mean()) ** 2)
     ax.plot(grid, line.clip(*within), color=color)
+    if not independent:
+        return
     ax.fill_between(
         grid, (line - half).clip(*within), (line + half).clip(*within), color=color, alpha=0.18, linewidth=0
     )

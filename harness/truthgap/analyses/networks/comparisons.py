@@ -188,6 +188,7 @@ def hidden_memorisation(experiment: Experiment) -> Section:
     )
     table = medians.round(3).rename(index=experiment.label, columns=headings).rename_axis("recipe").reset_index()
     told = f" {TOLD_NOTE}" if experiment.told & set(medians.index) else ""
+    spread = "Means and 95% intervals" if runs[get_unit(runs)].nunique() > 1 else "One seed"
     return Section(
         {
             f"{variant}.{name}": medians.at[variant, name]
@@ -195,7 +196,7 @@ def hidden_memorisation(experiment: Experiment) -> Section:
             for name in ("matched_gap", "memorised")
         },
         tables={"memorisation": ResultTable(table, f"{caption}. {averaging(runs)}{told}")},
-        figures={"memorisation": figures.memorisation(experiment, runs, f"{caption}. Means and 95% intervals.{told}")},
+        figures={"memorisation": figures.memorisation(experiment, runs, f"{caption}. {spread}.{told}")},
     )
 
 

@@ -88,11 +88,12 @@ def memorisation(experiment: Experiment, runs: pd.DataFrame, caption: str) -> Fi
 
 def gap_against_accuracy(means: pd.DataFrame, within: pd.DataFrame, remark: str) -> Figure:
     overall, own = axes = panels(2)
-    scatter_with_fit(overall, means["aug_norm"], means["val_acc"], INK, within=stats.SHARE)
+    # A dataset's points go together, so the usual interval of a line would be far too narrow.
+    scatter_with_fit(overall, means["aug_norm"], means["val_acc"], INK, within=stats.SHARE, independent=False)
     overall.set(xlabel="AUG_norm", ylabel="validation accuracy", title="Across datasets")
-    scatter_with_fit(own, within["aug_norm"], within["val_acc"], GAP)
+    scatter_with_fit(own, within["aug_norm"], within["val_acc"], GAP, independent=False)
     own.set(xlabel="AUG_norm minus the dataset's mean", ylabel="accuracy, likewise", title="Within datasets")
-    return Figure.of(axes, f"A point for each recipe on each dataset, seeds averaged.{remark}")
+    return Figure.of(axes, f"A point for each recipe on each dataset, seeds averaged; lines are fitted.{remark}")
 
 
 def prevalence(means: pd.DataFrame, counts: pd.DataFrame) -> Figure:

@@ -16,9 +16,14 @@ from truthgap.datasets.real_errors import TABLES, read_real_errors
 from truthgap.datasets.sources import load_all, resolve
 from truthgap.tables.scaling import Scaling
 
-PARTS = ("real", "cifar10n", "development", "held-out")
+PARTS = ("real", "cifar10n", "development", "held-out", "rare")
 NOISES = [Noise("symmetric", 0), Noise("symmetric", 0.2), Noise("pair", 0.4), Noise("instance", 0.2)]
 REAL_ROWS, SIMULATED_ROWS, IMAGES = 1200, 1000, 2000
+RARE_SHARE, MIN_COMMON_ROWS = 0.02, 600
+# The noise model's treatment of rare classes was chosen on these, so the part "rare" does without them.
+RARE_CHOSEN_ON = (
+    *("sick", "spambase", "phoneme", "kc1", "satimage", "wall-robot-navigation", "mfeat-zernike", "yeast", "segment"),
+)
 IMAGE_MODEL = {"embedding": "facebook/dinov2-small", "side": 112}
 
 
@@ -48,6 +53,10 @@ def conditions(part: str, seed: int = 0) -> Iterator[Condition]:
         for dataset in _load(sets, IMAGES):
             assert dataset.given is not None
             yield Condition(dataset.name, "real", _frame(dataset), dataset.given, dataset.true)
+    elif part == "rare":
+        for dataset in _load(["openml30"], 4 * SIMULATED_ROWS):
+            if dataset.name not in RARE_CHOSEN_ON:
+                yield from _with_a_rare_class(dataset, seed)
     else:
         # Every third dataset in order of classes, then name, is for development: both parts get few and many classes.
         ordered = sorted(_load(["openml30"], SIMULATED_ROWS), key=lambda dataset: (len(dataset.classes), dataset.name))
@@ -88,6 +97,21 @@ def _with_simulated_noise(dataset: Dataset, seed: int) -> Iterator[Condition]:
         given = draw_labels(probabilities, dataset.true, rng)
         name = f"{noise.type} {noise.rate:.0%}" if noise.rate else "none"
         yield Condition(dataset.name, name, _frame(dataset), given, dataset.true)
+
+
+def _with_a_rare_class(dataset: Dataset, seed: int) -> Iterator[Condition]:
+    """Its smallest class, thinned to 2% of the rows, against all others. Nothing if the table is too short for that."""
+    rng = generator("audit benchmark", dataset.seed_name, "rare", seed)
+    is_rare = dataset.true == np.bincount(dataset.true).argmin()
+    common = rng.permutation(np.flatnonzero(~is_rare))[: round((1 - RARE_SHARE) * SIMULATED_ROWS)]
+    n_rare = round(len(common) * RARE_SHARE / (1 - RARE_SHARE))
+    if len(common) < MIN_COMMON_ROWS or is_rare.sum() < n_rare:
+        return
+    rows = rng.permutation(np.r_[common, rng.permutation(np.flatnonzero(is_rare))[:n_rare]])
+    table, true = _frame(dataset).iloc[rows].reset_index(drop=True), is_rare[rows].astype(np.int64)
+    exchanged = np.concatenate([rng.permutation(np.flatnonzero(true == each))[: n_rare // 4] for each in (0, 1)])
+    for noise, wrong in (("symmetric 2%", rng.permutation(len(rows))[:n_rare]), ("a quarter exchanged", exchanged)):
+        yield Condition(dataset.name, noise, table, true ^ np.isin(np.arange(len(rows)), wrong), true)
 
 
 def _frame(dataset: Dataset) -> pd.DataFrame:

@@ -66,22 +66,28 @@ def of_review(data: AuditData, assessment: Assessment, train: Condition) -> dict
     return line
 
 
-def of_model(data: AuditData, assessment: Assessment, train: Condition, test: Condition) -> dict[str, float]:
-    """Accuracies on the test rows' true labels."""
+def accuracy(train: Condition, labels: np.ndarray, test: Condition, seed: int = 0) -> float:
+    """On the test rows' true labels."""
+    model = truthgap.RobustClassifier(DEFAULT_RECIPE, random_state=seed)
+    return model.fit(train.table, labels).score(test.table, test.true)
 
-    def accuracy(labels: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
-        model = truthgap.RobustClassifier(DEFAULT_RECIPE, random_state=data.labels.seed)
-        return model.fit(train.table.iloc[rows], labels[rows]).score(test.table, test.true)
 
-    final, _ = train_model(data, assessment, DEFAULT_RECIPE, SETTINGS.epochs, silent, is_named=True)
-    at_random = generator("audit benchmark", data.labels.seed).permutation(len(train.true))[: ROUNDS * ROUND]
+def without_a_review(train: Condition, test: Condition) -> dict[str, float]:
+    sample = train.take(generator("audit benchmark", 0).permutation(len(train.true))[: ROUNDS * ROUND])
     return {
-        "given labels": accuracy(train.given),
+        "given labels": accuracy(train, train.given, test),
+        "200 random rows alone": accuracy(sample, sample.true, test),
+        "true labels": accuracy(train, train.true, test),
+    }
+
+
+def of_model(data: AuditData, assessment: Assessment, train: Condition, test: Condition) -> dict[str, float]:
+    final, _ = train_model(data, assessment, DEFAULT_RECIPE, SETTINGS.epochs, silent, is_named=True)
+    checked = train.take(np.flatnonzero(data.answers.words.notna()))
+    return {
         "audit": final.classifier.score(test.table, test.true),
         "its own estimate": final.accuracy.value if final.accuracy else np.nan,
-        "its checked rows alone": accuracy(train.true, np.flatnonzero(data.answers.words.notna())),
-        "200 random rows alone": accuracy(train.true, at_random),
-        "true labels": accuracy(train.true),
+        "its checked rows alone": accuracy(checked, checked.true, test, data.labels.seed),
     }
 
 
@@ -112,12 +118,13 @@ def main() -> None:
         n_train = min(REAL_ROWS, len(whole.true) * 2 // 3)
         train, test = whole.take(slice(n_train)), whole.take(slice(n_train, n_train + TEST_ROWS))
         data, blind = first_audit(train)
+        references = without_a_review(train, test) if options.models else {}
         for aim, repeats in (("errors", 1), ("both", options.repeats), ("rate", options.repeats)):
             for seed in range(repeats):
                 checked = review(data, blind, train.true, aim, seed)
                 reviews.append({"table": name, "for": aim, **of_review(*checked, train)})
                 if aim == "both" and seed < options.models:
-                    models.append({"table": name, **of_model(*checked, train, test)})
+                    models.append({"table": name, **references, **of_model(*checked, train, test)})
         print(*(line for line in reviews + models if line["table"] == name), sep="\n", file=sys.stderr)
     if reviews:
         print_table("Reviews", pd.DataFrame(reviews).groupby(["for", "table"]).mean())

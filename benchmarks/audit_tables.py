@@ -36,13 +36,14 @@ def summarise(part: str, results: pd.DataFrame) -> None:
     noisy, clean = results[results["n_wrong"] > 0], results[results["n_wrong"] == 0]
     measures = ["average_precision", "precision", "recall", "f1", "rate_error", "cpu_seconds"]
     print(f"\n## {part}: {results['dataset'].nunique()} datasets")
-    if clean.empty:
+    if noisy["noise"].nunique() == 1:
         shown = ["rate", "estimated_rate", *measures]
         print_table("Each dataset", noisy.groupby(["dataset", "method"])[shown].mean())
         return
     print_table("Means", noisy.groupby("method")[measures].mean())
     on_clean = {"n_flagged": "sum", "n_rows": "sum", "flagged_share": "mean", "estimated_rate": "mean"}
-    print_table("Uncorrupted labels", clean.groupby("method").agg(on_clean))
+    if not clean.empty:
+        print_table("Uncorrupted labels", clean.groupby("method").agg(on_clean))
     for measure in ("average_precision", "rate_error"):
         print_table(measure, noisy.pivot_table(measure, "noise", "method"))
 

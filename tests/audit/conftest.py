@@ -2,6 +2,28 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from truthgap.audit import output
+
+
+@pytest.fixture(scope="module")
+def quick_audits():
+    """Fewer trees and draws, for the tests that are not about the last per cent of accuracy."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("truthgap.label_quality.base_models.TREES", 16)
+        patch.setattr("truthgap.label_quality.base_models.INVERSE_PENALTIES", (0.3,))
+        patch.setattr("truthgap.stats.intervals.THINNING", 1)
+        patch.setattr("truthgap.stats.intervals.DRAWS", 200)
+        yield
+
+
+@pytest.fixture(scope="module")
+def no_reports():
+    """An empty audit.html and suspects.xlsx, which take longer than a small audit does."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(output, "make_page", lambda *_: "")
+        patch.setattr(output, "write_workbook", lambda _, path: path.touch())
+        yield
+
 
 @pytest.fixture(scope="session")
 def simulate():

@@ -21,7 +21,7 @@ import truthgap
 from truthgap.audit import output as saving
 from truthgap.audit.data import AuditData
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_reports")
 CLASSES = ["ash", "birch", "ok"]
 
 
@@ -29,8 +29,6 @@ CLASSES = ["ash", "birch", "ok"]
 def _without_models(monkeypatch):
     """The scores do not matter here, and fitting them is most of an audit's time."""
     monkeypatch.setattr(AuditData, "model_inputs", None)
-    monkeypatch.setattr(saving, "make_page", lambda *_: "")
-    monkeypatch.setattr(saving, "write_workbook", lambda _, path: path.touch())
     monkeypatch.setattr("truthgap.stats.intervals.DRAWS", 5)
 
 

@@ -20,6 +20,8 @@ from truthgap.base.errors import UserError
 from truthgap.models.classifier import RobustClassifier
 from truthgap.models.recipes import load_recipe
 
+pytestmark = pytest.mark.usefixtures("quick_audits")
+
 
 @pytest.fixture(scope="module")
 def trees(simulate):
@@ -71,7 +73,7 @@ def test_stopping_on_noisy_labels_beats_training_on():
 @pytest.mark.parametrize("recipe", tabular_recipes())
 def test_every_recipe_learns_the_truth_and_survives_saving(recipe, trees, tmp_path):
     features, given, true = trees
-    few_rounds = {"n_estimators": 24} if recipe == "catboost" else None
+    few_rounds = {"n_estimators": 24} if recipe in ("catboost", "random_forest") else None
     settings = few_rounds if load_recipe(recipe).is_estimator else {"learning_rate": 0.01}
     model = RobustClassifier(recipe, epochs=12, settings=settings).fit(features, given)
     # Nearer to the truth than its labels are. On 120 rows, seeds alone move a network between 0.8 and 1.

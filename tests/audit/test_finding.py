@@ -141,7 +141,7 @@ def test_folds_keep_groups_whole_and_spread_single_rows_evenly(rows, n_folds):
     assert all(np.ptp(np.bincount(folds[labels == label], minlength=n_folds)) <= 1 for label in set(labels))
 
 
-def test_compare_ranks_the_usual_recipes_with_intervals(simulate, tmp_path):
+def test_compare_ranks_the_usual_recipes_with_intervals(simulate, tmp_path, no_figures):
     result = truthgap.audit(simulate(90, noise=0.2)[0], "kind", compare=True, epochs=3, folds=2, out=tmp_path)
     table = result.comparison
     assert sorted(table["recipe"]) == sorted(["dense", *USUAL_RECIPES])

@@ -1,5 +1,7 @@
 """The audit says only what it knows. All tables are simulated."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +12,12 @@ import truthgap
 from truthgap.audit.data import read_audit_data
 from truthgap.audit.inputs import gather
 from truthgap.audit.model import on_new_rows
+from truthgap.audit.provenance import find_disagreement
 from truthgap.audit.settings import AuditSettings
 from truthgap.label_quality.scores import find_copies, flags
 from truthgap.stats import Interval
+
+pytestmark = pytest.mark.usefixtures("quick_audits")
 
 
 def audit(X, y="kind", **options):
@@ -72,9 +77,22 @@ def test_a_change_in_time_is_dated_and_the_time_can_be_put_back(simulate):
     days = pd.Series(pd.date_range("2025-01-02", periods=180))
     frame = frame.assign(day=days, kind=np.where((days >= "2025-05-01") & (true == "cedar"), "ash", true))
     result = audit(frame)
-    assert noted(result.warnings, "labels_drift") == [{"column": "day", "when": "2025-05-01"}]
+    assert noted(result.warnings, "labels_drift") == [{"column": "day", "when": "2025-04-30"}]
+    assert "2025-04-29 to 2025-05-01" in result.warnings[0]  # the last cedar before was on 28 April
     assert result.by_period.query("n_disagreeing > 1")["period"].tolist() == ["2025-05", "2025-06"]
     assert audit(frame, types={"day": "date"}).columns.set_index("column")["use"]["day"] == "date"
+
+
+def test_a_change_that_shows_in_few_rows_is_dated_neither_late_nor_early(simulate):
+    frame = simulate(600)[0].assign(timestamp=range(600))
+    data = read_audit_data(gather(frame, "kind", None, settings := AuditSettings()), settings, None)
+    rng, believed, delays = np.random.default_rng(0), data.labels.given, []
+    for _ in range(20):
+        is_changed = (frame.index >= 300) & (believed == 2) & (rng.random(600) < 0.4)
+        labels = replace(data.labels, given=np.where(is_changed, 0, believed))
+        (found,) = noted(find_disagreement(data.provenance, labels, believed).warnings, "labels_drift")
+        delays.append(int(found["when"]) - 300)
+    assert abs(np.mean(delays)) < 3  # the first changed row comes 6.5 late
 
 
 def test_annotators_and_periods_that_err_alike_are_not_named(simulate):
@@ -128,15 +146,15 @@ def test_its_own_output_is_not_learnt_from(simulate):
     assert again.suspects["score"].tolist() == first.suspects["score"].tolist()
 
 
-@pytest.fixture(scope="module")
-def survey(simulate, tmp_path_factory):
+@pytest.fixture
+def survey(simulate, tmp_path, no_figures):
     """A title, a blank row and a header, then ten trees and an empty row at a time. The id comes last."""
     frame, _ = simulate(120)
     frame["id"] = 20240000 + 7 * np.arange(120)
     frame.loc[[30, 62], "kind"] = ["birch", "cedra"]
     frame.loc[90, "width"] = -400
     frame.loc[101, ["length", "width", "kind"]] = frame.loc[100, ["length", "width", "kind"]]
-    folder = tmp_path_factory.mktemp("survey")
+    folder = tmp_path
     with pd.ExcelWriter(folder / "trees.xlsx", engine="openpyxl") as book:
         pd.DataFrame([["Survey"]]).to_excel(book, index=False, header=False)
         frame.head(0).to_excel(book, index=False, startrow=2)
@@ -145,7 +163,7 @@ def survey(simulate, tmp_path_factory):
     return audit(folder / "trees.xlsx", out=folder / "audit"), folder / "audit"
 
 
-def test_rows_are_named_by_the_files_row_and_the_unrounded_id(survey):
+def test_rows_are_named_by_the_files_row_and_id_and_odd_ones_have_their_own_lists(survey):
     result, folder = survey
     flagged = pd.read_csv(folder / "suspects.csv", dtype=str).set_index("row").loc[["30", "62"]]
     assert flagged[["file_row", "id", "flagged"]].to_numpy().tolist() == [
@@ -155,9 +173,7 @@ def test_rows_are_named_by_the_files_row_and_the_unrounded_id(survey):
     assert result.names.name(30) == "row 37 of the file (id 20240210)"
     assert ">20240210<" in (folder / "audit.html").read_text()
 
-
-def test_misspellings_duplicates_and_outliers_have_their_own_lists(survey):
-    lists = {name: pd.read_csv(survey[1] / f"{name}.csv") for name in ("misspellings", "duplicates", "outliers")}
+    lists = {name: pd.read_csv(folder / f"{name}.csv") for name in ("misspellings", "duplicates", "outliers")}
     assert lists["misspellings"][["row", "suggested_label"]].to_numpy().tolist() == [[62, "cedar"]]
     assert lists["duplicates"]["row"].tolist() == [100, 101]
     assert lists["outliers"][["row", "column", "value"]].to_numpy().tolist() == [[90, "width", -400]]
@@ -176,15 +192,41 @@ def test_a_corrected_copy_has_the_errors_that_were_not_checked(simulate, tmp_pat
     assert noted(second.warnings, "leakage") == [{"columns": ["queue"], "left_out": True}]
 
 
-@pytest.mark.parametrize("is_made_from_the_label", [True, False])
-def test_checks_tell_an_edited_code_of_the_label_from_a_good_feature(simulate, is_made_from_the_label):
-    frame, true = simulate(180, noise=0.08)
-    source = frame["kind"] if is_made_from_the_label else pd.Series(true)
-    frame["queue"] = source.map({"ash": "Q7", "birch": "Q2", "cedar": "Q9"}).mask(frame.index >= 170, "Q7")
-    frame["checked"] = pd.Series(true).where(frame.index < 120)
-    data = read_audit_data(gather(frame, "kind", None, settings := AuditSettings(verified="checked")), settings, None)
-    assert ("queue" not in data.features.spans) == is_made_from_the_label
-    assert [note.code for note in data.warnings] == ["leakage" if is_made_from_the_label else "near_leakage"]
+def columns_in_use(frame, **settings):
+    settings = AuditSettings(**settings)
+    data = read_audit_data(gather(frame, "kind", None, settings), settings, None)
+    return list(data.features.spans), [note.code for note in data.warnings]
+
+
+@pytest.mark.parametrize("codes", [["Q7", "Q2", "Q9"], [7.5, 2, 40]])
+@pytest.mark.parametrize("edit", ["overwritten", "new values", "partly corrected"])
+def test_an_edited_code_of_the_label_is_left_out_before_any_check_unless_asked_for(simulate, codes, edit):
+    frame, true = simulate(240, noise=0.15)
+    by_kind = dict(zip(["ash", "birch", "cedar"], codes, strict=True))
+    edits = {
+        "overwritten": (24, codes[0]),
+        "new values": (20, pd.Series([codes[0] * n for n in range(2, 242)])),
+        "partly corrected": (80, pd.Series(true).map(by_kind)),
+    }
+    n_edited, values = edits[edit]
+    frame["queue"] = frame["kind"].map(by_kind).mask(frame.index < n_edited, values)
+    assert columns_in_use(frame) == (["length", "width"], ["leakage"])
+    assert "queue" in columns_in_use(frame, types={"queue": "nominal"})[0]
+
+
+@pytest.mark.parametrize("blur", [0, 4])
+def test_a_good_feature_that_tells_nearly_every_label_is_learnt_from(simulate, blur):
+    frame, true = simulate(240, noise=0.08)
+    frame[["length", "width"]] += np.random.default_rng(0).normal(0, blur, (240, 2))
+    frame["leaf"] = pd.Series(true).map({"ash": "pinnate", "birch": "toothed", "cedar": "needle"})
+    assert columns_in_use(frame) == (["length", "width", "leaf"], ["near_leakage"])
+
+
+def test_checks_bring_back_a_good_feature_that_was_taken_for_a_code(simulate):
+    frame, true = simulate(480, noise=0.02)
+    frame["leaf"] = pd.Series(true).map({"ash": "a", "birch": "b", "cedar": "c"}).mask(frame.index < 60, "a")
+    assert "leaf" not in columns_in_use(frame)[0]
+    assert "leaf" in columns_in_use(frame.assign(checked=true), verified="checked")[0]
 
 
 def test_a_models_accuracy_is_no_surer_than_a_test_on_all_rows_of_the_table():

@@ -12,6 +12,8 @@ from scipy import sparse
 import truthgap.audit
 from truthgap.base.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("quick_audits", "no_reports")
+
 
 def audit(X, y="kind", **options):
     return truthgap.audit(X, y, **{"epochs": 2, "folds": 2, **options})
@@ -99,7 +101,7 @@ def test_a_column_that_gives_the_label_away_is_left_out_unless_asked_for(simulat
 
 
 @pytest.mark.parametrize("classes", [["NA", "EU", "APAC"], ["250.0", "250.00", "401.9"]])
-def test_classes_that_look_missing_or_equal_stay_apart_through_a_review(simulate, classes, tmp_path, no_figures):
+def test_classes_that_look_missing_or_equal_stay_apart_through_a_review(simulate, classes, tmp_path):
     frame, true = simulate(60, noise=0.1)
     names = dict(zip(["ash", "birch", "cedar"], classes, strict=True))
     frame.replace(names).to_csv(path := tmp_path / "codes.csv", index=False)

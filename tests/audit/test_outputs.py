@@ -12,6 +12,7 @@ import pytest
 import truthgap.audit
 from truthgap.audit import workbook
 
+pytestmark = pytest.mark.usefixtures("quick_audits")
 QUICK = ("--epochs", 2, "--folds", 2)
 MARKUP = "<img src=x onerror=document.title='ran'>"
 CELLS = ["=1+1", "@SUM(A1)", "-3", "007", "1.50", "12345678901234567890", "2.5", 'two\nlines, "quoted"', "é\x07"]
@@ -31,7 +32,7 @@ def saved(table, tmp_path_factory):
     return truthgap.audit(table, "kind", epochs=2, folds=2, out=folder), folder
 
 
-def test_the_command_prints_flat_json_and_leaves_its_input_alone(truthgap_cli, table, tmp_path):
+def test_the_command_prints_flat_json_and_leaves_its_input_alone(truthgap_cli, table, tmp_path, no_figures):
     before = table.read_bytes()
     status, out, err = truthgap_cli("audit", table, "--label", "Kind", "--out", tmp_path / "new", "--json", *QUICK)
     values, suspects = json.loads(out), pd.read_csv(tmp_path / "new" / "suspects.csv")

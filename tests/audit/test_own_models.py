@@ -13,6 +13,7 @@ from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
 from truthgap.datasets.embeddings import embed_image_files, embed_texts
 
+pytestmark = pytest.mark.usefixtures("quick_audits", "no_reports")
 QUICK = {"epochs": 2, "folds": 2}
 
 
@@ -139,6 +140,25 @@ def test_a_model_of_one_class_is_ranked_last_and_trained_again_for_the_rare_one(
     assert np.mean(result.model.predict(frame[is_rare]) == "fraud") > 0.3
 
 
+@pytest.mark.parametrize("distance", [1.4, 0])
+def test_a_rare_class_that_the_model_misses_on_new_rows_gets_more_weight_or_is_named(distance, tmp_path):
+    forest = tmp_path / "forest.yaml"
+    forest.write_text("estimator: random_forest\narguments: {n_estimators: 20, min_samples_leaf: 8}\n")
+    rng, is_rare = np.random.default_rng(0), np.arange(4000) % 33 == 0
+    frame = pd.DataFrame(rng.normal(size=(4000, 2)) + distance * is_rare[:, None], columns=["a", "b"])
+    frame.loc[:66, "a"] += 9 * is_rare[:67]  # three that any model finds, so none predicts just one class
+    labels = np.where(is_rare, "fraud", "ok")
+    result = truthgap.audit(frame[:1000], labels[:1000], recipe=forest, **QUICK)
+    is_found = result.model.predict(frame[1000:]) == labels[1000:]
+    if distance:
+        assert is_found[is_rare[1000:]].mean() > 0.25
+        assert is_found.mean() > 0.9
+    assert [note.fields for note in result.warnings if note.code == "missed_classes"] == (
+        [] if distance else [{"classes": ["fraud"]}]
+    )
+    assert f'{result.final.recalls["fraud"]:.0%} of "fraud"' in repr(result)
+
+
 def test_checks_teach_the_model_what_the_labels_hide_and_tell_its_accuracy():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1300, 2)), columns=["a", "b"])
@@ -158,7 +178,7 @@ def test_a_saved_model_reads_new_rows_with_the_missing_values_of_its_audit(simul
     assert coded["confidence"].tolist() == empty["confidence"].tolist()
 
 
-def test_the_saved_model_labels_new_rows_as_the_truth_does(truthgap_cli, tmp_path, no_figures):
+def test_the_saved_model_labels_new_rows_as_the_truth_does(truthgap_cli, tmp_path):
     (frame, topic), (new, truth), names = tickets(), tickets(60, seed=1), np.array(["billing", "technical"])
     frame["label"] = names[np.where(np.arange(120) % 5 == 4, 1 - topic, topic)]
     assert truthgap.audit(frame, "label", save_model=True, out=tmp_path, **QUICK).values["model_recipe"] == "auto"

@@ -1,6 +1,7 @@
 """The review loop, on simulated tables."""
 
 import json
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -10,11 +11,12 @@ from scipy import stats
 
 import truthgap
 from truthgap.base.errors import UserError
-from truthgap.label_quality.review import UNCHECKED, learn, pick_rows
+from truthgap.label_quality.base_models import ModelInputs
+from truthgap.label_quality.review import UNCHECKED, learn, order_by_likeness, pick_rows
 from truthgap.label_quality.scores import score_labels
 from truthgap.stats.intervals import checked_rate
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("quick_audits", "no_reports")
 MARKUP = "</script><img src=x onerror=document.title='ran'>"
 
 
@@ -30,7 +32,8 @@ def trees(simulate, tmp_path):
     return tmp_path / "trees.csv", frame, true
 
 
-def test_with_one_term_the_interval_is_the_beta_binomial_one():
+def test_with_one_term_the_interval_is_the_beta_binomial_one(monkeypatch):
+    monkeypatch.setattr("truthgap.stats.intervals.DRAWS", 1000)
     wrong = np.r_[np.ones(60), np.zeros(140), np.full(1800, np.nan)]
     rate = checked_rate(np.full((2000, 1), 100.0), np.zeros(2000), wrong).rate
     expected = (60 + stats.betabinom(1800, 60, 140).ppf([0.025, 0.975])) / 2000
@@ -54,10 +57,22 @@ def test_the_interval_covers_hidden_errors_and_is_narrower_than_a_random_samples
     assert np.mean([rate.high - rate.low for rate in rates]) < 2 * 1.96 * np.sqrt(truth * (1 - truth) / 200 * 0.9)
 
 
+def test_the_random_rows_of_a_review_come_from_every_region_and_from_rows_that_look_right():
+    rng = np.random.default_rng(0)
+    region, score = rng.permutation(400) % 10, np.zeros(400)
+    inputs = ModelInputs((3 * np.eye(10)[region] + rng.normal(0, 0.1, (400, 10))).astype(np.float32), region, region)
+    likeness, every = partial(order_by_likeness, inputs, region % 2), np.ones(400, dtype=bool)
+    assert np.bincount(region[pick_rows(score, every, 20, 0, rng, likeness).rows]).tolist() == [2] * 10
+    score[:200] = 0.5
+    assert np.sum(pick_rows(score, every, 50, 0, rng, likeness).rows >= 200) == 20
+    assert len(set(pick_rows(score, every, 390, 10, rng, likeness).rows)) == 390
+
+
 def test_a_review_for_errors_takes_the_flagged_rows_and_gives_no_rate(simulate):
     frame, true = simulate(300, noise=0.1)
     mixed, first = audit(frame, review=35), audit(frame, review=35, review_for="errors")
-    assert "leaves 9 flagged rows" in repr(mixed)
+    n_waiting = len(set(mixed.suspects.query("flagged")["row"]) - set(mixed.review["row"]))
+    assert (mixed.values["n_review_at_random"], f"leaves {n_waiting} flagged rows" in repr(mixed)) == (14, True)
     assert set(np.flatnonzero(frame["kind"] != true)) < set(first.review["row"])
     result = audit(frame, verified=pd.Series(true).where(frame.index.isin(first.review.index)))
     assert (result.values["n_verified_wrong"], result.estimated_noise_rate, result.reliable) == (30, None, False)

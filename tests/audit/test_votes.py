@@ -8,6 +8,7 @@ from refusals import noted, refused
 import truthgap
 from truthgap.base.errors import UserError
 
+pytestmark = pytest.mark.usefixtures("quick_audits", "no_reports")
 QUICK = {"epochs": 2, "folds": 2}
 ACCURACIES = {"careful": 0.95, "hasty": 0.6, "guessing": 0.35}
 
@@ -46,7 +47,7 @@ def test_a_file_of_votes_gives_what_columns_of_votes_do(crowd, tmp_path):
     assert from_file.suspects["score"].tolist() == pytest.approx(result.suspects["score"].tolist())
 
 
-def test_an_export_with_a_row_an_annotation_gives_what_columns_of_votes_do(crowd, tmp_path, no_figures):
+def test_an_export_with_a_row_an_annotation_gives_what_columns_of_votes_do(crowd, tmp_path):
     frame, votes, names, _, result = crowd
     export = votes.merge(frame.drop(columns=names), on="tree").rename(columns={"label": "kind"})
     export.assign(seconds=np.arange(600) / 7).to_csv(path := tmp_path / "export.csv", index=False)
@@ -89,7 +90,7 @@ def test_a_mistake_in_the_votes_is_named(crowd, options, message):
 def test_the_music_votes_beat_their_majority(shared_data):
     folder = shared_data / "real-noise"
     options = {"votes": folder / "music_votes.csv", "item": "item", "ignore": ["label", "true_label"]}
-    suspects = truthgap.audit(folder / "music.csv", epochs=10, **options).suspects
+    suspects = truthgap.audit(folder / "music.csv", epochs=10, folds=3, **options).suspects
     majority, consensus = ((suspects[name] == suspects["true_label"]).mean() for name in suspects.columns[1:3])
     assert consensus >= 0.8 > majority
 

@@ -46,14 +46,14 @@ def step_seconds(size: Size, settings: AuditSettings, *, has_checks: bool = Fals
     n_compared = len(settings.models) + 1 if settings.models else 8 * settings.compare
     has_model = bool(settings.save_model or settings.recipe)
     return {
-        "reading": 1.5 * cells * size.is_text,
-        "encoding": 10 * rows + (1.5 if size.is_text else 0.3) * cells,
+        "reading": 2.2 * cells * size.is_text,
+        "encoding": 10 * rows + (2.2 if size.is_text else 0.3) * cells,
         "networks": 5 + networks,
         "comparison": 3 * networks * n_compared,
         "scores": 12 * fitted + 20 * min(rows / 0.2, 1) + (35 + 30 * has_checks) * rows,
         "model": has_model * (45 * min(rows / 0.05, 1) + has_checks * (25 * fitted + 170 * rows)),
-        "lists": 20 * rows + 0.5 * cells,
-        "writing": 6 * min(cells, 1) + 1.2 * cells,
+        "lists": 25 * rows + 0.5 * cells,
+        "writing": 6 * min(cells, 1) + 2.5 * cells,
     }
 
 

@@ -22,9 +22,9 @@ from truthgap.audit.features import (
     Uses,
     can_do_without,
     earlier_outputs,
+    find_edited_codes,
     find_leakage,
     make_features,
-    repeating_mistakes,
 )
 from truthgap.audit.inputs import Inputs, RowNames, TableColumn, check_size, side_table
 from truthgap.audit.labels import Labels, make_labels
@@ -211,6 +211,11 @@ class AuditData:
         return replace(self, labels=_as_reviewed(self.labels, self.answers))
 
     @property
+    def has_corrections(self) -> bool:
+        """Whether a corrected copy is due."""
+        return bool(self.annotations or self.answers.log.answers)
+
+    @property
     def has_only_a_run(self) -> bool:
         return self.run is not None and self.model_inputs is None and self.probabilities is None
 
@@ -276,15 +281,13 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
     rows = RowFinder(table, words if inputs.label else None, of_labels, names.id_column)
     checked = answers.read_answers(sources, inputs, rows, words, known, log, out, skip_unplaced=settings.skip_unplaced)
-    repeating = repeating_mistakes(features, _as_reviewed(labels, checked), checked.words)
-    repeating = [column for column in repeating if column not in asked]
-    if repeating and can_do_without(repeating, features, labels):
+    if codes := find_edited_codes(table, features, _as_reviewed(labels, checked), checked.words, asked):
         aside = {name: use for name, use in features.uses.items() if use == GIVES_AWAY} | set_aside | outputs
         earlier = [note for note in warnings if note.fields.get("left_out")]
         features, labels, warnings = _features_and_labels(
-            inputs, words, annotations, aside | dict.fromkeys(repeating, GIVES_AWAY), of_provenance, settings
+            inputs, words, annotations, aside | dict.fromkeys(codes, GIVES_AWAY), of_provenance, settings
         )
-        warnings = [*earlier, *Leakage().warnings(repeating), *warnings]
+        warnings = [*earlier, *Leakage().warnings(codes), *warnings]
     probs, notes = None, list[Note]()
     if probabilities is not None:
         probs, notes = read_probabilities(probabilities, inputs, labels, names.id_column)

@@ -1,6 +1,6 @@
 """The features of an audit, and the columns that leak the label."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from truthgap.audit.labels import Labels
 from truthgap.base.errors import Note, counted, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.label_quality.base_models import ModelInputs, forest
-from truthgap.label_quality.scores import find_copies, shows_signal
+from truthgap.label_quality.scores import find_copies, score_labels, shows_signal
 from truthgap.tables import Table, cells
 from truthgap.tables.encoder import Column, NothingToLearn, TableEncoder
 from truthgap.tables.scaling import Scaling
@@ -83,8 +83,13 @@ def _remark(column: Column, block: NDArray[np.float64]) -> str:
 GIVEAWAY_ERRORS = 0.02
 GIVEAWAY_SAMPLE = 4000
 # A column of few values that leaves this share may be a good feature, or a code of the label that was edited here and
-# there. Checks tell which: it is a code if it repeats this many of the mistakes that they found, and this share.
-NEARLY_ERRORS, MIN_REPEATED, REPEATED_SHARE = 0.2, 5, 0.8
+# there. It is a code if it repeats this many of the label's mistakes, and this share.
+NEARLY_ERRORS, MIN_REPEATED, REPEATED_SHARE = 0.25, 5, 0.5
+# Before checks, a label with this score by the other columns stands in for a mistake, if those are strong: if they
+# side with the column in this share of the rows where it differs from the label.
+SURELY_WRONG, STRONG_SHARE = 0.8, 0.9
+MAX_EDITED_CODES = 3  # if more columns tell nearly every label, the classes are just easy to tell apart
+GLANCED_ROWS, MIN_LEVEL_ROWS = 200, 5
 # A number is a code of the label, not a measure that tells the classes apart, if less of its variance lies within them.
 MAX_WITHIN_CLASSES = 0.05
 MAX_TOGETHER, MAX_LEVELS, MAX_CANDIDATES = 5, 30, 40
@@ -139,8 +144,8 @@ class Leakage:
             return [Note(f"{text} Unless new rows would have them too, {remedy}.", "other_labels", columns=self.echoes)]
         if self.nearly:
             text = (
-                f"A column tells nearly every label, and was learnt from: {_quoted(self.nearly)}. If it was made from "
-                f"the label, it hides the label's mistakes; {remedy}. It is left out once checks show that it does."
+                f"A column tells nearly every label, and was taken for a good feature: {_quoted(self.nearly)}. If it "
+                f"was made from the label, {remedy}."
             )
             return [Note(text, "near_leakage", columns=self.nearly)]
         return []
@@ -167,47 +172,83 @@ def find_leakage(table: Table, features: AuditFeatures, labels: Labels) -> Leaka
     among = np.any([_same(table, column, labels.words)[rows] for column in echoes], axis=0)
     votes_decide = len(echoes) > 1 and np.sum(~among) < allowed
     together = echoes if votes_decide else _deciding(levels, given, allowed)
-    return Leakage(together, together, echoes, together=True, nearly=list(_nearly_codes(features, labels)))
+    return Leakage(together, together, echoes, together=True, nearly=list(_nearly_codes(table, features, labels)))
 
 
-def repeating_mistakes(features: AuditFeatures, labels: Labels, checked: pd.Series) -> list[str]:
-    """The columns that tell nearly every label, even those that the `checked` labels showed to be wrong."""
-    wrong = ((labels.given >= 0) & checked.notna() & (checked != labels.named(labels.given))).to_numpy()
-    if wrong.sum() < MIN_REPEATED:
+def find_edited_codes(
+    table: Table, features: AuditFeatures, labels: Labels, checked: pd.Series, asked: Container[str]
+) -> list[str]:
+    """The columns that tell nearly every label, but for those that prove to follow the true class instead.
+
+    A code of the label repeats its mistakes, and is the one at fault where the two differ. A good feature is neither.
+    """
+    nearly = {name: told for name, told in _nearly_codes(table, features, labels).items() if name not in asked}
+    rows = _sample(features, labels)
+    if not nearly or (pred_probs := _predict_without(nearly, features, labels, rows)) is None:
         return []
-    needed = max(MIN_REPEATED, REPEATED_SHARE * wrong.sum())
-    return [name for name, told in _nearly_codes(features, labels).items() if told[wrong].sum() >= needed]
+    given, echoes = labels.given[rows], [name for name in nearly if _echoes(table, name, labels)]
+    found_wrong = np.flatnonzero((labels.given >= 0) & checked.notna() & (checked != labels.named(labels.given)))
+    if len(found_wrong) >= MIN_REPEATED:
+        return [name for name, told in nearly.items() if name in echoes or _repeats(told, labels.given, found_wrong)]
+    if len(nearly) > MAX_EDITED_CODES:
+        return echoes
+    surely_wrong = rows[score_labels([pred_probs], given, np.arange(len(rows))).score > SURELY_WRONG]
+    codes = []
+    for name, told in nearly.items():
+        differs = np.flatnonzero((told[rows] != given) & (told[rows] >= 0))
+        leads = pred_probs[differs, told[rows][differs]] - pred_probs[differs, given[differs]]
+        is_at_fault = leads.sum() <= 0
+        # Weak columns take hard rows for mistakes, and a good feature repeats those too.
+        can_tell = np.sum(leads > 0) >= STRONG_SHARE * len(leads)
+        if name in echoes or is_at_fault or (can_tell and _repeats(told, labels.given, surely_wrong)):
+            codes.append(name)
+    return codes
 
 
-def _nearly_codes(features: AuditFeatures, labels: Labels) -> dict[str, NDArray[np.bool_]]:
-    """Columns of few values that tell nearly every label, and for each the rows whose label it tells."""
+def _repeats(told: NDArray[np.int64], given: NDArray[np.int64], wrong_rows: NDArray[np.int64]) -> bool:
+    n_repeated = np.sum(told[wrong_rows] == given[wrong_rows])
+    return bool(n_repeated >= max(MIN_REPEATED, REPEATED_SHARE * len(wrong_rows)))
+
+
+def _nearly_codes(table: Table, features: AuditFeatures, labels: Labels) -> dict[str, NDArray[np.int64]]:
+    """Columns whose few common values tell nearly every label, and the class that each row's tells, or else -1."""
     judged, n_classes, found = labels.given >= 0, len(labels.classes), {}
-    given = labels.given[judged]
+    given, glanced = labels.given[judged], features.values[:: len(judged) // GLANCED_ROWS + 1]
     allowed = NEARLY_ERRORS * (len(given) - np.bincount(given).max())
     for column, span in features.spans.items():
         use = features.uses[column][0]
-        if use == "text" or (use != "nominal" and len(np.unique(features.values[:200, span.start])) > 2 * n_classes):
+        max_levels = max(MAX_LEVELS, 2 * n_classes) if use == "nominal" else 2 * n_classes
+        if use == "text" or _levels(glanced[:, span]).max() > max_levels + len(glanced) / 3:
             continue
         levels = _levels(features.values[:, span])
-        if levels.max() >= min(max(MAX_LEVELS, 2 * n_classes), len(given) / 10):
+        sizes = np.bincount(levels)
+        common = np.argsort(-sizes, kind="stable")[: min(max_levels, np.sum(sizes >= MIN_LEVEL_ROWS))]
+        told = np.full(len(levels), -1)
+        for level in common:
+            told[levels == level] = np.bincount(given[levels[judged] == level], minlength=1).argmax()
+        if np.sum(told[judged] != given) >= allowed:
             continue
-        counts = np.zeros((levels.max() + 1, n_classes), dtype=np.int64)
-        np.add.at(counts, (levels[judged], given), 1)
-        told = counts.argmax(axis=1)[levels] == labels.given
-        if np.sum(~told[judged]) < allowed:
+        if len(np.unique(told[(told >= 0) & table.words(column).notna()])) > 1:  # not by its gaps alone
             found[column] = told
     return found
 
 
 def can_do_without(columns: Collection[str], features: AuditFeatures, labels: Labels) -> bool:
     """Whether the other columns say anything of the label. If not, these are all that there is to learn from."""
+    return _predict_without(columns, features, labels, _sample(features, labels)) is not None
+
+
+def _predict_without(
+    columns: Collection[str], features: AuditFeatures, labels: Labels, rows: NDArray[np.int64]
+) -> NDArray[np.float64] | None:
+    """Held-out probabilities of the `rows` from the other columns, or None if those say nothing of the label."""
     others = [np.arange(span.start, span.stop) for column, span in features.spans.items() if column not in columns]
     if not others:
-        return False
-    rows = _sample(features, labels)
+        return None
     given, alone = labels.given[rows], np.arange(len(rows))
     inputs = ModelInputs(features.values[np.ix_(rows, np.concatenate(others))], alone, labels.fold_of[rows])
-    return shows_signal(forest(inputs, given, len(labels.classes)), given, alone)
+    pred_probs = forest(inputs, given, len(labels.classes))
+    return pred_probs if shows_signal(pred_probs, given, alone) else None
 
 
 def _sample(features: AuditFeatures, labels: Labels) -> NDArray[np.int64]:

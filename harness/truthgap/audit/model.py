@@ -32,8 +32,18 @@ MIN_CHECKS = 30  # for an accuracy on true labels
 MIN_LEAD = 0.01
 FOLD_ROWS = 5000  # the most unchecked rows that train a fold's model
 SAMPLE_ROWS = 5000  # on which the classes that a model predicts are counted
-# Classes are weighed by these powers of their rarity, in turn, until the model predicts more than one.
-BALANCING = (0, 0.5, 1)
+# Classes are weighed by these powers of their rarity, in turn, while the model misses them.
+BALANCING = (0.5, 1)
+# A class of at least so many rows is missed below this recall. It gets more weight if it has less than this share.
+MIN_CLASS_ROWS, MIN_RECALL, RARE_SHARE = 10, 0.2, 0.1
+
+
+@dataclass(frozen=True)
+class Balance:
+    """More weight for some classes, by a power of their rarity."""
+
+    classes: tuple[str, ...] = ()
+    power: float = 0
 
 
 @dataclass(frozen=True)
@@ -41,9 +51,31 @@ class Targets:
     words: pd.Series  # each row's label to train on
     weights: NDArray[np.float64]  # 0 for a row to leave out
 
-    def balanced(self, power: float) -> "Targets":
+    def balanced(self, balance: Balance) -> "Targets":
+        if not balance.classes:
+            return self
         sizes = pd.Series(self.weights).groupby(self.words.to_numpy()).transform("sum").fillna(0).to_numpy()
-        return replace(self, weights=self.weights * (sizes.max() / np.where(sizes > 0, sizes, 1)) ** power)
+        factors = (sizes.max() / np.where(sizes > 0, sizes, 1)) ** balance.power
+        return replace(self, weights=self.weights * np.where(self.words.isin(balance.classes), factors, 1))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a model does on rows that it has not seen."""
+
+    recalls: pd.Series  # of each class, by the best labels known
+    sizes: pd.Series  # the rows of each
+    accuracy: Interval | None = None  # on true labels
+    balanced_on_checks: float = 0
+
+    @property
+    def merit(self) -> float:
+        """The mean of accuracy and balanced accuracy, by which recipes are compared too."""
+        return float(np.average(self.recalls, weights=self.sizes) + self.recalls.mean()) / 2
+
+    @property
+    def missed(self) -> pd.Index:
+        return self.recalls.index[(self.recalls < MIN_RECALL) & (self.sizes >= MIN_CLASS_ROWS)]
 
 
 def train_model(
@@ -53,36 +85,74 @@ def train_model(
     uses = {column.name: column.use for column in data.features.planned if column.use != "left out"}
     types = dict.fromkeys(data.inputs.table.columns, "ignore") | uses
     model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=data.labels.seed)
-    choices, chosen, accuracies = _targets(data, assessment), ALL_ROWS, {}
+    choices, chosen, balance, folds = _targets(data, assessment), ALL_ROWS, Balance(), None
     can_judge = assessment.interval is not None and data.answers.words.count() >= MIN_CHECKS
-    if can_judge:
-        progress("Estimating the model's accuracy on true labels, fold by fold.")
-        accuracies = _true_accuracies(model, data, assessment, list(choices), power=0)
-        chosen = max(choices, key=lambda name: accuracies[name].value - MIN_LEAD * (name == CHECKED_ROWS))
+    if can_judge or _small_classes(choices[ALL_ROWS].words.value_counts(), below=1):
+        progress("Trying the model on rows that it has not seen, fold by fold.")
+        folds = Folds(model, data, assessment, choices[ALL_ROWS], can_judge=can_judge)
+        chosen = CHECKED_ROWS if can_judge and CHECKED_ROWS in choices and _checks_alone_lead(folds) else ALL_ROWS
+        balance = _choose_balance(folds, chosen)
 
-    if recipe == DEFAULT_RECIPE:
-        choices[chosen] = _within(Auto().max_rows, choices[chosen], data)
+    targets = _within(Auto().max_rows, choices[chosen], data) if recipe == DEFAULT_RECIPE else choices[chosen]
     progress(f"Training the recipe {recipe} on the corrected labels.")
-    for power in BALANCING:
-        notes = _fit(model, data, choices[chosen].balanced(power))
-        if len(predicted := _predicted_classes(model, data, choices[chosen])) > 1:
+    every_class = tuple(targets.words.dropna().unique())
+    balances = [balance, *(Balance(every_class, power) for power in BALANCING)]
+    for balance in balances:
+        notes = _fit(model, data, targets.balanced(balance))
+        if len(predicted := _predicted_classes(model, data, targets)) > 1:
             break
+    trial = folds.trial(chosen, balance) if folds else None
     if len(predicted) == 1:
         outcome = "It was saved, since you named it" if is_named else "No model was saved"
         text = f'The recipe {recipe} predicts "{predicted[0]}" for every row, even with the classes weighed equally.'
         notes = [Note(f"{text} {outcome}; {setting('compare')} tries other recipes.", "one_class_model")]
         if not is_named:
             return None, notes
-    elif power:
-        text = f"The recipe {recipe} predicted one class for every row, so it was trained again with more weight on"
-        notes.append(Note(f"{text} rare classes. Its probabilities overstate those.", "rebalanced_model"))
-    if len(predicted) > 1 and (never := [label for label in model.classes_ if label not in predicted]):
-        notes.append(Note(f"The model predicts these classes for no row: {listing(never)}.", "unpredicted_classes"))
-    if power and can_judge:
-        accuracies = _true_accuracies(model, data, assessment, [chosen], power)
+    else:
+        notes += _notes_on_classes(data, predicted, balance, trial)
     if model.holds_training_rows:
         notes.append(holds_rows_note(recipe))
-    return FinalModel(model, chosen, accuracies.get(chosen)), notes
+    return FinalModel(model, chosen, trial.accuracy if trial else None, trial.recalls if trial else None), notes
+
+
+def _small_classes(sizes: pd.Series, below: float) -> list[str]:
+    """Those with less than half of an even share, and less than the share `below`."""
+    return list(sizes.index[sizes / sizes.sum() < min(below, 0.5 / len(sizes))])
+
+
+def _checks_alone_lead(folds: "Folds") -> bool:
+    """In accuracy, and without losing more than that in balanced accuracy."""
+    alone, with_others = folds.trial(CHECKED_ROWS, Balance()), folds.trial(ALL_ROWS, Balance())
+    assert alone.accuracy is not None
+    assert with_others.accuracy is not None
+    lead = alone.accuracy.value - with_others.accuracy.value
+    return lead > max(MIN_LEAD, with_others.balanced_on_checks - alone.balanced_on_checks)
+
+
+def _choose_balance(folds: "Folds", name: str) -> Balance:
+    """The least weight with which the model finds the rare classes that it misses, if that makes it a better one."""
+    best, plain = Balance(), folds.trial(name, Balance())
+    missed = plain.missed.intersection(_small_classes(plain.sizes, RARE_SHARE))
+    for power in BALANCING:
+        so_far = folds.trial(name, best)
+        if so_far.missed.intersection(missed).empty:
+            break
+        if folds.trial(name, stronger := Balance(tuple(missed), power)).merit > so_far.merit:
+            best = stronger
+    return best
+
+
+def _notes_on_classes(data: AuditData, predicted: list[object], balance: Balance, trial: Trial | None) -> list[Note]:
+    notes, classes = [], data.labels.classes
+    if balance.classes:
+        text = "The model missed its rare classes, so it was trained with more weight on them."
+        notes.append(Note(f"{text} Its probabilities overstate those.", "rebalanced_model"))
+    as_given = zip(classes, data.labels.as_given(pd.Series(classes)), strict=True)
+    never = [word for word, label in as_given if word not in predicted and label not in predicted]
+    if missed := list(dict.fromkeys([*never, *(trial.missed if trial else [])])):
+        text = f"The model seldom or never finds these classes: {listing(missed)}."
+        notes.append(Note(f"{text} More rows of them, or other columns, may help.", "missed_classes", classes=missed))
+    return notes
 
 
 def _targets(data: AuditData, assessment: Assessment) -> dict[str, Targets]:
@@ -129,41 +199,73 @@ def _fit(model: RobustClassifier, data: AuditData, targets: Targets) -> list[Not
 
 
 def _predicted_classes(model: RobustClassifier, data: AuditData, targets: Targets) -> list[object]:
-    """On a sample of the table in which every class has rows."""
-    order = generator("audit", "model sample").permutation(len(targets.words))
-    words = targets.words.iloc[order].dropna()
-    rows = np.sort(words.groupby(words).head(1 + SAMPLE_ROWS // words.nunique()).index)
-    return list(np.unique(predict_rows(model, data.inputs.table, rows)))
+    return list(np.unique(predict_rows(model, data.inputs.table, _sample_by_class(targets.words))))
 
 
-def _true_accuracies(
-    model: RobustClassifier, data: AuditData, assessment: Assessment, names: list[str], power: float
-) -> dict[str, Interval]:
-    """For each choice of targets. A fold's rows are predicted by a model that knows neither them nor their checks."""
-    assert assessment.blind is not None
-    data = data.as_reviewed
-    labels, verified = data.labels, verified_classes(data)
-    believed = np.empty(assessment.label_scores.true.shape)
-    predicted = {name: np.empty(len(verified), dtype=np.int64) for name in names}
-    for fold in np.unique(labels.fold_of):
-        held_out = labels.fold_of == fold
-        without = replace(data, answers=replace(data.answers, words=data.answers.words.mask(held_out)))
+def _sample_by_class(words: pd.Series) -> NDArray[np.int64]:
+    """Rows of the table, as many of each class as far as it has them."""
+    words = words.iloc[generator("audit", "model sample").permutation(len(words))].dropna()
+    return np.sort(words.groupby(words).head(1 + SAMPLE_ROWS // words.nunique()).index)
+
+
+class Folds:
+    """Tries a model. A fold's rows are predicted by a copy that knows neither them nor, to judge it, their checks."""
+
+    def __init__(
+        self, model: RobustClassifier, data: AuditData, assessment: Assessment, best: Targets, *, can_judge: bool
+    ) -> None:
+        self._model, self._data, self._can_judge = model, data.as_reviewed, can_judge
+        labels, self._verified = self._data.labels, verified_classes(data)
+        self._best = pd.Index(labels.classes).get_indexer(best.words)
+        # The accuracy is carried over from the checks to every row. For a recall, a sample of each class will do.
+        self._is_predicted = can_judge | np.isin(np.arange(len(self._best)), _sample_by_class(best.words))
+        self._believed = np.empty(assessment.label_scores.true.shape)
+        self._choices, self._trials = list[dict[str, Targets]](), dict[tuple[str, Balance], Trial]()
+        self._held_out = [labels.fold_of == fold for fold in np.unique(labels.fold_of)]
+        for held_out in self._held_out:
+            choices = self._without_checks(assessment, held_out) if can_judge else {ALL_ROWS: best}
+            self._choices.append(choices)
+
+    def trial(self, name: str, balance: Balance) -> Trial:
+        """With the targets of this name."""
+        if (name, balance) not in self._trials:
+            self._trials[name, balance] = self._judge(self._predict(name, balance))
+        return self._trials[name, balance]
+
+    def _without_checks(self, assessment: Assessment, held_out: NDArray[np.bool_]) -> dict[str, Targets]:
+        assert assessment.blind is not None
+        answers = self._data.answers
+        without = replace(self._data, answers=replace(answers, words=answers.words.mask(held_out)))
         learnt = after_checks(assessment.blind, without)
-        believed[held_out] = learnt.label_scores.true[held_out]
-        spare = generator("audit", "model folds").permutation(np.flatnonzero(~held_out & (verified == UNCHECKED)))
+        self._believed[held_out] = learnt.label_scores.true[held_out]
         choices = _targets(without, learnt)
         # Where the other folds' checks lack a class, the checked rows must do without it.
-        choices.setdefault(CHECKED_ROWS, replace(choices[ALL_ROWS], weights=1.0 * (verified != UNCHECKED)))
-        for name in names:
+        return {CHECKED_ROWS: replace(choices[ALL_ROWS], weights=1.0 * (self._verified != UNCHECKED))} | choices
+
+    def _predict(self, name: str, balance: Balance) -> NDArray[np.int64]:
+        labels, features, predicted = self._data.labels, self._data.features.values, np.full(len(self._best), -1)
+        for held_out, choices in zip(self._held_out, self._choices, strict=True):
+            unchecked = np.flatnonzero(~held_out & (self._verified == UNCHECKED))
             weights = np.where(held_out, 0, choices[name].weights)
-            weights[spare[FOLD_ROWS:]] = 0
-            targets = replace(choices[name], weights=weights).balanced(power)
+            weights[generator("audit", "model folds").permutation(unchecked)[FOLD_ROWS:]] = 0
+            targets = replace(choices[name], weights=weights).balanced(balance)
             classes = pd.Index(labels.classes).get_indexer(targets.words)
-            predicted[name][held_out] = predict_held_out(
-                model, data.features.values, classes, targets.weights * (classes >= 0), labels.groups, held_out
-            )
-    on_the_table = {name: true_accuracy(each, believed, labels.given, verified) for name, each in predicted.items()}
-    return {name: on_new_rows(each, int(np.sum(labels.given >= 0))) for name, each in on_the_table.items()}
+            if (rows := held_out & self._is_predicted).any():
+                weights = targets.weights * (classes >= 0)
+                predicted[rows] = predict_held_out(self._model, features, classes, weights, labels.groups, rows)
+        return predicted
+
+    def _judge(self, predicted: NDArray[np.int64]) -> Trial:
+        labels, verified = self._data.labels, self._verified
+        words = labels.named(self._best)
+        recalls = pd.Series(predicted == self._best)[self._is_predicted].groupby(words).mean()
+        trial = Trial(recalls, words.value_counts()[recalls.index])
+        if not self._can_judge:
+            return trial
+        on_the_table = true_accuracy(predicted, self._believed, labels.given, verified)
+        on_checks = pd.Series(predicted == verified).groupby(verified).mean().drop(UNCHECKED, errors="ignore")
+        accuracy = on_new_rows(on_the_table, int(np.sum(labels.given >= 0)))
+        return replace(trial, accuracy=accuracy, balanced_on_checks=on_checks.mean())
 
 
 def on_new_rows(accuracy: Interval, n_rows: int) -> Interval:

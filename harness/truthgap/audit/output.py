@@ -44,7 +44,7 @@ def review_size(settings: AuditSettings, data: AuditData, folder: Path | None) -
 def prepare_folder(folder: Path, data: AuditData, settings: AuditSettings) -> list[Note]:
     """Refuse now what would otherwise fail after the training, and keep the answers before anything else happens."""
     names = [SUSPECTS, WORKBOOK, SUMMARY, PAGE, *([MODEL] if settings.save_model or settings.recipe else [])]
-    if data.annotations or data.answers.log.answers:
+    if data.has_corrections:
         names += [corrected_name(data), CHANGES]
     check_folder(folder, names, kind=_KIND, inputs=[data.inputs.path, *data.other_files, *data.answers.named])
     if settings.review:

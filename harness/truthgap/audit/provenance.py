@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import betaln, softmax
 from scipy.stats import hypergeom
 
 from truthgap.audit.features import Uses
@@ -189,24 +190,29 @@ def _odd_annotators(source: Source, times: list[Source], rows: pd.DataFrame) -> 
 
 
 def _change_in_time(source: Source, rows: pd.DataFrame) -> list[Finding]:
-    """The one moment that best divides the rows into those with more and with less disagreement."""
+    """The moment that divides the rows into those with more and with less disagreement, if one clearly does."""
     assert source.moments is not None
     moments = source.moments[rows.index].dropna().sort_values(kind="stable")
     rows = rows.loc[moments.index]
-    splits = np.flatnonzero(~moments.duplicated())[1:]
-    if not len(splits := splits[:: len(splits) // MAX_SPLITS + 1]):
+    every_split = np.flatnonzero(~moments.duplicated())[1:]
+    if not len(splits := every_split[:: len(every_split) // MAX_SPLITS + 1]):
         return []
     sums = np.column_stack([np.ones(len(rows)), rows["disputed"], rows["excess"]]).cumsum(axis=0)
     before, after = sums[splits - 1], sums[-1] - sums[splits - 1]
     p = np.stack([_p_of_excess(n, disputed, excess, rows) for n, disputed, excess in (before.T, after.T)])
     if p.min() * p.size >= SIGNIFICANCE:
         return []
-    worse, best = np.unravel_index(p.argmin(), p.shape)
-    parts, moment = (rows.iloc[: splits[best]], rows.iloc[splits[best] :]), moments.iloc[splits[best]]
-    is_a_day = isinstance(moment, pd.Timestamp) and moments.iloc[-1] - moments.iloc[0] > pd.Timedelta(days=7)
-    when = cells.tidy(moment.date() if is_a_day else moment)
+    # In a long table many a p is rounded to zero, so the split is ranked by the difference in its standard errors.
+    contrast = (after[:, 2] / after[:, 0] - before[:, 2] / before[:, 0]) * np.sqrt(before[:, 0] * after[:, 0])
+    best = np.abs(contrast).argmax()
+    earliest, split, latest = _locate_change(rows, every_split, splits[best], is_later_worse=contrast[best] > 0)
+    parts, shown = (rows.iloc[:split], rows.iloc[split:]), moments.iloc[[earliest, split, latest]]
+    worse = int(parts[1]["disputed"].mean() > parts[0]["disputed"].mean())
+    is_in_days = moments.dtype.kind == "M" and moments.iloc[-1] - moments.iloc[0] > pd.Timedelta(days=7)
+    first, when, last = (cells.tidy(moment.date() if is_in_days else moment) for moment in shown)
+    within = "" if first == last else f", 95% interval {first} to {last}"
     note = Note(
-        f'The labels changed at about {when} (column "{source.column}"): the models disagree with '
+        f'The labels changed at about {when} (column "{source.column}"{within}): the models disagree with '
         f"{parts[0]['disputed'].mean():.0%} of those before, and with {parts[1]['disputed'].mean():.0%} from then "
         f"on. The {'later' if worse else 'earlier'} labelling {_confusion(parts[worse])}.",
         "labels_drift",
@@ -214,6 +220,25 @@ def _change_in_time(source: Source, rows: pd.DataFrame) -> list[Finding]:
         when=when,
     )
     return [(note, parts[worse].index)]
+
+
+def _locate_change(
+    rows: pd.DataFrame, splits: NDArray[np.int64], rough: int, *, is_later_worse: bool
+) -> NDArray[np.int64]:
+    """The median of the change's posterior among the `splits`, between the ends of its 95% interval.
+
+    The likeliest split would be late: it lies at the first disputed row, however many right ones the change preceded.
+    """
+    is_worse = (np.arange(len(rows)) >= rough) == is_later_worse
+    worse, better = (rows[part].groupby("believed")["disputed"].mean() for part in (is_worse, ~is_worse))
+    rise = worse.sub(better, fill_value=0)
+    overall = rows["disputed"][is_worse].mean() - rows["disputed"][~is_worse].mean()
+    # Rows of a class that the change did not touch say nothing of its moment.
+    is_touched = rows["believed"].isin(rise.index[rise >= min(overall / 2, rise.max())])
+    counts = np.column_stack([is_touched & rows["disputed"], is_touched & ~rows["disputed"]]).cumsum(axis=0)
+    before, after = counts[splits - 1] + 0.5, counts[-1] - counts[splits - 1] + 0.5
+    posterior = softmax(betaln(*before.T) + betaln(*after.T))
+    return splits[np.searchsorted(posterior.cumsum(), [0.025, 0.5, 0.975])]
 
 
 def _p_of_excess(

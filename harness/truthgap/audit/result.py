@@ -63,6 +63,7 @@ class FinalModel:
     classifier: "RobustClassifier"
     learnt_from: str  # "all rows" or "checked rows"
     accuracy: Interval | None  # on true labels, if the checks can tell it
+    recalls: pd.Series | None = None  # of the likeliest labels of unseen rows, if there are checks or small classes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -306,6 +307,11 @@ def what_to_train(result: AuditFacts) -> str:
             )
         else:
             sentences.append("Its accuracy on true labels is unknown until enough rows are checked at random.")
+        if result.final.recalls is not None:
+            lowest_first = [f'{recall:.0%} of "{name}"' for name, recall in result.final.recalls.sort_values().items()]
+            sentences.append(
+                f"On rows that it has not seen, it agrees with the likeliest label for {listing(lowest_first, 5)}."
+            )
     elif any(warning.code == "one_class_model" for warning in result.warnings):
         sentences.append("No model was saved, since it would predict one class for all rows.")
     elif result.curves is not None:

@@ -87,6 +87,8 @@ def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress:
     progress.revise(inputs.table.cells.shape)
     progress.start("encoding", "Turning its columns into features.")
     data = read_audit_data(inputs, settings, folder)
+    if not data.has_corrections:  # only a corrected copy needs the file's bytes, a tenth of a long audit's memory
+        data.inputs.table.source = None
     progress.revise(inputs.table.cells.shape, has_checks=bool(data.answers.words.count()))
     settings = settings.model_copy(update={"review": review_size(settings, data, folder)})
     for note in prepare_folder(folder, data, settings) if folder else []:
@@ -199,7 +201,7 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
         facts |= {"review": review, "review_for": settings.review_for}
         facts["answers"] = with_review(data.answers, data.rows, review[ROW].tolist())
         facts["review_identities"] = [data.rows.identity(row) for row in review[ROW]]
-    if data.annotations or data.answers.log.answers:
+    if data.has_corrections:
         facts["corrected"], facts["changes"], content = apply_corrections(data, scored)
         facts["corrected_file"] = corrected_name(data), content
     if data.annotations and assessment.consensus:

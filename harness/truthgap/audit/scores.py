@@ -18,7 +18,15 @@ from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
 from truthgap.label_quality.annotators import Consensus, fit_consensus
 from truthgap.label_quality.base_models import cross_val_probabilities, one_hot
-from truthgap.label_quality.review import DOUBTFUL_ABOVE, UNCHECKED, Aim, count_likeliest, learn, pick_rows
+from truthgap.label_quality.review import (
+    DOUBTFUL_ABOVE,
+    UNCHECKED,
+    Aim,
+    count_likeliest,
+    learn,
+    order_by_likeness,
+    pick_rows,
+)
 from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, mean_probs, score_labels
 from truthgap.stats import Interval
 from truthgap.tables.editing import edited_copy
@@ -222,7 +230,9 @@ def review_table(data: AuditData, scored: pd.DataFrame, count: int, aim: Aim, *,
     n_likeliest = count_likeliest(aim, count, int(scored["flagged"][is_open].sum()), n_doubtful)
     # A class that is spared has high scores and no flags, and must not keep flagged rows waiting.
     order = scored["score"].where(scored["flagged"], scored["score"].clip(upper=FLAG_ABOVE))
-    picks = pick_rows((order if aim == "both" else scored["score"]).to_numpy(), is_open, count, n_likeliest, rng)
+    order, model_inputs = order if aim == "both" else scored["score"], data.model_inputs
+    likeness = partial(order_by_likeness, model_inputs, labels.given) if model_inputs and aim == "both" else None
+    picks = pick_rows(order.to_numpy(), is_open, count, n_likeliest, rng, likeness)
     asked = scored.iloc[picks.rows]
     facts = {
         "given_label": labels.as_given(asked["given"]),

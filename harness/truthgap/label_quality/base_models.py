@@ -68,10 +68,12 @@ EXACT_ROWS, LANDMARKS, MAX_ROWS = 2500, 1000, 20_000
 ENOUGH_GROUPS = 0.8
 
 
-def distance_kernel(features: Matrix, shape: str) -> Kernel:
+def distance_kernel(features: Matrix, shape: str, scales: NDArray[np.floating] | None = None) -> Kernel:
     """The shape "gaussian" suits smooth borders between classes, and "laplace" rough ones."""
     # arcsinh pulls in outliers, which would be far from every other row.
     near = np.arcsinh(features)
+    if scales is not None:
+        near *= scales
     near /= np.sqrt(near.var(axis=0).sum()) or 1
 
     def kernel(rows: Indices, others: Indices) -> Matrix:
@@ -79,6 +81,15 @@ def distance_kernel(features: Matrix, shape: str) -> Kernel:
         return np.exp(-squares / 2 if shape == "gaussian" else -np.sqrt(squares))
 
     return kernel
+
+
+def relevance(features: NDArray[np.floating], targets: NDArray[np.floating]) -> NDArray[np.floating]:
+    """A scale for each feature that grows with how much more its class means differ than they would by chance."""
+    near = np.arcsinh(features)
+    near -= near.mean(axis=0)
+    spread = near.std(axis=0) + 1e-6
+    chi_squared = (np.square(near.T @ targets) / targets.sum(axis=0)).sum(axis=1) / spread**2
+    return np.asarray(np.sqrt((chi_squared / (targets.shape[1] - 1) - 1).clip(min=0) + 0.3) / spread.clip(min=0.3))
 
 
 def word_kernel(words: Any) -> Kernel:

@@ -1,24 +1,31 @@
 """Pick the rows that a person should check, and learn from the answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import leaves_list, ward
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logit, softmax
 from scipy.stats import rankdata
 
+from truthgap.base.hashing import generator
 from truthgap.label_quality.base_models import (
+    MAX_ROWS,
     Indices,
+    Kernel,
+    Matrix,
     ModelInputs,
     as_probs,
     distance_kernel,
     forest,
     held_out_probs,
     one_hot,
+    relevance,
     sparse_linear,
+    word_kernel,
 )
 from truthgap.label_quality.scores import LabelScores, flags
 from truthgap.stats import Interval
@@ -34,6 +41,8 @@ Aim = Literal["both", "errors", "rate"]
 MIN_LIKELIEST, MAX_LIKELIEST = 0.3, 0.6
 DOUBTFUL_ABOVE = 0.05  # a lower score is no reason to look at a row
 HIDDEN_SHARE = 0.1  # of labels that are wrong although nothing speaks against them, for planning only
+CALM_DRAWS = 0.4  # the least share of a sample that goes to the less doubtful half, on which the rate depends
+MAX_CANDIDATES = 3000  # of a long table, drawn at random, which are put in order of likeness
 
 
 @dataclass(frozen=True)
@@ -51,23 +60,60 @@ def count_likeliest(aim: Aim, count: int, n_flagged: int, n_doubtful: int) -> in
 
 
 def pick_rows(
-    score: Floats, open_rows: NDArray[np.bool_], count: int, n_likeliest: int, rng: np.random.Generator
+    score: Floats,
+    open_rows: NDArray[np.bool_],
+    count: int,
+    n_likeliest: int,
+    rng: np.random.Generator,
+    likeness: Callable[[Indices], Indices] | None = None,
 ) -> Picks:
-    """The likeliest errors, and a sample of the rest in which a row's chance follows how uncertain it is."""
+    """The likeliest errors, and a sample of the rest in which a row's chance follows how uncertain it is.
+
+    Without `likeness` the sample is the best for the rate. With it, as `order_by_likeness`, it also teaches a model.
+    """
     ranked = np.flatnonzero(open_rows)[np.argsort(-score[open_rows], kind="stable")]
     count, n_likeliest = min(count, len(ranked)), min(n_likeliest, len(ranked))
-    rest = ranked[n_likeliest:]
-    probs = HIDDEN_SHARE + (1 - 2 * HIDDEN_SHARE) * score[rest]
-    spreads = np.sqrt(probs * (1 - probs))  # Neyman's allocation
-    n_drawn = count - n_likeliest
-    if n_drawn * spreads.max(initial=0) > spreads.sum():  # a row would be drawn twice
-        spreads = np.ones(len(rest))
-    # Equal steps along the ranking from a random start, so that even a small sample has rows of every kind.
-    marks = (np.arange(n_drawn) + rng.random()) * spreads.sum() / max(n_drawn, 1)
-    drawn = rng.permutation(rest[np.searchsorted(spreads.cumsum(), marks)])
+    rest, n_drawn = ranked[n_likeliest:], count - n_likeliest
+    if likeness and 0 < n_drawn <= MAX_CANDIDATES / 2:
+        rest = likeness(rng.permutation(rest)[:MAX_CANDIDATES])
+        is_calm = score[rest] <= np.median(score[rest])
+        rest, is_calm = np.r_[rest[~is_calm], rest[is_calm]], np.sort(is_calm)
+        weights = _variances(score[rest], HIDDEN_SHARE / 2)
+        weights[is_calm] *= max(1, weights[~is_calm].sum() / weights[is_calm].sum() * CALM_DRAWS / (1 - CALM_DRAWS))
+    else:
+        weights = np.sqrt(_variances(score[rest], HIDDEN_SHARE))  # Neyman's allocation
+    drawn = rng.permutation(rest[_at_equal_steps(weights, n_drawn, rng)])
     turns = np.concatenate([np.linspace(0, 1, n, endpoint=False) for n in (n_likeliest, len(drawn))])
     order = np.argsort(turns, kind="stable")
     return Picks(np.concatenate([ranked[:n_likeliest], drawn])[order], order >= n_likeliest)
+
+
+def order_by_likeness(model_inputs: ModelInputs, given: Indices, rows: Indices) -> Indices:
+    """The `rows`, class by class, with similar ones side by side. A sample at equal steps then misses no region."""
+    features, labels = model_inputs.features[rows], given[rows]
+    points = np.arcsinh(features) * _feature_scales(model_inputs.features, given)
+    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    return rows[np.concatenate([own[leaves_list(ward(points[own]))] if len(own) > 1 else own for own in by_class])]
+
+
+def _feature_scales(features: NDArray[np.float32], given: Indices) -> NDArray[np.floating]:
+    sample = generator("review scales").permutation(np.flatnonzero(given >= 0))[:MAX_ROWS]
+    labels = np.unique(given[sample], return_inverse=True)[1]
+    return relevance(features[sample], one_hot(labels, labels.max() + 1)) if labels.any() else np.ones(1)
+
+
+def _variances(score: Floats, hidden_share: float) -> Floats:
+    probs = hidden_share + (1 - 2 * hidden_share) * score
+    return probs * (1 - probs)
+
+
+def _at_equal_steps(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """A systematic sample from a random start, so that even a small one has rows from all along their order."""
+    if count * weights.max(initial=0) > weights.sum():  # a row would be drawn twice, so all move toward the mean
+        even = weights.mean()
+        weights = even + (weights - even) * (weights.sum() / count - even) / max(weights.max() - even, 1e-12) * 0.99
+    marks = (np.arange(count) + rng.random()) * weights.sum() / max(count, 1)
+    return np.searchsorted(weights.cumsum(), marks)
 
 
 # --- Learn from the answers: a Bayesian logistic regression of which labels are wrong.
@@ -80,8 +126,8 @@ MAX_LEVEL_TERMS = 50
 CHECKS_OF_A_CLASS = 5  # after which it may be flagged whole
 MIN_FOR_SECOND_OPINION = 20
 TRIED_SHARE = 0.3  # of the features, at each split: so few rows must find the few that matter
-# Of the power of each opinion on where wrong labels belong: the prior means, and their standard deviation.
-BLIND_POWER, SECOND_POWER, POWER_SPREAD = 1.0, 0.5, 0.5
+# Priors of the power of each opinion on the true class, as above, and of the terms for classes and their pairs.
+POWER_ALONE, BLIND_POWER, OPINION_POWER, BY_PAIR = (0.5, 0.4), (0.1, 0.3), (0.3, 0.4), 0.7
 # A rate needs this many checks, and this share of all, among the half of the rows that look least doubtful.
 MIN_CALM_CHECKS, MIN_CALM_SHARE = 3, 0.08
 OPINIONS_STEER_FROM = 50  # checks. With fewer, the second opinions are mostly chance
@@ -115,7 +161,7 @@ def learn(
     score[judged] = found.probs
 
     wrong = checked & judged & (verified != given)
-    others = _destinations(blind, opinions, own, answers * wrong[:, None])
+    others = as_probs(_stacked(blind, opinions, own, answers) * (1 - own), 1e-12)  # where a wrong label belongs
     true = np.where(judged[:, None], own * (1 - score[:, None]) + others * score[:, None], others)
     true = np.where(answers.any(axis=1, keepdims=True), answers, true)
     is_asked = checked @ own >= CHECKS_OF_A_CLASS
@@ -147,22 +193,33 @@ def true_accuracy(predicted: Indices, believed: Floats, given: Indices, verified
     return Interval(1 - missed.value, 1 - missed.high, 1 - missed.low)
 
 
-def _destinations(blind: LabelScores, opinions: list[Floats], own: NDArray[np.float32], corrections: Floats) -> Floats:
-    """P(true class | row, its label is wrong): the opinions' product, weighed by how they foretold `corrections`."""
-    n_classes, wrong = own.shape[1], corrections.any(axis=1)
-    logs = np.log([as_probs(blind.true * (1 - own), 1e-12) + 0.2 / n_classes, *opinions])
-    means = np.array([BLIND_POWER, *[SECOND_POWER] * len(opinions)])
-    logs_of_wrong, barred = logs[:, wrong], 100 * own
+def _stacked(blind: LabelScores, opinions: list[Floats], own: Matrix, answers: Matrix) -> Floats:
+    """P(true class | row, given label), by a multinomial regression of the `answers`.
 
-    def loss(powers: Floats) -> float:
-        log_probs = log_softmax(np.tensordot(powers, logs_of_wrong, 1) - barred[wrong], axis=1)
-        return float(np.square((powers - means) / POWER_SPREAD).sum() / 2 - (log_probs * corrections[wrong]).sum())
+    Its terms are the given label, the logarithms of every opinion, and each pair of a given and a true class.
+    """
+    n_classes, checked = own.shape[1], answers.any(axis=1)
+    beliefs = [as_probs(probs, least=0.1 / n_classes) for probs in (blind.prior, blind.true)]
+    terms = np.array([own, *np.log([*beliefs, *opinions])], dtype=np.float32)
+    # The priors' powers sum to about 1, which the opinions share once there are any.
+    priors = [(0, OVERALL), *[BLIND_POWER if opinions else POWER_ALONE] * 2, *[OPINION_POWER] * len(opinions)]
+    means, spreads = np.transpose(priors)
 
-    powers = minimize(loss, means, bounds=[(0, 5)] * len(means)).x
-    probs = softmax(np.tensordot(powers, logs, 1) - barred, axis=1)
-    # What is left: pairs of classes that the checks found more or less often than was foretold.
-    surprise = (own[wrong].T @ corrections[wrong] + 0.5) / (own[wrong].T @ probs[wrong] + 0.5)
-    return as_probs(probs * np.where(own.any(axis=1, keepdims=True), own @ surprise, 1), 1e-12)
+    def logits(vector: Floats, terms: Matrix) -> Floats:
+        powers, biases, pairs = np.split(vector, [len(terms), len(terms) + n_classes])
+        by_class = biases + terms[0] @ pairs.reshape(n_classes, n_classes)
+        return np.tensordot(means + spreads * powers, terms, 1) + BY_PAIR * by_class
+
+    def loss(vector: Floats, terms: Matrix, answers: Matrix) -> tuple[float, Floats]:
+        log_probs = log_softmax(logits(vector, terms), axis=1)
+        excess = np.exp(log_probs) - answers
+        by_class = np.r_[excess.sum(axis=0), (terms[0].T @ excess).ravel()]
+        gradient = vector + np.r_[spreads * np.tensordot(terms, excess, 2), BY_PAIR * by_class]
+        return vector @ vector / 2 - (log_probs * answers).sum(), gradient
+
+    start = np.zeros(len(terms) + n_classes + n_classes**2)
+    found = minimize(loss, start, (terms[:, checked], answers[checked]), jac=True, method="L-BFGS-B")
+    return softmax(logits(found.x, terms), axis=1)
 
 
 def _is_spread(checked: NDArray[np.bool_], doubts: list[Floats]) -> bool:
@@ -179,7 +236,8 @@ def _second_opinions(
 ) -> list[Floats]:
     """Models of the checked labels, which see mistakes that follow the features. Each row is held out.
 
-    A smooth one has the features alone. A forest also has the given label, and what was believed before the checks.
+    One kernel regression has the features alone. Another, and a forest, also have the given label and what was
+    believed before the checks.
     """
     if model_inputs is None or answers.sum() < MIN_FOR_SECOND_OPINION:
         return []
@@ -190,7 +248,28 @@ def _second_opinions(
     extended = replace(model_inputs, features=np.hstack([model_inputs.features, own, blind.prior], dtype=np.float32))
     verified = np.where(answers.any(axis=1), answers.argmax(axis=1), -1)
     trees = forest(extended, verified, answers.shape[1], tried=TRIED_SHARE)
-    return [as_probs(opinion, least=0.1 / answers.shape[1]) for opinion in (np.mean(smooth, axis=0), trees)]
+    informed = held_out_probs(_informed_kernel(model_inputs, blind, own), answers, model_inputs)
+    return [as_probs(opinion, least=0.1 / answers.shape[1]) for opinion in (np.mean(smooth, axis=0), trees, informed)]
+
+
+def _informed_kernel(model_inputs: ModelInputs, blind: LabelScores, own: Matrix) -> Kernel:
+    """Rows are alike by their features and by what was believed of them, and twice as much if given the same label."""
+    features, given = model_inputs.features, np.where(own.any(axis=1), own.argmax(axis=1), -1)
+    views = [distance_kernel(features, "laplace", _feature_scales(features, given))]
+    if model_inputs.words is not None:
+        views.append(word_kernel(model_inputs.words))
+    if model_inputs.embeddings is not None:
+        views.append(distance_kernel(model_inputs.embeddings, "laplace"))
+    sample = generator("review kernel").permutation(len(own))[:100]
+    scatters = [np.diagonal(alike).mean() - alike.mean() + 1e-6 for alike in (view(sample, sample) for view in views)]
+    prior, true = ((probs - probs.mean(axis=0)).astype(np.float32) for probs in (blind.prior, blind.true))
+
+    def kernel(rows: Indices, others: Indices) -> Matrix:
+        alike = np.mean([view(rows, others) / scatter for view, scatter in zip(views, scatters, strict=True)], axis=0)
+        alike += prior[rows] @ prior[others].T
+        return alike * (1 + own[rows] @ own[others].T) / 2 + true[rows] @ true[others].T
+
+    return kernel
 
 
 def _terms(score: Floats, supports: list[Floats], given: Indices, sources: list[Indices]) -> tuple[Floats, Floats]:

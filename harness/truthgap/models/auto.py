@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics.pairwise import euclidean_distances
 
 from truthgap.datasets.splits import subsample
-from truthgap.label_quality.base_models import as_probs, one_hot
+from truthgap.label_quality.base_models import as_probs, one_hot, relevance
 from truthgap.label_quality.noise_model import fit_posteriors
 
 # --- Forests and kernel regressions as weighted averages of targets, which is what makes `auto` cheap. Once built, each
@@ -255,20 +255,11 @@ class Auto(ClassifierMixin, BaseEstimator):
             random_state=seed + 1,
         )
         frequencies = random_frequencies(width, FREQUENCIES, rng)
-        kernels = [(0.25, np.ones(width)), (2, np.ones(width)), (1, _relevance(features, targets))]
+        kernels = [(0.25, np.ones(width)), (2, np.ones(width)), (1, relevance(features, targets))]
         return [
             *(ShrunkForest(forest.fit(features, given), features, weights) for forest in (usual, choosy)),
             *(KernelRidge(features, weights, frequencies, *kernel) for kernel in kernels),
         ]
-
-
-def _relevance(features: Floats, targets: Floats) -> Floats:
-    """A scale for each feature that grows with how much more its class means differ than they would by chance."""
-    near = np.arcsinh(features)
-    near -= near.mean(axis=0)
-    spread = near.std(axis=0) + 1e-6
-    chi_squared = (np.square(near.T @ targets) / targets.sum(axis=0)).sum(axis=1) / spread**2
-    return np.asarray(np.sqrt((chi_squared / (targets.shape[1] - 1) - 1).clip(min=0) + 0.3) / spread.clip(min=0.3))
 
 
 def _squared_error(predicted: Floats, targets: Floats, weights: Floats) -> Any:

@@ -220,6 +220,39 @@ def test_a_turn_counts_only_where_the_predictions_have_settled(changes, stop):
     assert find_stop(epochs).epoch == stop
 
 
+def test_a_slow_learner_in_full_batches_is_not_stopped_before_its_confidence_levels_off():
+    """Planted curves of a clean run: no prediction moves at first, and then the network learns every label."""
+    agreements = [0.65] * 8 + [*np.linspace(0.65, 1, 22)]
+    epochs = [
+        Epoch(1000, 0.002 if n < 8 else 0.02, agreement, 0.28 if n < 8 else 0, 0.6, 0.5 + 0.0005 * n**2)
+        for n, agreement in enumerate(agreements)
+    ]
+    assert epochs[2].disputes_labels
+    assert find_stop(epochs).epoch is None
+
+
+def test_a_rest_before_most_of_the_learning_is_no_stop():
+    """Planted curves of a clean run: five epochs at chance, whose flat confidence passes for having levelled off."""
+    agreements = [0.5] * 5 + [*np.linspace(0.5, 0.95, 25)]
+    epochs = [
+        Epoch(1000, 0.01 if n < 5 else 0.05, agreement, 0.8 * (1 - agreement), 0.6, 0.5 + 0.0003 * max(0, n - 4) ** 2)
+        for n, agreement in enumerate(agreements)
+    ]
+    assert 2 in find_stop(epochs[:10]).candidates
+    assert find_stop(epochs).epoch is None
+
+
+def test_in_a_fixed_order_it_stops_where_the_dispute_ends_if_the_changes_sink_on():
+    """Planted curves: a quick start, a dispute that lasts until epoch 6, and then ever quieter memorising."""
+    confidences = [0.2, 0.4, 0.5, *(0.5 + 0.02 * np.arange(1, 18))]
+    epochs = [
+        Epoch(1000, 0.1 * 0.8**n, 0.7 + 0.012 * n, 0.22 if n < 6 else 0.01, 0.2, confidence)
+        for n, confidence in enumerate(confidences)
+    ]
+    assert 6 in find_stop(epochs[:12]).candidates  # whose checkpoint must be kept meanwhile
+    assert find_stop(epochs).epoch == 6
+
+
 # --- A simulated run of 100 rows in one order, of which these many change their prediction in each epoch.
 
 WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 3]  # the mean of three is least at epoch 5
@@ -274,9 +307,11 @@ def test_without_a_sign_of_memorising_it_names_no_epoch(changes, options, code):
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, code)
 
 
-def test_a_run_that_memorises_with_no_minimum_is_not_called_free_of_it():
+def test_a_run_that_memorises_before_it_settles_is_not_called_free_of_it():
     logits, given = scripted([0, 20, 15, 10])  # agrees with 68, 48, 63 and 53 labels
-    dynamics = watched([[(range(100), z, given)] for z in [*logits, *[4 * torch.eye(4)[given]] * 10]])
+    churning = [torch.eye(4)[(given + shift) % 4] for shift in (1, 2, 3)]
+    epochs = [*logits[:3], *churning, logits[3], *[4 * torch.eye(4)[given]] * 10]
+    dynamics = watched([[(range(100), z, given)] for z in epochs])
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, "unclear")
     assert "47% of the labels" in str(dynamics.summary)
 

@@ -1,7 +1,7 @@
 """The epoch to stop at, from what a run's training pass shows of its own rows.
 
 There are two ways to find the turn from learning to memorising. Where rows are shuffled, it is where they stop gaining
-from each other (`shared_gain.py`). Otherwise it is the first minimum of the prediction changes (Label Wave, 2024).
+from each other (`shared_gain.py`). Otherwise it is a minimum of the prediction changes (after Label Wave, 2024).
 Runs on clean labels have such turns too, so one counts only if the network disputed labels there, and then memorised.
 docs/dynamics.md says on which runs the thresholds were chosen.
 """
@@ -29,6 +29,12 @@ CONFIDENCE_WEIGHT, CHANGES_WEIGHT = 0.4, 0.5
 MAX_FORGONE_MERIT, SHARPENING_WEIGHT = 0.03, 0.1
 MIN_ORDER_EVIDENCE = 3.0  # standard deviations by which the shared gains must exceed chance, to be used
 MIN_FALL = 0.1  # of the changes, for a new minimum. A smaller fall is a plateau's wobble
+# A slow learner's predictions rest too, and it disputes labels, while its confidence is still gathering pace. Wrong
+# labels cap the confidence. So without the order, some epoch that disputes labels must show it levelling off: its pace
+# in the last third of the epochs until then is at most this share of its pace in all of them.
+MAX_LEVELLED_PACE = 0.6
+# A minimum came before the learning if a later epoch fits this much more of the labels, and still disputes the rest.
+MAX_DISPUTING_RISE = 0.2
 
 # While its predictions churn, a network's weights are noisy, and later epochs gain by calming them, as in a
 # convolutional network with a decaying rate. So in one of so many epochs after the turn, at most this share may change.
@@ -107,9 +113,9 @@ def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE) -> Stop:
     seen = [epochs[number - 1] for number in numbers]
     shared = np.nancumsum([epoch.shared_gain for epoch in seen])
     peak = minimum = None
-    findings = zip(_peaks(seen, shared), _minima(seen), _order_is_telling(seen), strict=False)
-    for now, (peak, minimum, is_telling) in enumerate(findings):
-        turn = peak if is_telling else minimum
+    findings = zip(_peaks(seen, shared), _minima(seen), _has_levelled(seen), _order_is_telling(seen), strict=False)
+    for now, (peak, minimum, has_levelled, is_telling) in enumerate(findings):
+        turn = peak if is_telling else minimum if has_levelled else None
         if turn is None or now - turn <= patience:
             continue
         following = seen[turn + 1 : now + 1][:SETTLING_EPOCHS]
@@ -139,13 +145,32 @@ def _peaks(epochs: Sequence[Epoch], shared: NDArray[np.float64]) -> Iterator[int
 
 
 def _minima(epochs: Sequence[Epoch]) -> Iterator[int | None]:
-    """After each epoch, the index of the middle of the three with the fewest changes, if it disputes labels."""
-    lowest, least = None, inf
+    """After each epoch, the index of the last that disputes labels, of those amid three with the fewest changes yet.
+
+    Memorising can be so quiet that the changes sink on through it, to a minimum at which the dispute is over.
+    """
+    lowest, least, disputing = None, inf, None
     for now in range(len(epochs)):
         changes = sum(epoch.prediction_changes for epoch in epochs[now - 2 : now + 1]) / 3 if now > 1 else nan
         if not isnan(changes) and (lowest is None or changes < (1 - MIN_FALL) * least or not epochs[lowest].has_learnt):
             lowest, least = now - 1, changes
-        yield lowest if lowest is not None and epochs[lowest].disputes_labels else None
+            if epochs[lowest].disputes_labels:
+                disputing = lowest
+        if disputing is not None and epochs[now].disputes_labels:
+            has_lapsed = epochs[now].agreement - epochs[disputing].agreement > MAX_DISPUTING_RISE
+            disputing = None if has_lapsed else disputing
+        yield disputing
+
+
+def _has_levelled(epochs: Sequence[Epoch]) -> Iterator[bool]:
+    """After each epoch, whether the confidence has ever levelled off while the network disputed labels."""
+    has_levelled = False
+    for now, epoch in enumerate(epochs):
+        if now > 1 and epoch.disputes_labels:
+            third = round(now / 3)
+            pace = (epoch.confidence - epochs[now - third].confidence) / third
+            has_levelled |= pace <= MAX_LEVELLED_PACE * (epoch.confidence - epochs[0].confidence) / now
+        yield has_levelled
 
 
 def _order_is_telling(epochs: Sequence[Epoch]) -> Iterator[bool]:

@@ -14,6 +14,7 @@ from truthgap.base.progress import ProgressMeter
 from truthgap.datasets.access import DataAccess
 from truthgap.datasets.dataset import Dataset
 from truthgap.datasets.noise import Noise
+from truthgap.datasets.own_data import locate
 from truthgap.datasets.sources import Source, load_all, resolve
 from truthgap.models.learners import check_shape, dry_run
 from truthgap.models.recipes import Recipe, load_recipe
@@ -58,9 +59,8 @@ def load_datasets(
 def _traced(source: Source, base: Path, places: dict[str, Path | str]) -> Source:
     def load(access: DataAccess, max_rows: int | None) -> Dataset:
         dataset = source.load(access, max_rows)
-        path = expanded(source.title)
-        file = next((each.resolve() for each in (base / path, path) if each.exists()), None)
-        places.setdefault(dataset.content_hash, file or source.title)
+        path = locate(expanded(source.title), base)
+        places.setdefault(dataset.content_hash, path.resolve() if path.exists() else source.title)
         return dataset
 
     return replace(source, load=load)

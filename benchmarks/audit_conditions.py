@@ -50,19 +50,22 @@ def conditions(part: str, seed: int = 0) -> Iterator[Condition]:
             yield real_condition(name, seed).take(slice(REAL_ROWS))
     elif part == "cifar10n":
         sets = [{"images": f"cifar10n:{name}", **IMAGE_MODEL} for name in ("aggregate", "random1", "worst")]
-        for dataset in _load(sets, IMAGES):
+        for dataset in load(sets, IMAGES):
             assert dataset.given is not None
             yield Condition(dataset.name, "real", _frame(dataset), dataset.given, dataset.true)
     elif part == "rare":
-        for dataset in _load(["openml30"], 4 * SIMULATED_ROWS):
+        for dataset in load(["openml30"], 4 * SIMULATED_ROWS):
             if dataset.name not in RARE_CHOSEN_ON:
                 yield from _with_a_rare_class(dataset, seed)
     else:
-        # Every third dataset in order of classes, then name, is for development: both parts get few and many classes.
-        ordered = sorted(_load(["openml30"], SIMULATED_ROWS), key=lambda dataset: (len(dataset.classes), dataset.name))
-        for place, dataset in enumerate(ordered):
-            if (place % 3 == 1) == (part == "development"):
-                yield from _with_simulated_noise(dataset, seed)
+        for dataset in openml_part(part, SIMULATED_ROWS):
+            yield from _with_simulated_noise(dataset, seed)
+
+
+def openml_part(part: str, max_rows: int) -> list[Dataset]:
+    """Every third dataset in order of classes, then name, is for development: both parts get few and many classes."""
+    ordered = sorted(load(["openml30"], max_rows), key=lambda dataset: (len(dataset.classes), dataset.name))
+    return [dataset for place, dataset in enumerate(ordered) if (place % 3 == 1) == (part == "development")]
 
 
 def real_condition(name: str, seed: int = 0) -> Condition:
@@ -120,7 +123,7 @@ def _frame(dataset: Dataset) -> pd.DataFrame:
     return frame.add_prefix("x")
 
 
-def _load(names: list, max_rows: int) -> list[Dataset]:
+def load(names: list, max_rows: int) -> list[Dataset]:
     datasets, failures = load_all(resolve(names, Path()), data_access(), max_rows, lambda _: None)
     if failures:
         raise SystemExit("\n".join(failures.values()))

@@ -31,7 +31,7 @@ from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.base.hashing import generator
 from truthgap.base.progress import silent
 from truthgap.datasets.real_errors import TABLES
-from truthgap.label_quality.review import Aim
+from truthgap.label_quality.picking import Aim
 from truthgap.models.recipes import load_recipe
 
 ROUNDS, ROUND, TEST_ROWS = 2, 100, 1500
@@ -47,8 +47,7 @@ def first_audit(train: Condition) -> tuple[AuditData, Assessment]:
 def review(data: AuditData, blind: Assessment, true: np.ndarray, aim: Aim, seed: int) -> tuple[AuditData, Assessment]:
     data, assessment = replace(data, labels=replace(data.labels, seed=seed)), blind
     for _ in range(ROUNDS):
-        has_signal = blind.label_scores.has_signal or assessment is not blind
-        asked = review_table(data, score_rows(data, assessment), ROUND, aim, has_signal=has_signal)["row"]
+        asked = review_table(data, assessment, score_rows(data, assessment), ROUND, aim)["row"]
         words = data.answers.words.mask(data.answers.words.index.isin(asked), true.astype(str))
         data = replace(data, answers=replace(data.answers, words=words))
         assessment = after_checks(blind, data)

@@ -95,6 +95,22 @@ def test_a_change_that_shows_in_few_rows_is_dated_neither_late_nor_early(simulat
     assert abs(np.mean(delays)) < 3  # the first changed row comes 6.5 late
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "months"),
+    [
+        ("Entry date", 45658, ["2025-01", "2025-07"]),
+        ("labelled_on", 45658.5, ["2025-01", "2025-07"]),
+        ("candidate", 45658, None),
+        ("days_to_date", 0, None),
+        ("birthDate", 30000, None),
+    ],
+)
+def test_a_spreadsheets_serial_days_are_times_where_the_name_says_so(simulate, name, first, months):
+    frame, settings = simulate(210)[0].assign(**{name: first + np.arange(210)}), AuditSettings()
+    sources = read_audit_data(gather(frame, "kind", None, settings), settings, None).provenance
+    assert [[each.names[0], each.names[-1]] for each in sources] == ([months] if months else [])
+
+
 def test_annotators_and_periods_that_err_alike_are_not_named(simulate):
     frame, rng = simulate(240, noise=0.2)[0], np.random.default_rng(1)
     result = audit(

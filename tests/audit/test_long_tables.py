@@ -6,7 +6,7 @@ import pytest
 from refusals import noted
 
 import truthgap
-from truthgap.audit import csv_files, training
+from truthgap.audit import csv_files, model, training
 from truthgap.audit.countdown import Countdown, Size, guess_size
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows, train_folds
@@ -66,6 +66,16 @@ def test_every_row_of_a_long_table_is_scored_and_written_once(simulate, tmp_path
     written = pd.read_csv(tmp_path / "suspects.csv").sort_values("row", ignore_index=True)
     assert written["row"].tolist() == list(range(1100))
     assert (written["suggested_label"] == true).mean() > 0.98
+
+
+def test_a_long_tables_model_is_judged_on_a_sample_and_every_checked_row(simulate, monkeypatch):
+    monkeypatch.setattr(model, "JUDGED_ROWS", 150)
+    monkeypatch.setattr(model, "SAMPLE_ROWS", 30)
+    frame, true = simulate(600, noise=0.2)
+    frame["verified"] = pd.Series(true).where(np.arange(600) % 10 == 0)
+    result = truthgap.audit(frame, "kind", verified="verified", recipe="logistic", epochs=2, folds=2)
+    low, high = result.values["model_accuracy_low"], result.values["model_accuracy_high"]
+    assert 0.85 < low < np.mean(result.model.predict(frame) == true) <= high
 
 
 def test_the_time_left_is_told_before_reading_and_follows_the_pace(tmp_path):

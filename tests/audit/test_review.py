@@ -12,7 +12,9 @@ from scipy import stats
 import truthgap
 from truthgap.base.errors import UserError
 from truthgap.label_quality.base_models import ModelInputs
-from truthgap.label_quality.review import UNCHECKED, learn, order_by_likeness, pick_rows
+from truthgap.label_quality.likeness import order_by_likeness
+from truthgap.label_quality.picking import choose_among_flagged, pick_rows
+from truthgap.label_quality.review import UNCHECKED, learn
 from truthgap.label_quality.scores import score_labels
 from truthgap.stats.intervals import checked_rate
 
@@ -47,10 +49,11 @@ def test_the_interval_covers_hidden_errors_and_is_narrower_than_a_random_samples
     true = np.where((seen == given) & (rng.random(2000) < 0.05), 1 - seen, seen)
     predicted = (0.2 + 0.6 * seen + rng.normal(0, 0.01, 2000))[:, None] * [-1, 1] + [1, 0]
     blind, truth, rates = score_labels([predicted], given, np.arange(2000)), np.mean(given != true), []
+    top = np.argsort(-blind.score)[:40]
     for _ in range(10):
-        picks, verified = pick_rows(blind.score, np.ones(2000, dtype=bool), 200, 40, rng), np.full(2000, UNCHECKED)
+        picks, verified = pick_rows(blind.score, np.ones(2000, dtype=bool), 200, top, rng), np.full(2000, UNCHECKED)
         verified[picks.rows] = true[picks.rows]
-        assert set(picks.rows[~picks.at_random]) == set(np.argsort(-blind.score)[: np.sum(~picks.at_random)])
+        assert set(picks.rows[~picks.at_random]) == set(top)
         rates.append(learn(blind, None, given, verified).rate)
     assert blind.disputed_rate < truth - 0.03
     assert sum(rate.low <= truth <= rate.high for rate in rates) >= 9
@@ -62,10 +65,23 @@ def test_the_random_rows_of_a_review_come_from_every_region_and_from_rows_that_l
     region, score = rng.permutation(400) % 10, np.zeros(400)
     inputs = ModelInputs((3 * np.eye(10)[region] + rng.normal(0, 0.1, (400, 10))).astype(np.float32), region, region)
     likeness, every = partial(order_by_likeness, inputs, region % 2), np.ones(400, dtype=bool)
-    assert np.bincount(region[pick_rows(score, every, 20, 0, rng, likeness).rows]).tolist() == [2] * 10
+    none = np.arange(0)
+    assert np.bincount(region[pick_rows(score, every, 20, none, rng, likeness).rows]).tolist() == [2] * 10
     score[:200] = 0.5
-    assert np.sum(pick_rows(score, every, 50, 0, rng, likeness).rows >= 200) == 20
-    assert len(set(pick_rows(score, every, 390, 10, rng, likeness).rows)) == 390
+    assert np.sum(pick_rows(score, every, 50, none, rng, likeness).rows >= 200) == 20
+    assert len(set(pick_rows(score, every, 390, np.arange(10), rng, likeness).rows)) == 390
+
+
+def test_of_too_many_flagged_rows_it_takes_the_highest_and_then_one_of_each_kind_that_is_not_known():
+    kind, score = np.arange(300) % 6, np.linspace(0.9, 0.4, 300)
+    score[kind == 0] += 0.09  # so the highest scores are all of one kind
+    is_known, true = (kind == 1) & (np.arange(300) < 60), np.full((300, 2), 0.5)
+
+    def kernel(rows, others):
+        return (kind[rows, None] == kind[others]).astype(np.float32)
+
+    rows = choose_among_flagged(score, ~is_known, is_known, 6, kernel, true, np.random.default_rng(0))
+    assert (rows[:2].tolist(), sorted(kind[rows[2:]])) == ([0, 6], [2, 3, 4, 5])
 
 
 def test_a_review_for_errors_takes_the_flagged_rows_and_gives_no_rate(simulate):

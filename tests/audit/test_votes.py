@@ -58,6 +58,14 @@ def test_an_export_with_a_row_an_annotation_gives_what_columns_of_votes_do(crowd
     assert corrected["consensus"].tolist() == result.corrected["consensus"].tolist() * 4
 
 
+def test_a_slip_in_one_row_of_an_export_does_not_cost_its_column(crowd):
+    frame, votes, names, _, result = crowd
+    export = votes.merge(frame.drop(columns=names), on="tree").rename(columns={"label": "kind"})
+    export.loc[0, export.select_dtypes("number").columns[0]] = 999
+    found = truthgap.audit(export, "kind", item="tree", **QUICK)
+    assert found.suspects["score"].tolist() == pytest.approx(result.suspects["score"].tolist())
+
+
 def test_minus_one_among_votes_is_an_abstention_only_if_the_user_says_so():
     table = pd.DataFrame({"a": [0, 1, -1, 1] * 10, "b": [0, -1, 0, 1] * 10})
     with refused("ambiguous_vote", vote="-1"):

@@ -25,6 +25,7 @@ from truthgap.tables.encoder import ID_NAME
 LABEL_COLUMN = "(the label column)"
 _HEADINGS = {"annotator": ("worker", "worker_id", "annotator_id", "rater", "coder"), "label": ("vote", "answer")}
 _ABSTENTIONS = ("abstain", "abstained", "abstention", "skip", "skipped")
+MAX_SLIPS = 0.05  # of the items with several rows. A column that differs within more describes the annotation
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,26 @@ def with_a_row_an_item(inputs: Inputs, settings: AuditSettings) -> tuple[Inputs,
         )
     if (items < 0).any():
         raise UserError(f'{table.where(int(items.argmin()))} has no "{item}". Fill that in.', "empty_cell")
-    varying = [column for column in table.columns if table.words(column).groupby(items).nunique().max() > 1]
-    label = inputs.own_column(inputs.label) or _column_of_votes(table, [name for name in varying if name != annotator])
+    n_differing = {column: (table.words(column).groupby(items).nunique() > 1).sum() for column in table.columns}
+    differing = [column for column in table.columns if n_differing[column]]
+    label = inputs.own_column(inputs.label) or _column_of_votes(
+        table, [name for name in differing if name != annotator]
+    )
+    most_slips = MAX_SLIPS * np.sum(np.bincount(items) > 1)
+    varying = [column for column in differing if n_differing[column] > most_slips or column in (label, annotator)]
+    slipped = [column for column in differing if column not in varying]
     cast = pd.DataFrame({"item": table.cells[item], "annotator": table.cells[annotator], "label": table.cells[label]})
 
     of_items = [column for column in table.columns if column not in (*varying, label, annotator)]
     firsts = np.unique(items, return_index=True)[1]
     filled = table.cells[of_items].where(pd.DataFrame({name: table.words(name).notna() for name in of_items}))
+    for column in slipped:
+        n_alike = table.words(column).groupby([items, table.words(column)]).transform("size")
+        filled[column] = filled[column].where(n_alike == n_alike.groupby(items).transform("max"))
+    slips = f" These differ within a few items, which get their commonest value: {listing(slipped)}." if slipped else ""
     note = Note(
         f'Each row is one annotator\'s vote in "{label}", on one of {len(firsts):,} items. Not learnt from, since they '
-        f"differ within an item: {listing(varying)}.",
+        f"differ within an item: {listing(varying)}.{slips}",
         "row_an_annotation",
         label=label,
     )

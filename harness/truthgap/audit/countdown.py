@@ -51,7 +51,7 @@ def step_seconds(size: Size, settings: AuditSettings, *, has_checks: bool = Fals
         "networks": 5 + networks,
         "comparison": 3 * networks * n_compared,
         "scores": 12 * fitted + 20 * min(rows / 0.2, 1) + (35 + 30 * has_checks) * rows,
-        "model": has_model * (45 * min(rows / 0.05, 1) + has_checks * (25 * fitted + 170 * rows)),
+        "model": has_model * (45 * min(rows / 0.05, 1) + has_checks * (45 * fitted + 15 * rows)),
         "lists": 25 * rows + 0.5 * cells,
         "writing": 6 * min(cells, 1) + 2.5 * cells,
     }

@@ -31,6 +31,7 @@ MIN_CHECKS = 30  # for an accuracy on true labels
 # The checked rows alone are chosen only if they lead by this much: by chance alone, they would now and then.
 MIN_LEAD = 0.01
 FOLD_ROWS = 5000  # the most unchecked rows that train a fold's model
+JUDGED_ROWS = 20_000  # beside the checked ones, that stand for a long table while its model is judged
 SAMPLE_ROWS = 5000  # on which the classes that a model predicts are counted
 # Classes are weighed by these powers of their rarity, in turn, while the model misses them.
 BALANCING = (0.5, 1)
@@ -217,9 +218,13 @@ class Folds:
         self._model, self._data, self._can_judge = model, data.as_reviewed, can_judge
         labels, self._verified = self._data.labels, verified_classes(data)
         self._best = pd.Index(labels.classes).get_indexer(best.words)
-        # The accuracy is carried over from the checks to every row. For a recall, a sample of each class will do.
-        self._is_predicted = can_judge | np.isin(np.arange(len(self._best)), _sample_by_class(best.words))
+        # The accuracy is carried over from the checks to a random sample. A recall needs a sample of each class.
+        self._is_sampled = self._verified != UNCHECKED
+        self._is_sampled[generator("audit", "judged rows").permutation(len(self._best))[:JUDGED_ROWS]] = True
+        self._is_predicted = self._is_sampled & can_judge
+        self._is_predicted[_sample_by_class(best.words)] = True
         self._believed = np.empty(assessment.label_scores.true.shape)
+        self._score = (assessment.blind or assessment).label_scores.score
         self._choices, self._trials = list[dict[str, Targets]](), dict[tuple[str, Balance], Trial]()
         self._held_out = [labels.fold_of == fold for fold in np.unique(labels.fold_of)]
         for held_out in self._held_out:
@@ -236,7 +241,7 @@ class Folds:
         assert assessment.blind is not None
         answers = self._data.answers
         without = replace(self._data, answers=replace(answers, words=answers.words.mask(held_out)))
-        learnt = after_checks(assessment.blind, without)
+        learnt = after_checks(assessment.blind, without, np.flatnonzero(self._is_predicted))
         self._believed[held_out] = learnt.label_scores.true[held_out]
         choices = _targets(without, learnt)
         # Where the other folds' checks lack a class, the checked rows must do without it.
@@ -245,8 +250,11 @@ class Folds:
     def _predict(self, name: str, balance: Balance) -> NDArray[np.int64]:
         labels, features, predicted = self._data.labels, self._data.features.values, np.full(len(self._best), -1)
         for held_out, choices in zip(self._held_out, self._choices, strict=True):
-            unchecked = np.flatnonzero(~held_out & (self._verified == UNCHECKED))
-            weights = np.where(held_out, 0, choices[name].weights)
+            may_train = ~held_out & (self._is_sampled | (not self._can_judge))
+            unchecked, weights = (
+                np.flatnonzero(may_train & (self._verified == UNCHECKED)),
+                may_train * choices[name].weights,
+            )
             weights[generator("audit", "model folds").permutation(unchecked)[FOLD_ROWS:]] = 0
             targets = replace(choices[name], weights=weights).balanced(balance)
             classes = pd.Index(labels.classes).get_indexer(targets.words)
@@ -262,9 +270,10 @@ class Folds:
         trial = Trial(recalls, words.value_counts()[recalls.index])
         if not self._can_judge:
             return trial
-        on_the_table = true_accuracy(predicted, self._believed, labels.given, verified)
+        by_row = (predicted, self._believed, self._score, labels.given, verified)
+        on_the_table = true_accuracy(*(each[self._is_sampled] for each in by_row))
         on_checks = pd.Series(predicted == verified).groupby(verified).mean().drop(UNCHECKED, errors="ignore")
-        accuracy = on_new_rows(on_the_table, int(np.sum(labels.given >= 0)))
+        accuracy = on_new_rows(on_the_table, int(np.sum(labels.given[self._is_sampled] >= 0)))
         return replace(trial, accuracy=accuracy, balanced_on_checks=on_checks.mean())
 
 

@@ -26,7 +26,7 @@ from truthgap.audit.answers import (
 from truthgap.audit.dynamics import image_folder, image_path
 from truthgap.audit.inputs import FILE_ROW, ROW
 from truthgap.audit.result import RECALL, AuditFacts, Curves
-from truthgap.label_quality.review import DOUBTFUL_ABOVE
+from truthgap.label_quality.picking import DOUBTFUL_ABOVE
 from truthgap.results.figures import (
     FEEDBACK,
     GAP,

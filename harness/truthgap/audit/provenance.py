@@ -29,7 +29,9 @@ _TIME_NAME = re.compile(rf"timestamp|(?:{_DONE}|label|annotation|submit|submitte
 _DURATION_NAME = re.compile(r"leadtime|timespent|worktime(?:inseconds)?|(?:annotation|label+ing)duration")
 _BIRTH = re.compile(r"birth|born|^dob$")  # a date that describes the row, not its labelling
 MAX_PERIODS, MAX_REPORTED_TIMES = 24, 3
-_UNIX_SECONDS = (3e8, 4e9)
+_DATE_NAME = re.compile(r"(?i:(?<![a-z])date(?:time)?)(?![a-z])|[a-z]Date")  # as a word of the name, as typed
+# Ways to write a moment as a number: a unit, an origin, and the range that lies between about 1980 and 2100.
+_EPOCHS = (("s", "unix", 3e8, 4e9), ("ms", "unix", 3e11, 4e12), ("D", "1899-12-30", 29_000, 73_000))
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,19 @@ def _recognised(table: Table, column: str) -> str | None:
     key, kind = cells.name_key(column), table.kind(column)
     if ANNOTATOR_NAME.fullmatch(key) and kind != "empty":
         return ANNOTATOR if table.words(column).nunique() <= len(table) / 2 else None
-    if (kind == "date" and not _BIRTH.search(key)) or (kind == "number" and _TIME_NAME.fullmatch(key)):
+    if kind == "number" and _TIME_NAME.fullmatch(key):
         return TIME
-    return None
+    is_serial = kind == "number" and _DATE_NAME.search(column) and _as_moments(table, column).dtype.kind == "M"
+    return TIME if (kind == "date" or is_serial) and not _BIRTH.search(key) else None
+
+
+def _as_moments(table: Table, column: str) -> pd.Series:
+    """A column of numbers as dates, if all are Unix times or a spreadsheet's days. Otherwise as they are."""
+    numbers = table.numbers(column, strict=False)
+    for unit, origin, first, last in _EPOCHS:
+        if numbers.dtype.kind == "f" and numbers.dropna().between(first, last).all():
+            return pd.to_datetime(numbers, unit=unit, origin=origin).dt.round("s")
+    return numbers
 
 
 def _annotators(table: Table, column: str) -> Source:
@@ -97,10 +109,7 @@ def _periods(table: Table, column: str) -> Source:
     if table.kind(column) == "date":
         moments = table.dates(column, strict=False).dt.tz_localize(None)
     elif table.kind(column) == "number":
-        moments = table.numbers(column, strict=False)
-        for unit, per_second in (("s", 1), ("ms", 1000)):
-            if moments.dtype.kind == "f" and (moments.dropna() / per_second).between(*_UNIX_SECONDS).all():
-                moments = pd.to_datetime(moments, unit=unit)
+        moments = _as_moments(table, column)
     else:
         words = table.words(column)
         moments = words.astype(pd.CategoricalDtype(sorted(words.dropna().unique(), key=natural_order), ordered=True))

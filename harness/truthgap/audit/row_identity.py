@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -49,13 +49,13 @@ class RowFinder:
 
     def seen(self, row: int, *, with_cells: bool = True) -> SeenRow:
         copy, n_copies = self._copies[row]
-        key = f"k{self._hashes[row]}-{row}-{copy + 1}of{n_copies}-{self._order}"
+        key = f"k{self._hashes[row].decode()}-{row}-{copy + 1}of{n_copies}-{self._order}"
         names = dict.fromkeys(filter(None, [self.id_column, *(self.columns[:MAX_KEPT_CELLS] if with_cells else [])]))
         return SeenRow(key, {name: self._text(row, name) for name in names}, self.label(row), int(self._n_alike[row]))
 
     def identity(self, row: int) -> str:
         """The same for the row wherever it stands."""
-        return f"{self._hashes[row]}-{self._copies[row][0]}-{self.label(row)}"
+        return f"{self._hashes[row].decode()}-{self._copies[row][0]}-{self.label(row)}"
 
     def label(self, row: int) -> str | None:
         return None if self._labels is None or pd.isna(label := self._labels.iat[row]) else label
@@ -63,13 +63,13 @@ class RowFinder:
     @cached_property
     def fingerprint(self) -> str:
         """Of all rows, in any order."""
-        return digest(sorted(self._hashes))
+        return digest([each.decode() for each in self._hashes[self._by_hash]])
 
     def find(self, seen: SeenRow, answer: str | None = None) -> int | None:
         """The row today, or None if that is not certain. Its label may have been corrected to the `answer`."""
         key = _KEY.fullmatch(seen.key)
         content, then, copy, n_copies, order = key.groups() if key else ("", "-1", "1", "1", "")
-        rows = self._rows_by_hash.get(content) or self._alike(seen) or self._by_id(seen)
+        rows = self._rows_with(content) or self._alike(seen) or self._by_id(seen)
         if order == self._order and int(then) in rows:
             return int(then)
         as_given = [row for row in rows if is_same(self.label(row), seen.given)] if len(rows) > 1 else rows
@@ -81,28 +81,31 @@ class RowFinder:
         return as_given[min(int(copy), len(as_given)) - 1]
 
     @cached_property
-    def _hashes(self) -> list[str]:
+    def _hashes(self) -> NDArray[np.bytes_]:
         content, starts = self.table.cells[sorted(self.columns)], range(0, len(self.table), _ROWS_A_PASS)
         rows = (row for start in starts for row in content.iloc[start : start + _ROWS_A_PASS].to_numpy(dtype=object))
         texts = ("\0".join(map(str, row)).encode(errors="backslashreplace") for row in rows)
-        return [hashlib.sha256(text).hexdigest()[:16] for text in texts]
+        return np.fromiter((hashlib.sha256(text).hexdigest()[:16] for text in texts), "S16", len(content))
 
     @cached_property
     def _order(self) -> str:
-        return digest(self._hashes)[:8]
+        return digest([each.decode() for each in self._hashes])[:8]
 
     @cached_property
-    def _rows_by_hash(self) -> dict[str, list[int]]:
-        rows = defaultdict(list)
-        for row, content in enumerate(self._hashes):
-            rows[content].append(row)
-        return dict(rows)
+    def _by_hash(self) -> NDArray[np.intp]:
+        return np.argsort(self._hashes, kind="stable")
+
+    def _rows_with(self, content: str) -> list[int]:
+        first = bisect_left(self._by_hash, content.encode(), key=self._hashes.item)
+        end = bisect_right(self._by_hash, content.encode(), key=self._hashes.item)
+        return list(map(int, self._by_hash[first:end]))
 
     @cached_property
     def _copies(self) -> NDArray[np.int64]:
         """For each row, its number among those with its content and label, and how many they are."""
         labels = "" if self._labels is None else self._labels.fillna("").to_numpy()
-        groups = pd.DataFrame({"content": self._hashes, "label": labels}).groupby(["content", "label"])
+        contents = np.unique(self._hashes, return_inverse=True)[1]
+        groups = pd.DataFrame({"content": contents, "label": labels}).groupby(["content", "label"])
         return np.column_stack([groups.cumcount(), groups["content"].transform("size")])
 
     @cached_property

@@ -83,6 +83,14 @@ RECIPE = "dense"  # of the networks whose memorising is watched
 def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress: Countdown) -> AuditResult:
     """Read the data, score every label, train what was asked for, and save the result."""
     folder = None if out is None else expanded(out)
+    result = _audit(X, settings, folder, progress)  # whose features and models are freed before the files are made
+    if folder:
+        progress.start("writing", "Writing the results.")
+        result.notes.extend(result.save(folder))
+    return result
+
+
+def _audit(X: Any, settings: AuditSettings, folder: Path | None, progress: Countdown) -> AuditResult:
     inputs = gather(X, settings.label, settings.groups, settings)
     progress.revise(inputs.table.cells.shape)
     progress.start("encoding", "Turning its columns into features.")
@@ -132,11 +140,7 @@ def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress:
 
     progress.start("lists", "Looking for copies and outliers, and picking rows to check.")
     facts = _facts(data, assessment, scored, settings)
-    result = AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
-    if folder:
-        progress.start("writing", "Writing the results.")
-        result.notes.extend(result.save(folder))
-    return result
+    return AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
 
 
 def _disagreement(data: AuditData, believed: NDArray[np.int64]) -> Disagreement:
@@ -196,8 +200,7 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     if data.run:
         facts["evidence"] = "dynamics" if data.has_only_a_run else "features and dynamics"
     if settings.review:
-        has_signal = label_scores.has_signal or assessment.blind is not None
-        review = review_table(data, scored, settings.review, settings.review_for, has_signal=has_signal)
+        review = review_table(data, assessment, scored, settings.review, settings.review_for)
         facts |= {"review": review, "review_for": settings.review_for}
         facts["answers"] = with_review(data.answers, data.rows, review[ROW].tolist())
         facts["review_identities"] = [data.rows.identity(row) for row in review[ROW]]

@@ -18,15 +18,17 @@ from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
 from truthgap.label_quality.annotators import Consensus, fit_consensus
 from truthgap.label_quality.base_models import cross_val_probabilities, one_hot
-from truthgap.label_quality.review import (
+from truthgap.label_quality.likeness import informed_kernel, order_by_likeness
+from truthgap.label_quality.picking import (
     DOUBTFUL_ABOVE,
-    UNCHECKED,
     Aim,
+    Picks,
+    by_score,
+    choose_among_flagged,
     count_likeliest,
-    learn,
-    order_by_likeness,
     pick_rows,
 )
+from truthgap.label_quality.review import UNCHECKED, learn
 from truthgap.label_quality.scores import FLAG_ABOVE, LabelScores, mean_probs, score_labels
 from truthgap.stats import Interval
 from truthgap.tables.editing import edited_copy
@@ -57,6 +59,20 @@ class Assessment:
 def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
     """Score every label as it was when it was reviewed, first blind and then in the light of the checked rows."""
     data = data.as_reviewed
+    assessment = after_checks(_assess_blind(data, networks, progress), data)
+    if len(spared := assessment.label_scores.spared):
+        assessment.warnings.append(
+            Note(
+                f"Nearly every row of these classes looks like another class: {listing(data.labels.named(spared))}. "
+                "Either the columns cannot recognise them, or most of their labels are wrong. Their rows keep their "
+                "scores, but are not flagged until you have checked five of a class.",
+                "indistinct_classes",
+            )
+        )
+    return assessment
+
+
+def _assess_blind(data: AuditData, networks: Probs | None, progress: Progress) -> Assessment:
     labels, model_inputs = data.labels, data.model_inputs
     own = [] if data.probabilities is None else [data.probabilities]
 
@@ -89,16 +105,6 @@ def assess_labels(data: AuditData, networks: Probs | None, progress: Progress) -
                     "probabilities_not_held_out",
                 )
             )
-    assessment = after_checks(assessment, data)
-    if len(spared := assessment.label_scores.spared):
-        assessment.warnings.append(
-            Note(
-                f"Nearly every row of these classes looks like another class: {listing(labels.named(spared))}. Either "
-                "the columns cannot recognise them, or most of their labels are wrong. Their rows keep their scores, "
-                "but are not flagged until you have checked five of a class.",
-                "indistinct_classes",
-            )
-        )
     return assessment
 
 
@@ -177,8 +183,11 @@ def verified_classes(data: AuditData) -> NDArray[np.int64]:
     return np.where(words.isna(), UNCHECKED, np.where(places < 0, len(labels.classes), places))
 
 
-def after_checks(blind: Assessment, data: AuditData) -> Assessment:
-    """Update the scores by the checked rows, and estimate the noise rate if they allow that."""
+def after_checks(blind: Assessment, data: AuditData, rows: NDArray[np.int64] | None = None) -> Assessment:
+    """Update the scores by the checked rows, and estimate the noise rate if they allow that.
+
+    With `rows`, which must hold the checked ones, both are of these alone.
+    """
     given, verified = data.labels.given, verified_classes(data)
     checked = (verified != UNCHECKED) & (given >= 0)
     if not checked.any():
@@ -190,7 +199,13 @@ def after_checks(blind: Assessment, data: AuditData) -> Assessment:
             "only_corrections",
         )
         return replace(blind, warnings=[*blind.warnings, note])
-    update = learn(blind.label_scores, data.model_inputs, given, verified, [each.codes for each in data.provenance])
+    scores, model_inputs, sources = blind.label_scores, data.model_inputs, [each.codes for each in data.provenance]
+    if rows is None:
+        update = learn(scores, model_inputs, given, verified, sources)
+    else:
+        model_inputs, sources = model_inputs.take(rows) if model_inputs else None, [codes[rows] for codes in sources]
+        update = learn(scores.take(rows), model_inputs, given[rows], verified[rows], sources)
+        update = replace(update, label_scores=scores.updated(rows, update.label_scores))
     return replace(
         blind, label_scores=update.label_scores, interval=update.rate, warnings=[*blind.warnings], blind=blind
     )
@@ -221,18 +236,31 @@ def suspects_table(data: AuditData, scored: pd.DataFrame) -> tuple[pd.DataFrame,
     return frame.set_axis(data.inputs.index[frame.index]), notes
 
 
-def review_table(data: AuditData, scored: pd.DataFrame, count: int, aim: Aim, *, has_signal: bool) -> pd.DataFrame:
+def _pick_review(data: AuditData, assessment: Assessment, scored: pd.DataFrame, count: int, aim: Aim) -> Picks:
+    labels, score, is_checked = data.labels, scored["score"].to_numpy(), scored["checked"].notna().to_numpy()
+    is_open = ~np.isnan(score) & ~is_checked & ~scored.index.isin(data.answers.unsure)
+    is_flagged, rng = (
+        is_open & scored["flagged"].to_numpy(),
+        generator("audit", "review", labels.seed, int(is_checked.sum())),
+    )
+    has_signal = assessment.label_scores.has_signal or assessment.blind is not None
+    n_doubtful = int(np.sum(score[is_open] > DOUBTFUL_ABOVE)) if has_signal else 0
+    n_likeliest = count_likeliest(aim, count, int(is_flagged.sum()), n_doubtful)
+    if aim == "both":  # a class that is spared has high scores and no flags, and must not keep flagged rows waiting
+        score = np.where(scored["flagged"], score, score.clip(max=FLAG_ABOVE))
+    likeliest, likeness = by_score(score, is_open)[:n_likeliest], None
+    if aim == "both" and (model_inputs := data.model_inputs):
+        likeness = partial(order_by_likeness, model_inputs, labels.given)
+        if is_flagged.sum() > n_likeliest:
+            kernel = informed_kernel(model_inputs, (assessment.blind or assessment).label_scores, labels.given)
+            true = assessment.label_scores.true
+            likeliest = choose_among_flagged(score, is_flagged, is_checked, n_likeliest, kernel, true, rng)
+    return pick_rows(score, is_open, count, likeliest, rng, likeness)
+
+
+def review_table(data: AuditData, assessment: Assessment, scored: pd.DataFrame, count: int, aim: Aim) -> pd.DataFrame:
     """The rows to check next, with an empty column for the answers, under the index of the input."""
-    inputs, labels = data.inputs, data.labels
-    is_open = (scored["score"].notna() & scored["checked"].isna() & ~scored.index.isin(data.answers.unsure)).to_numpy()
-    rng = generator("audit", "review", labels.seed, int(scored["checked"].count()))
-    n_doubtful = int((scored["score"][is_open] > DOUBTFUL_ABOVE).sum()) if has_signal else 0
-    n_likeliest = count_likeliest(aim, count, int(scored["flagged"][is_open].sum()), n_doubtful)
-    # A class that is spared has high scores and no flags, and must not keep flagged rows waiting.
-    order = scored["score"].where(scored["flagged"], scored["score"].clip(upper=FLAG_ABOVE))
-    order, model_inputs = order if aim == "both" else scored["score"], data.model_inputs
-    likeness = partial(order_by_likeness, model_inputs, labels.given) if model_inputs and aim == "both" else None
-    picks = pick_rows(order.to_numpy(), is_open, count, n_likeliest, rng, likeness)
+    inputs, labels, picks = data.inputs, data.labels, _pick_review(data, assessment, scored, count, aim)
     asked = scored.iloc[picks.rows]
     facts = {
         "given_label": labels.as_given(asked["given"]),
@@ -264,7 +292,7 @@ def apply_corrections(
         values, written = (each.reindex(items).reset_index(drop=True) for each in (values, written))
         written, index = written.dropna(), table.cells.index
     column = own_column or free_name("label" if inputs.label else CONSENSUS, table.columns)
-    corrected = table.cells.copy().assign(**{column: values}).set_axis(index)
+    corrected = table.cells.assign(**{column: values}).set_axis(index)
     facts = {
         "given_label": labels.as_given(changed["given"]),
         "corrected_label": labels.as_given(changed["corrected"]),

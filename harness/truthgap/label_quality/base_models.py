@@ -34,6 +34,11 @@ class ModelInputs:
     words: Any = None  # a sparse matrix (rows, terms) of the texts
     embeddings: NDArray[np.float32] | None = None  # (rows, width), from a pretrained model
 
+    def take(self, rows: Indices) -> "ModelInputs":
+        words, embeddings = (None if view is None else view[rows] for view in (self.words, self.embeddings))
+        groups = np.unique(self.groups[rows], return_inverse=True)[1]
+        return ModelInputs(self.features[rows], groups, self.fold_of[rows], self.seed, words, embeddings)
+
     def folds(self, labelled: NDArray[np.bool_]) -> Iterator[tuple[Indices, Indices]]:
         """The labelled rows outside each fold, and the fold's rows."""
         for fold in np.unique(self.fold_of):
@@ -64,6 +69,7 @@ Kernel = Callable[[Indices, Indices], Matrix]
 PENALTIES = np.logspace(-2, 2, 9, dtype=np.float32)
 # Up to this many rows the regression is exact. Beyond, it passes through landmarks and learns from a sample.
 EXACT_ROWS, LANDMARKS, MAX_ROWS = 2500, 1000, 20_000
+SCALE_ROWS = 200_000  # that give a kernel its scale. Their variance takes a copy of them
 # One row of each group trains, if that leaves as many rows as five folds would.
 ENOUGH_GROUPS = 0.8
 
@@ -74,7 +80,7 @@ def distance_kernel(features: Matrix, shape: str, scales: NDArray[np.floating] |
     near = np.arcsinh(features)
     if scales is not None:
         near *= scales
-    near /= np.sqrt(near.var(axis=0).sum()) or 1
+    near /= np.sqrt(near[:: 1 + len(near) // SCALE_ROWS].var(axis=0).sum()) or 1
 
     def kernel(rows: Indices, others: Indices) -> Matrix:
         squares = euclidean_distances(near[rows], near[others], squared=True)

@@ -1,122 +1,33 @@
-"""Pick the rows that a person should check, and learn from the answers."""
+"""Learn from the rows that a person has checked, by a Bayesian logistic regression of which labels are wrong."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import leaves_list, ward
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logit, softmax
 from scipy.stats import rankdata
 
-from truthgap.base.hashing import generator
 from truthgap.label_quality.base_models import (
     MAX_ROWS,
     Indices,
-    Kernel,
     Matrix,
     ModelInputs,
     as_probs,
     distance_kernel,
     forest,
     held_out_probs,
+    in_parts,
     one_hot,
-    relevance,
     sparse_linear,
-    word_kernel,
 )
+from truthgap.label_quality.likeness import informed_kernel
 from truthgap.label_quality.scores import LabelScores, flags
 from truthgap.stats import Interval
 from truthgap.stats.intervals import checked_rate
 
 Floats = NDArray[np.float64]
-
-# --- Pick rows: the likeliest errors, a random sample of the rest, or both.
-
-Aim = Literal["both", "errors", "rate"]
-
-# Of a review for both aims, the flagged rows take as much as they need, within these shares.
-MIN_LIKELIEST, MAX_LIKELIEST = 0.3, 0.6
-DOUBTFUL_ABOVE = 0.05  # a lower score is no reason to look at a row
-HIDDEN_SHARE = 0.1  # of labels that are wrong although nothing speaks against them, for planning only
-CALM_DRAWS = 0.4  # the least share of a sample that goes to the less doubtful half, on which the rate depends
-MAX_CANDIDATES = 3000  # of a long table, drawn at random, which are put in order of likeness
-
-
-@dataclass(frozen=True)
-class Picks:
-    rows: Indices  # in the order to check them, the two kinds mixed so that stopping early leaves a fair sample
-    at_random: NDArray[np.bool_]
-
-
-def count_likeliest(aim: Aim, count: int, n_flagged: int, n_doubtful: int) -> int:
-    """How many of a review's rows go to the highest scores. For both aims, none that nothing speaks against."""
-    if aim == "both":
-        wanted = np.clip(n_flagged, np.ceil(MIN_LIKELIEST * count), np.ceil(MAX_LIKELIEST * count))
-        return int(min(wanted, max(n_flagged, n_doubtful)))
-    return count if aim == "errors" else 0
-
-
-def pick_rows(
-    score: Floats,
-    open_rows: NDArray[np.bool_],
-    count: int,
-    n_likeliest: int,
-    rng: np.random.Generator,
-    likeness: Callable[[Indices], Indices] | None = None,
-) -> Picks:
-    """The likeliest errors, and a sample of the rest in which a row's chance follows how uncertain it is.
-
-    Without `likeness` the sample is the best for the rate. With it, as `order_by_likeness`, it also teaches a model.
-    """
-    ranked = np.flatnonzero(open_rows)[np.argsort(-score[open_rows], kind="stable")]
-    count, n_likeliest = min(count, len(ranked)), min(n_likeliest, len(ranked))
-    rest, n_drawn = ranked[n_likeliest:], count - n_likeliest
-    if likeness and 0 < n_drawn <= MAX_CANDIDATES / 2:
-        rest = likeness(rng.permutation(rest)[:MAX_CANDIDATES])
-        is_calm = score[rest] <= np.median(score[rest])
-        rest, is_calm = np.r_[rest[~is_calm], rest[is_calm]], np.sort(is_calm)
-        weights = _variances(score[rest], HIDDEN_SHARE / 2)
-        weights[is_calm] *= max(1, weights[~is_calm].sum() / weights[is_calm].sum() * CALM_DRAWS / (1 - CALM_DRAWS))
-    else:
-        weights = np.sqrt(_variances(score[rest], HIDDEN_SHARE))  # Neyman's allocation
-    drawn = rng.permutation(rest[_at_equal_steps(weights, n_drawn, rng)])
-    turns = np.concatenate([np.linspace(0, 1, n, endpoint=False) for n in (n_likeliest, len(drawn))])
-    order = np.argsort(turns, kind="stable")
-    return Picks(np.concatenate([ranked[:n_likeliest], drawn])[order], order >= n_likeliest)
-
-
-def order_by_likeness(model_inputs: ModelInputs, given: Indices, rows: Indices) -> Indices:
-    """The `rows`, class by class, with similar ones side by side. A sample at equal steps then misses no region."""
-    features, labels = model_inputs.features[rows], given[rows]
-    points = np.arcsinh(features) * _feature_scales(model_inputs.features, given)
-    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    return rows[np.concatenate([own[leaves_list(ward(points[own]))] if len(own) > 1 else own for own in by_class])]
-
-
-def _feature_scales(features: NDArray[np.float32], given: Indices) -> NDArray[np.floating]:
-    sample = generator("review scales").permutation(np.flatnonzero(given >= 0))[:MAX_ROWS]
-    labels = np.unique(given[sample], return_inverse=True)[1]
-    return relevance(features[sample], one_hot(labels, labels.max() + 1)) if labels.any() else np.ones(1)
-
-
-def _variances(score: Floats, hidden_share: float) -> Floats:
-    probs = hidden_share + (1 - 2 * hidden_share) * score
-    return probs * (1 - probs)
-
-
-def _at_equal_steps(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """A systematic sample from a random start, so that even a small one has rows from all along their order."""
-    if count * weights.max(initial=0) > weights.sum():  # a row would be drawn twice, so all move toward the mean
-        even = weights.mean()
-        weights = even + (weights - even) * (weights.sum() / count - even) / max(weights.max() - even, 1e-12) * 0.99
-    marks = (np.arange(count) + rng.random()) * weights.sum() / max(count, 1)
-    return np.searchsorted(weights.cumsum(), marks)
-
-
-# --- Learn from the answers: a Bayesian logistic regression of which labels are wrong.
 
 UNCHECKED = -1
 # Priors, in log-odds: a mean and a standard deviation, or the latter alone.
@@ -153,12 +64,13 @@ def learn(
     """
     n_classes, judged, checked = blind.true.shape[1], given >= 0, verified != UNCHECKED
     own, answers = one_hot(given, n_classes), one_hot(verified, n_classes)
-    opinions = _second_opinions(model_inputs, blind, own, answers)
+    opinions = _second_opinions(model_inputs, blind, given, answers)
     supports = [(opinion * own).sum(axis=1)[judged] for opinion in opinions]
     design, offset = _terms(blind.score[judged], supports, given[judged], [source[judged] for source in sources])
     found = checked_rate(design, offset, np.where(checked, verified != given, np.nan)[judged])
     score = np.full(len(given), np.nan)
     score[judged] = found.probs
+    del design, supports
 
     wrong = checked & judged & (verified != given)
     others = as_probs(_stacked(blind, opinions, own, answers) * (1 - own), 1e-12)  # where a wrong label belongs
@@ -174,10 +86,11 @@ def learn(
     return ReviewUpdate(learnt, found.rate if _is_spread(checked[judged], doubts) else None)
 
 
-def true_accuracy(predicted: Indices, believed: Floats, given: Indices, verified: Indices) -> Interval:
+def true_accuracy(predicted: Indices, believed: Floats, score: Floats, given: Indices, verified: Indices) -> Interval:
     """The share of the judged rows whose true class is the `predicted` one, carried over from the checked rows.
 
     `believed` (rows, classes) is P(true class). Neither it nor the prediction may have seen the row's own check.
+    `score` is that before any check: rows were picked by it, so the checked ones stand for others only given that.
     """
     judged = given >= 0
     log_odds = logit((1 - believed[np.arange(len(given)), predicted])[judged].clip(0.01, 0.99))
@@ -187,6 +100,7 @@ def true_accuracy(predicted: Indices, believed: Floats, given: Indices, verified
         SCORE_SLOPE[1] * (log_odds - log_odds.mean()),
         BY_CLASS * (differs - differs.mean()),
         BY_SOURCE * _indicators(predicted[judged]),
+        *_terms_of_score(score[judged]),
     ]
     is_missed = np.where(verified == UNCHECKED, np.nan, verified != predicted)[judged]
     missed = checked_rate(np.column_stack(terms), SCORE_SLOPE[0] * log_odds, is_missed).rate
@@ -198,9 +112,12 @@ def _stacked(blind: LabelScores, opinions: list[Floats], own: Matrix, answers: M
 
     Its terms are the given label, the logarithms of every opinion, and each pair of a given and a true class.
     """
-    n_classes, checked = own.shape[1], answers.any(axis=1)
-    beliefs = [as_probs(probs, least=0.1 / n_classes) for probs in (blind.prior, blind.true)]
-    terms = np.array([own, *np.log([*beliefs, *opinions])], dtype=np.float32)
+    n_classes, checked = own.shape[1], np.flatnonzero(answers.any(axis=1))
+
+    def terms_of(rows: Indices) -> Matrix:
+        beliefs = [as_probs(probs[rows], least=0.1 / n_classes) for probs in (blind.prior, blind.true)]
+        return np.array([own[rows], *np.log([*beliefs, *(opinion[rows] for opinion in opinions)])], dtype=np.float32)
+
     # The priors' powers sum to about 1, which the opinions share once there are any.
     priors = [(0, OVERALL), *[BLIND_POWER if opinions else POWER_ALONE] * 2, *[OPINION_POWER] * len(opinions)]
     means, spreads = np.transpose(priors)
@@ -217,9 +134,10 @@ def _stacked(blind: LabelScores, opinions: list[Floats], own: Matrix, answers: M
         gradient = vector + np.r_[spreads * np.tensordot(terms, excess, 2), BY_PAIR * by_class]
         return vector @ vector / 2 - (log_probs * answers).sum(), gradient
 
-    start = np.zeros(len(terms) + n_classes + n_classes**2)
-    found = minimize(loss, start, (terms[:, checked], answers[checked]), jac=True, method="L-BFGS-B")
-    return softmax(logits(found.x, terms), axis=1)
+    start = np.zeros(len(priors) + n_classes + n_classes**2)
+    found = minimize(loss, start, (terms_of(checked), answers[checked]), jac=True, method="L-BFGS-B")
+    parts = in_parts(np.arange(len(own)), MAX_ROWS)
+    return np.concatenate([softmax(logits(found.x, terms_of(part)), axis=1) for part in parts])
 
 
 def _is_spread(checked: NDArray[np.bool_], doubts: list[Floats]) -> bool:
@@ -232,7 +150,7 @@ def _is_spread(checked: NDArray[np.bool_], doubts: list[Floats]) -> bool:
 
 
 def _second_opinions(
-    model_inputs: ModelInputs | None, blind: LabelScores, own: NDArray[np.float32], answers: NDArray[np.float32]
+    model_inputs: ModelInputs | None, blind: LabelScores, given: Indices, answers: NDArray[np.float32]
 ) -> list[Floats]:
     """Models of the checked labels, which see mistakes that follow the features. Each row is held out.
 
@@ -245,31 +163,13 @@ def _second_opinions(
     smooth = [held_out_probs(distance_kernel(view, "laplace"), answers, model_inputs) for view in views]
     if model_inputs.words is not None:
         smooth.append(sparse_linear(model_inputs, answers))
+    own = one_hot(given, answers.shape[1])
     extended = replace(model_inputs, features=np.hstack([model_inputs.features, own, blind.prior], dtype=np.float32))
     verified = np.where(answers.any(axis=1), answers.argmax(axis=1), -1)
     trees = forest(extended, verified, answers.shape[1], tried=TRIED_SHARE)
-    informed = held_out_probs(_informed_kernel(model_inputs, blind, own), answers, model_inputs)
+    del extended  # as large as the copy of the features that the next kernel makes
+    informed = held_out_probs(informed_kernel(model_inputs, blind, given), answers, model_inputs)
     return [as_probs(opinion, least=0.1 / answers.shape[1]) for opinion in (np.mean(smooth, axis=0), trees, informed)]
-
-
-def _informed_kernel(model_inputs: ModelInputs, blind: LabelScores, own: Matrix) -> Kernel:
-    """Rows are alike by their features and by what was believed of them, and twice as much if given the same label."""
-    features, given = model_inputs.features, np.where(own.any(axis=1), own.argmax(axis=1), -1)
-    views = [distance_kernel(features, "laplace", _feature_scales(features, given))]
-    if model_inputs.words is not None:
-        views.append(word_kernel(model_inputs.words))
-    if model_inputs.embeddings is not None:
-        views.append(distance_kernel(model_inputs.embeddings, "laplace"))
-    sample = generator("review kernel").permutation(len(own))[:100]
-    scatters = [np.diagonal(alike).mean() - alike.mean() + 1e-6 for alike in (view(sample, sample) for view in views)]
-    prior, true = ((probs - probs.mean(axis=0)).astype(np.float32) for probs in (blind.prior, blind.true))
-
-    def kernel(rows: Indices, others: Indices) -> Matrix:
-        alike = np.mean([view(rows, others) / scatter for view, scatter in zip(views, scatters, strict=True)], axis=0)
-        alike += prior[rows] @ prior[others].T
-        return alike * (1 + own[rows] @ own[others].T) / 2 + true[rows] @ true[others].T
-
-    return kernel
 
 
 def _terms(score: Floats, supports: list[Floats], given: Indices, sources: list[Indices]) -> tuple[Floats, Floats]:
@@ -277,22 +177,29 @@ def _terms(score: Floats, supports: list[Floats], given: Indices, sources: list[
 
     `supports` are the second opinions' probabilities of the given label.
     """
-    log_odds = logit(score.clip(0.002, 0.998))
-    steps = (rankdata(score) / len(score))[:, None] > np.array(STRATA)
     terms = [
         np.full(len(score), OVERALL),
-        SCORE_SLOPE[1] * (log_odds - log_odds.mean()),
-        STEP * (steps - steps.mean(axis=0)),
+        *_terms_of_score(score),
         BY_CLASS * _indicators(given),
         *(BY_SOURCE * _indicators(source) for source in sources),
     ]
-    offset = SCORE_SLOPE[0] * log_odds
+    offset = SCORE_SLOPE[0] * _log_odds(score)
     for support in supports:
         against = -logit(support.clip(0.01, 0.99))
         against -= against.mean()
         terms.append(SECOND_OPINION[1] * against)
         offset += SECOND_OPINION[0] * against
     return np.column_stack(terms), offset
+
+
+def _terms_of_score(score: Floats) -> list[Floats]:
+    """A slope, and a step at each stratum of the ranking."""
+    log_odds, steps = _log_odds(score), (rankdata(score) / len(score))[:, None] > np.array(STRATA)
+    return [SCORE_SLOPE[1] * (log_odds - log_odds.mean()), STEP * (steps - steps.mean(axis=0))]
+
+
+def _log_odds(score: Floats) -> Floats:
+    return np.asarray(logit(score.clip(0.002, 0.998)))
 
 
 def _indicators(levels: Indices) -> NDArray[np.bool_]:

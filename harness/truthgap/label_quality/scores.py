@@ -1,7 +1,7 @@
 """From the base models' predictions to scores and flags, saying no more than they know."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,19 @@ class LabelScores:
     has_signal: bool  # if not, nothing is flagged, and the scores only order the rows
     spared: Indices  # classes that would have been flagged nearly whole, and so are not flagged at all
     may_spare: bool = True  # not among rows that were selected for being doubtful
+
+    def take(self, rows: Indices) -> "LabelScores":
+        return replace(self, **{name: getattr(self, name)[rows] for name in _BY_ROW})
+
+    def updated(self, rows: Indices, theirs: "LabelScores") -> "LabelScores":
+        """With other scores for these rows."""
+        arrays = {name: getattr(self, name).copy() for name in _BY_ROW}
+        for name, values in arrays.items():
+            values[rows] = getattr(theirs, name)
+        return replace(theirs, **arrays)
+
+
+_BY_ROW = ("score", "flagged", "suggested", "true", "prior")
 
 
 def fit_and_score_labels(

@@ -18,6 +18,8 @@ from truthgap.tables.table import SourceFile, Table
 # A quoted value, for each way in which programs write a quote within it. The last never matches.
 _QUOTED = (r'"(?:[^"]|"")*+"', r'"(?:[^"\\]|\\.|"")*+"', "(?!)")
 _LINE_END = re.compile(r"\r\n?|\n")
+_CHARACTERS_A_PASS = 1 << 24
+Parts = list[bytes | memoryview]
 
 
 def copy_suffix(table: Table) -> str:
@@ -35,16 +37,16 @@ def edited_copy(table: Table, column: str, values: Mapping[int, object]) -> byte
     """The table's file with these `values`, by row, in `column`. A column that the table lacks is added last."""
     source = table.source
     assert source is not None
-    content = _edited_content(table, source, column, values)
+    content = b"".join(_edited_parts(table, source, column, values))  # once the decoded text is freed
     if source.packed_as and source.suffix not in workbooks.READ_ONLY:
         return packed(content, *source.packed_as)
     return content
 
 
-def _edited_content(table: Table, source: SourceFile, column: str, values: Mapping[int, object]) -> bytes:
+def _edited_parts(table: Table, source: SourceFile, column: str, values: Mapping[int, object]) -> Parts:
     place = source.places[table.columns.index(column)] if column in table.columns else None
     if source.format == "parquet":
-        return _edited_parquet(source.content, place, column, values)
+        return [_edited_parquet(source.content, place, column, values)]
     if source.format == "json":
         text = source.content.decode(source.encoding, "surrogateescape")
         key = column if place is None else source.keys[place]
@@ -53,10 +55,10 @@ def _edited_content(table: Table, source: SourceFile, column: str, values: Mappi
     if source.format == "workbook":
         cells = {table.lines[row]: value for row, value in values.items()}
         if place is not None:
-            return workbooks.edited_workbook(source, place, _merged_with(cells, table, column, place) | cells)
+            return [workbooks.edited_workbook(source, place, _merged_with(cells, table, column, place) | cells)]
         if source.header_line:
             cells[source.header_line] = column
-        return workbooks.edited_workbook(source, source.places[-1] + 1, cells)
+        return [workbooks.edited_workbook(source, source.places[-1] + 1, cells)]
     text = source.content.decode(source.encoding, "surrogateescape")
     starts = [int(text.startswith("\ufeff")), *(end.end() for end in _LINE_END.finditer(text))]
     if source.format == "arff":
@@ -81,21 +83,25 @@ def _merged_with(lines: Collection[int], table: Table, column: str, place: int) 
     return {line: cell for line, cell in zip(table.lines, table.cells[column], strict=True) if line in shared}
 
 
-def _spliced(source: SourceFile, text: str, edits: list[Edit], name: str) -> bytes:
+def _spliced(source: SourceFile, text: str, edits: list[Edit], name: str) -> Parts:
     """Every byte outside the edits is the original's, even where the encoding was mistaken."""
-    parts, done, offset = [], 0, 0
+
+    def n_bytes(start: int, end: int) -> int:
+        pieces = (text[at : min(at + _CHARACTERS_A_PASS, end)] for at in range(start, end, _CHARACTERS_A_PASS))
+        return sum(len(piece.encode(source.encoding, "surrogateescape")) for piece in pieces)
+
+    parts: Parts = []
+    original, done, offset = memoryview(source.content), 0, 0
     for start, end, new in sorted(edits):
-        n_kept, n_replaced = (
-            len(part.encode(source.encoding, "surrogateescape")) for part in (text[done:start], text[start:end])
-        )
+        n_kept, n_replaced = n_bytes(done, start), n_bytes(start, end)
         try:
-            parts += [source.content[offset : offset + n_kept], new.encode(source.encoding)]
+            parts += [original[offset : offset + n_kept], new.encode(source.encoding)]
         except UnicodeEncodeError:
             raise UserError(
                 f'{name} is in {source.encoding}, which cannot hold "{new}". Save it as UTF-8.', "cannot_correct"
             ) from None
         done, offset = end, offset + n_kept + n_replaced
-    return b"".join([*parts, source.content[offset:]])
+    return [*parts, original[offset:]]
 
 
 def _fields(text: str, start: int, separator: str, quoted: str) -> list[re.Match[str]]:

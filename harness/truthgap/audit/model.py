@@ -14,6 +14,7 @@ from truthgap.audit.result import FinalModel
 from truthgap.audit.scores import Assessment, after_checks, score_rows, verified_classes
 from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
+from truthgap.base.memory import release_memory
 from truthgap.base.progress import Progress
 from truthgap.datasets.splits import subsample
 from truthgap.label_quality.review import UNCHECKED, true_accuracy
@@ -51,6 +52,9 @@ class Balance:
 class Targets:
     words: pd.Series  # each row's label to train on
     weights: NDArray[np.float64]  # 0 for a row to leave out
+
+    def take(self, rows: NDArray[np.int64]) -> "Targets":
+        return Targets(self.words.iloc[rows].reset_index(drop=True), self.weights[rows])
 
     def balanced(self, balance: Balance) -> "Targets":
         if not balance.classes:
@@ -96,6 +100,7 @@ def train_model(
 
     targets = _within(Auto().max_rows, choices[chosen], data) if recipe == DEFAULT_RECIPE else choices[chosen]
     progress(f"Training the recipe {recipe} on the corrected labels.")
+    release_memory()
     every_class = tuple(targets.words.dropna().unique())
     balances = [balance, *(Balance(every_class, power) for power in BALANCING)]
     for balance in balances:
@@ -215,21 +220,27 @@ class Folds:
     def __init__(
         self, model: RobustClassifier, data: AuditData, assessment: Assessment, best: Targets, *, can_judge: bool
     ) -> None:
-        self._model, self._data, self._can_judge = model, data.as_reviewed, can_judge
-        labels, self._verified = self._data.labels, verified_classes(data)
-        self._best = pd.Index(labels.classes).get_indexer(best.words)
+        data, verified = data.as_reviewed, verified_classes(data)
         # The accuracy is carried over from the checks to a random sample. A recall needs a sample of each class.
-        self._is_sampled = self._verified != UNCHECKED
-        self._is_sampled[generator("audit", "judged rows").permutation(len(self._best))[:JUDGED_ROWS]] = True
-        self._is_predicted = self._is_sampled & can_judge
-        self._is_predicted[_sample_by_class(best.words)] = True
-        self._believed = np.empty(assessment.label_scores.true.shape)
-        self._score = (assessment.blind or assessment).label_scores.score
+        sample = generator("audit", "judged rows").permutation(len(verified))[:JUDGED_ROWS]
+        sample, by_class = np.union1d(sample, np.flatnonzero(verified != UNCHECKED)), _sample_by_class(best.words)
+        rows = np.union1d(sample, by_class)
+        self._model, self._labels, self._can_judge = model, data.labels, can_judge
+        self._features, self._groups = data.features.values[rows], data.labels.groups[rows]
+        self._given, self._verified = data.labels.given[rows], verified[rows]
+        self._best = pd.Index(data.labels.classes).get_indexer(best.words.iloc[rows])
+        self._sizes, self._score = best.words.value_counts(), (assessment.blind or assessment).label_scores.score[rows]
+        self._is_sampled, self._is_predicted = np.isin(rows, sample), can_judge | np.isin(rows, by_class)
+        self._believed = np.empty((len(rows), len(data.labels.classes)))
         self._choices, self._trials = list[dict[str, Targets]](), dict[tuple[str, Balance], Trial]()
-        self._held_out = [labels.fold_of == fold for fold in np.unique(labels.fold_of)]
-        for held_out in self._held_out:
-            choices = self._without_checks(assessment, held_out) if can_judge else {ALL_ROWS: best}
-            self._choices.append(choices)
+        self._held_out = list[NDArray[np.bool_]]()
+        for fold in np.unique(data.labels.fold_of):
+            self._held_out.append(held_out := data.labels.fold_of[rows] == fold)
+            choices = {ALL_ROWS: best}
+            if can_judge:
+                choices, believed = _without_checks(data, assessment, data.labels.fold_of == fold, rows)
+                self._believed[held_out] = believed[held_out]
+            self._choices.append({name: targets.take(rows) for name, targets in choices.items()})
 
     def trial(self, name: str, balance: Balance) -> Trial:
         """With the targets of this name."""
@@ -237,44 +248,44 @@ class Folds:
             self._trials[name, balance] = self._judge(self._predict(name, balance))
         return self._trials[name, balance]
 
-    def _without_checks(self, assessment: Assessment, held_out: NDArray[np.bool_]) -> dict[str, Targets]:
-        assert assessment.blind is not None
-        answers = self._data.answers
-        without = replace(self._data, answers=replace(answers, words=answers.words.mask(held_out)))
-        learnt = after_checks(assessment.blind, without, np.flatnonzero(self._is_predicted))
-        self._believed[held_out] = learnt.label_scores.true[held_out]
-        choices = _targets(without, learnt)
-        # Where the other folds' checks lack a class, the checked rows must do without it.
-        return {CHECKED_ROWS: replace(choices[ALL_ROWS], weights=1.0 * (self._verified != UNCHECKED))} | choices
-
     def _predict(self, name: str, balance: Balance) -> NDArray[np.int64]:
-        labels, features, predicted = self._data.labels, self._data.features.values, np.full(len(self._best), -1)
+        predicted = np.full(len(self._best), -1)
         for held_out, choices in zip(self._held_out, self._choices, strict=True):
-            may_train = ~held_out & (self._is_sampled | (not self._can_judge))
-            unchecked, weights = (
-                np.flatnonzero(may_train & (self._verified == UNCHECKED)),
-                may_train * choices[name].weights,
-            )
+            may_train = ~held_out & self._is_sampled
+            unchecked = np.flatnonzero(may_train & (self._verified == UNCHECKED))
+            weights = np.where(may_train, choices[name].weights, 0)
             weights[generator("audit", "model folds").permutation(unchecked)[FOLD_ROWS:]] = 0
             targets = replace(choices[name], weights=weights).balanced(balance)
-            classes = pd.Index(labels.classes).get_indexer(targets.words)
+            classes = pd.Index(self._labels.classes).get_indexer(targets.words)
             if (rows := held_out & self._is_predicted).any():
                 weights = targets.weights * (classes >= 0)
-                predicted[rows] = predict_held_out(self._model, features, classes, weights, labels.groups, rows)
+                predicted[rows] = predict_held_out(self._model, self._features, classes, weights, self._groups, rows)
         return predicted
 
     def _judge(self, predicted: NDArray[np.int64]) -> Trial:
-        labels, verified = self._data.labels, self._verified
-        words = labels.named(self._best)
+        words, verified = self._labels.named(self._best), self._verified
         recalls = pd.Series(predicted == self._best)[self._is_predicted].groupby(words).mean()
-        trial = Trial(recalls, words.value_counts()[recalls.index])
+        trial = Trial(recalls, self._sizes[recalls.index])
         if not self._can_judge:
             return trial
-        by_row = (predicted, self._believed, self._score, labels.given, verified)
+        by_row = (predicted, self._believed, self._score, self._given, verified)
         on_the_table = true_accuracy(*(each[self._is_sampled] for each in by_row))
         on_checks = pd.Series(predicted == verified).groupby(verified).mean().drop(UNCHECKED, errors="ignore")
-        accuracy = on_new_rows(on_the_table, int(np.sum(labels.given[self._is_sampled] >= 0)))
+        accuracy = on_new_rows(on_the_table, int(np.sum(self._given[self._is_sampled] >= 0)))
         return replace(trial, accuracy=accuracy, balanced_on_checks=on_checks.mean())
+
+
+def _without_checks(
+    data: AuditData, assessment: Assessment, held_out: NDArray[np.bool_], rows: NDArray[np.int64]
+) -> tuple[dict[str, Targets], NDArray[np.float64]]:
+    """What a model could learn from without the `held_out` rows' checks, and P(true class) of the `rows`."""
+    assert assessment.blind is not None
+    without = replace(data, answers=replace(data.answers, words=data.answers.words.mask(held_out)))
+    learnt = after_checks(assessment.blind, without, rows)
+    choices = _targets(without, learnt)
+    # Where the other folds' checks lack a class, the checked rows must do without it.
+    alone = replace(choices[ALL_ROWS], weights=without.answers.words.notna().to_numpy(dtype=float))
+    return {CHECKED_ROWS: alone} | choices, learnt.label_scores.true[rows]
 
 
 def on_new_rows(accuracy: Interval, n_rows: int) -> Interval:

@@ -240,7 +240,8 @@ def make_review_page(result: AuditFacts) -> str:
 def _worst(result: AuditFacts) -> pd.DataFrame:
     """Named as the user knows them, with their cells as they are written."""
     least = DOUBTFUL_ABOVE if result.has_signal or result.noise_rate_interval else 1
-    shown = result.unchecked[result.unchecked["flagged"] | (result.unchecked["score"] > least)].head(SHOWN_ROWS)
+    is_worth_showing = result.is_unchecked & (result.suspects["flagged"] | (result.suspects["score"] > least))
+    shown = result.suspects.iloc[is_worth_showing.to_numpy().nonzero()[0][:SHOWN_ROWS]]
     own = shown.iloc[:, 5:].drop(columns=[FILE_ROW, result.names.id_column], errors="ignore").iloc[:, :SHOWN_COLUMNS]
     verdicts = result.names.frame(shown[ROW], dict(shown.iloc[:, 1:5].items()))
     return pd.concat([_readable(verdicts), own.reset_index(drop=True).astype(object).map(_brief)], axis=1)

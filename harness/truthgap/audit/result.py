@@ -123,9 +123,14 @@ class AuditFacts:
         return int(self.suspects["flagged"].sum())
 
     @property
+    def is_unchecked(self) -> pd.Series:
+        """Of each suspect, whether it has a score and nobody has checked it."""
+        return self.suspects["score"].notna() & ~self.suspects[ROW].isin(self.checked_rows)
+
+    @property
     def unchecked(self) -> pd.DataFrame:
-        """The suspects that have a score, and that nobody has checked."""
-        return self.suspects[self.suspects["score"].notna() & ~self.suspects[ROW].isin(self.checked_rows)]
+        """Those suspects, without the user's columns, whose copy would be as large as the table."""
+        return self.suspects.iloc[:, :5][self.is_unchecked]
 
     @property
     def noise_rate_basis(self) -> str:

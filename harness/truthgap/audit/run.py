@@ -35,6 +35,7 @@ from truthgap.audit.scores import (
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
+from truthgap.base.memory import release_memory
 from truthgap.label_quality.review import WIDEST_RELIABLE
 
 # --- What an audit returns.
@@ -86,6 +87,7 @@ def run_audit(X: Any, settings: AuditSettings, out: str | Path | None, progress:
     result = _audit(X, settings, folder, progress)  # whose features and models are freed before the files are made
     if folder:
         progress.start("writing", "Writing the results.")
+        release_memory()
         result.notes.extend(result.save(folder))
     return result
 
@@ -107,6 +109,7 @@ def _audit(X: Any, settings: AuditSettings, folder: Path | None, progress: Count
         progress.start("embedding")
         data = with_embeddings(data, str(settings.embedding), progress)
     progress.start("networks")
+    release_memory()
 
     # Only now, so that a mistake in the input is not reported after the seconds that Lightning takes to load.
     from truthgap.audit.model import DEFAULT_RECIPE, train_model
@@ -139,6 +142,7 @@ def _audit(X: Any, settings: AuditSettings, folder: Path | None, progress: Count
         assessment.warnings.extend(on_model)
 
     progress.start("lists", "Looking for copies and outliers, and picking rows to check.")
+    release_memory()
     facts = _facts(data, assessment, scored, settings)
     return AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
 

@@ -1,14 +1,15 @@
 """What 200 checks, in two rounds of 100, give on real errors: errors found, the noise rate's interval, and a model.
 
-python benchmarks/audit_review.py [--repeats N] [--models N] [--tables NAME ...]
+python benchmarks/audit_review.py [--splits SEED ...] [--repeats N] [--models N] [--tables NAME ...]
 
 The true labels stand in for the person who checks. Two thirds of a table, up to 1,200 rows, are audited, and up to
-1,500 others test the models. The audit before the checks runs once; each repeat draws its own reviews.
+1,500 others test the models. The audit before the checks runs once a split; each repeat draws its own reviews.
 """
 
 import argparse
 import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -106,14 +107,14 @@ def votes() -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=[*TABLES, "votes"], default=[*TABLES, "votes"])
+    parser.add_argument("--splits", type=int, nargs="+", default=[0], help="seeds that deal out a table's rows")
     parser.add_argument("--repeats", type=int, default=10, help="of a review that draws rows at random")
     parser.add_argument("--models", type=int, default=1, help="the repeats after which a model is trained")
     options, reviews, models = parser.parse_args(), [], []
-    for name in options.tables:
-        if name == "votes":
-            print_table("Consensus of the music votes", votes())
-            continue
-        whole = real_condition(name)
+    if "votes" in options.tables:
+        print_table("Consensus of the music votes", votes())
+    for split, name in product(options.splits, [name for name in options.tables if name != "votes"]):
+        whole, key = real_condition(name, split), {"table": name, "split": split}
         n_train = min(REAL_ROWS, len(whole.true) * 2 // 3)
         train, test = whole.take(slice(n_train)), whole.take(slice(n_train, n_train + TEST_ROWS))
         data, blind = first_audit(train)
@@ -121,18 +122,20 @@ def main() -> None:
         for aim, repeats in (("errors", 1), ("both", options.repeats), ("rate", options.repeats)):
             for seed in range(repeats):
                 checked = review(data, blind, train.true, aim, seed)
-                reviews.append({"table": name, "for": aim, **of_review(*checked, train)})
+                reviews.append({**key, "for": aim, **of_review(*checked, train)})
                 if aim == "both" and seed < options.models:
-                    models.append({"table": name, **references, **of_model(*checked, train, test)})
-        print(*(line for line in reviews + models if line["table"] == name), sep="\n", file=sys.stderr)
+                    models.append({**key, **references, **of_model(*checked, train, test)})
+        print(*(line for line in reviews + models if key.items() <= line.items()), sep="\n", file=sys.stderr)
     if reviews:
-        print_table("Reviews", pd.DataFrame(reviews).groupby(["for", "table"]).mean())
-        print_table("Means over the tables", pd.DataFrame(reviews).drop(columns="table").groupby("for").mean())
+        lines = pd.DataFrame(reviews).drop(columns="split")
+        print_table("Reviews", lines.groupby(["for", "table"]).mean())
+        print_table("Means over the tables", lines.drop(columns="table").groupby("for").mean())
     if models:
-        accuracies = pd.DataFrame(models).groupby("table", sort=False).mean()
-        print_table("Accuracy on true labels", accuracies)
-        gains = accuracies.mean() - accuracies["given labels"].mean()
-        print_table("Share of what true labels gain", (gains / gains["true labels"]).to_frame("share"))
+        lines = pd.DataFrame(models).set_index(["table", "split"])
+        print_table("Accuracy on true labels", lines.groupby("table", sort=False).mean())
+        means = pd.concat([lines.groupby("split").mean(), lines.mean().to_frame("all").T])
+        gains = means.sub(means["given labels"], axis=0)
+        print_table("Share of what true labels gain, by split", gains.div(gains["true labels"], axis=0))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.label_quality.base_models import ModelInputs
 from truthgap.models.recipes import load_recipe
 from truthgap.tables import read_table
-from truthgap.tables.editing import edited_copy
+from truthgap.tables.editing import content_set_aside, edited_copy
 from truthgap.tables.scaling import Scaling
 
 
@@ -31,6 +31,16 @@ def test_a_long_file_is_read_and_corrected_as_a_short_one_is(tmp_path, monkeypat
     assert (list(long.lines), long.notes, long.kind("size")) == (short.lines, short.notes, "number")
     assert long.numbers("size")[299:303].tolist() == [299.5, 1.25, 2.25, 300.5]
     assert edited_copy(long, "kind", {301: "ash"}) == edited_copy(short, "kind", {301: "ash"})
+
+
+def test_a_long_files_copy_is_of_what_was_read_though_its_bytes_waited_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("truthgap.tables.editing._MAX_BYTES_HELD", 4)
+    (tmp_path / "t.csv").write_bytes(b"size,kind\n1,oak\n2,elm\n")
+    table = read_table(tmp_path / "t.csv")
+    with content_set_aside(table):
+        (tmp_path / "t.csv").unlink()
+        assert not table.source.content
+    assert edited_copy(table, "kind", {0: "ash"}) == b"size,kind\n1,ash\n2,elm\n"
 
 
 def test_scaling_in_passes_changes_no_bit(monkeypatch):

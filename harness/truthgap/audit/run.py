@@ -37,6 +37,7 @@ from truthgap.base.errors import Note, counted
 from truthgap.base.io import expanded
 from truthgap.base.memory import release_memory
 from truthgap.label_quality.review import WIDEST_RELIABLE
+from truthgap.tables.editing import content_set_aside
 
 # --- What an audit returns.
 
@@ -105,6 +106,12 @@ def _audit(X: Any, settings: AuditSettings, folder: Path | None, progress: Count
         progress(note)
     labels, n_columns = data.labels, len(data.features.spans)
     progress(f"Read {len(labels.given):,} rows: {len(labels.classes)} classes, {counted(n_columns, 'column')} in use.")
+    with content_set_aside(data.inputs.table):
+        return _judge(data, settings, progress)
+
+
+def _judge(data: AuditData, settings: AuditSettings, progress: Countdown) -> AuditResult:
+    """Score the labels, and train what was asked for."""
     if settings.embedding:
         progress.start("embedding")
         data = with_embeddings(data, str(settings.embedding), progress)
@@ -118,7 +125,7 @@ def _audit(X: Any, settings: AuditSettings, folder: Path | None, progress: Count
 
     if settings.recipe:
         load_recipe(settings.recipe)
-    networks, comparison, model, recipe = None, None, None, settings.recipe or DEFAULT_RECIPE
+    labels, networks, comparison, model, recipe = data.labels, None, None, None, settings.recipe or DEFAULT_RECIPE
     if model_inputs := data.model_inputs:
         rows = FoldedRows.of(model_inputs, labels.given, len(labels.classes))
         recipes = recipes_to_compare(settings.models, rows) if settings.compare or settings.models else {}

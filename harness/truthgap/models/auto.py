@@ -140,7 +140,8 @@ class KernelRidge:
     def held_out(self, targets: Floats) -> Floats:
         mean, moments = self._moments(targets)
         shrinkages = (1 / (self._sizes + self.penalties[:, None])).astype(np.float32)
-        leverages = self._weights * (np.square(self._coordinates) @ shrinkages.T + 1 / len(targets))
+        parts = np.array_split(self._coordinates, 1 + len(targets) // _ROWS_A_PASS)
+        leverages = self._weights * (np.vstack([np.square(part) @ shrinkages.T for part in parts]) + 1 / len(targets))
         errors = targets - mean - self._coordinates @ (shrinkages[:, :, None] * moments)
         return np.asarray(targets - errors / (1 - leverages.T[:, :, None].clip(max=0.999)))
 
@@ -256,10 +257,9 @@ class Auto(ClassifierMixin, BaseEstimator):
         )
         frequencies = random_frequencies(width, FREQUENCIES, rng)
         kernels = [(0.25, np.ones(width)), (2, np.ones(width)), (1, relevance(features, targets))]
-        return [
-            *(ShrunkForest(forest.fit(features, given), features, weights) for forest in (usual, choosy)),
-            *(KernelRidge(features, weights, frequencies, *kernel) for kernel in kernels),
-        ]
+        # These come first, since building one takes much more memory than keeping it.
+        ridges = [KernelRidge(features, weights, frequencies, *kernel) for kernel in kernels]
+        return [*(ShrunkForest(forest.fit(features, given), features, weights) for forest in (usual, choosy)), *ridges]
 
 
 def _squared_error(predicted: Floats, targets: Floats, weights: Floats) -> Any:

@@ -2,7 +2,10 @@
 
 import io
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import pyarrow
@@ -18,7 +21,7 @@ from truthgap.tables.table import SourceFile, Table
 # A quoted value, for each way in which programs write a quote within it. The last never matches.
 _QUOTED = (r'"(?:[^"]|"")*+"', r'"(?:[^"\\]|\\.|"")*+"', "(?!)")
 _LINE_END = re.compile(r"\r\n?|\n")
-_CHARACTERS_A_PASS = 1 << 24
+_CHARACTERS_A_PASS = _MAX_BYTES_HELD = 1 << 24
 Parts = list[bytes | memoryview]
 
 
@@ -31,6 +34,20 @@ def copy_suffix(table: Table) -> str:
     if source.packed_as is None:
         return source.suffix
     return ".zip" if source.packed_as[0] == ".zip" else source.suffix + source.packed_as[0]
+
+
+@contextmanager
+def content_set_aside(table: Table) -> Iterator[None]:
+    """Meanwhile a long file's bytes, which only a copy needs, wait in a nameless file. The user's own may change."""
+    if table.source is None:
+        yield
+        return
+    with SpooledTemporaryFile(_MAX_BYTES_HELD) as waiting:
+        waiting.write(table.source.content)
+        table.source = replace(table.source, content=b"")
+        yield
+        waiting.seek(0)
+        table.source = replace(table.source, content=waiting.read())
 
 
 def edited_copy(table: Table, column: str, values: Mapping[int, object]) -> bytes:

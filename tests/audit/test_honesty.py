@@ -10,11 +10,11 @@ from tickets import tickets
 
 import truthgap
 from truthgap.audit.data import read_audit_data
+from truthgap.audit.disagreement import find_disagreement
 from truthgap.audit.inputs import gather
 from truthgap.audit.model import on_new_rows
-from truthgap.audit.provenance import find_disagreement
 from truthgap.audit.settings import AuditSettings
-from truthgap.label_quality.scores import find_copies, flags
+from truthgap.label_quality.scores import find_copies, flags, score_labels
 from truthgap.stats import Interval
 
 pytestmark = pytest.mark.usefixtures("quick_audits")
@@ -81,6 +81,54 @@ def test_a_change_in_time_is_dated_and_the_time_can_be_put_back(simulate):
     assert "2025-04-29 to 2025-05-01" in result.warnings[0]  # the last cedar before was on 28 April
     assert result.by_period.query("n_disagreeing > 1")["period"].tolist() == ["2025-05", "2025-06"]
     assert audit(frame, types={"day": "date"}).columns.set_index("column")["use"]["day"] == "date"
+
+
+def test_where_most_labels_came_after_a_bad_change_only_checks_say_which_side_is_wrong(simulate):
+    frame, true = simulate(300)
+    frame = frame.assign(batch=range(300), kind=np.where((frame.index >= 75) & (true == "cedar"), "ash", true))
+    assert "Only checked rows can tell" in audit(frame, time="batch").warnings[0]
+    result = audit(frame, time="batch", verified=pd.Series(true).where(frame.index % 4 == 0))
+    assert 'The later labelling gives "ash" for "cedar"' in result.warnings[0]
+    rates = result.by_period["estimated_noise_rate"]
+    assert [rates[:5].mean(), rates[7:].mean()] == pytest.approx([0, 1 / 3], abs=0.07)
+
+
+DAYS = pd.Series(pd.date_range("2025-01-01", periods=210))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "time", "ends"),
+    [
+        ("date", DAYS.dt.strftime("%Y%m%d").astype(int), None, ["2025-01", "2025-07"]),
+        ("ts", pd.Series(1735732800 + 86400 * np.arange(210)).mask(DAYS.index < 5, 0), None, ["2025-01", "2025-07"]),
+        ("SubmitTime", DAYS.dt.strftime("%a %b %d 16:58:06 PST %Y"), None, ["2025-01", "2025-07"]),
+        ("wave", DAYS.dt.strftime("%b %Y"), "wave", ["2025-01", "2025-07"]),
+        ("wave", DAYS.dt.strftime("%B"), "wave", ["January", "July"]),
+        ("wave", "week " + (DAYS.index // 14).astype(str), "wave", ["week 0", "week 14"]),
+        ("wave", np.repeat(["pilot", "main", "extra"], 70), "wave", None),
+    ],
+)
+def test_times_are_put_in_their_own_order_or_in_none(simulate, name, values, time, ends):
+    frame, settings = simulate(210)[0].assign(**{name: values}), AuditSettings(time=time)
+    data = read_audit_data(gather(frame, "kind", None, settings), settings, None)
+    (source,) = data.provenance
+    assert (None if noted(data.notes, "unordered_time") else [source.names[0], source.names[-1]]) == ends
+
+
+def test_unsure_answers_widen_the_rates_interval_to_what_they_may_hide(simulate):
+    frame, true = simulate(300)
+    frame["kind"] = np.where(true == "cedar", "ash", true)
+    answers = pd.Series(true).replace("cedar", "unsure").where(frame.index < 90)
+    result = audit(frame, verified=answers)
+    assert result.noise_rate_interval[0] < 0.01 < 0.25 < result.noise_rate_interval[1]
+    assert not result.reliable
+
+
+@pytest.mark.parametrize(("n_found", "has_signal"), [(12, True), (0, False)])
+def test_a_rare_class_that_the_columns_find_is_a_signal_though_most_of_its_labels_are_noise(n_found, has_signal):
+    rng, given = np.random.default_rng(0), (np.arange(1200) < 60) * 1
+    chance = rng.uniform(0.02, 0.08, 1200) + 0.3 * (np.arange(1200) < n_found)
+    assert score_labels([np.c_[1 - chance, chance]], given, np.arange(1200)).has_signal == has_signal
 
 
 def test_a_change_that_shows_in_few_rows_is_dated_neither_late_nor_early(simulate):
@@ -228,6 +276,24 @@ def test_an_edited_code_of_the_label_is_left_out_before_any_check_unless_asked_f
     frame["queue"] = frame["kind"].map(by_kind).mask(frame.index < n_edited, values)
     assert columns_in_use(frame) == (["length", "width"], ["leakage"])
     assert "queue" in columns_in_use(frame, types={"queue": "nominal"})[0]
+
+
+@pytest.mark.parametrize("form", ["dummies", "with gaps", "in a text", "its family"])
+def test_what_was_made_from_the_label_is_left_out(simulate, form):
+    frame = simulate(240, noise=0.15)[0]
+    kind = frame["kind"]
+    made = {
+        "dummies": pd.get_dummies(kind, prefix="is"),
+        "with gaps": {"code": kind.map({"ash": "Q", "birch": "P", "cedar": "U"}).mask(frame.index % 10 < 4)},
+        "in a text": {"note": [f"Filed as {name} in ticket {row}" for row, name in kind.items()]},
+        "its family": {"family": np.where(kind == "cedar", "conifer", "broadleaf")},
+    }
+    assert columns_in_use(frame.assign(**made[form])) == (["length", "width"], ["leakage"])
+
+
+def test_a_feature_that_right_labels_decide_is_learnt_from(simulate):
+    frame = simulate(240)[0]
+    assert "needles" in columns_in_use(frame.assign(needles=frame["kind"] == "cedar"))[0]
 
 
 @pytest.mark.parametrize("blur", [0, 4])

@@ -42,6 +42,13 @@ def test_json_keeps_codes_and_long_ids_and_its_copy_differs_only_in_the_label(tm
     assert edited_copy(table, "new", {1: 3}).decode() == text.replace('"id":2', '"id":2, "new": 3')
 
 
+def test_a_single_choice_in_a_list_is_that_label_and_stays_in_its_list(tmp_path):
+    text = '{"x": 1, "choices": ["oak"]}\n{"x": 2, "choices": [ "elm" ]}\n'
+    table = read(tmp_path, "a.jsonl", text)
+    assert table.words("choices").tolist() == ["oak", "elm"]
+    assert edited_copy(table, "choices", {1: "ash"}).decode() == text.replace("elm", "ash")
+
+
 def test_a_broken_line_of_json_is_named(tmp_path):
     with refused("unreadable_file", line=2):
         read(tmp_path, "a.jsonl", '{"x": 1}\n{"x": oops}\n')
@@ -85,8 +92,9 @@ def test_libsvm_is_known_by_its_content(tmp_path):
 
 def test_another_script_is_asked_about_and_read_and_corrected_in_its_encoding(tmp_path):
     content = "x,kind\n1,好评\n2,差评\n".encode("gbk")
-    with refused("ambiguous_encoding"):
-        read(tmp_path, "a.csv", content)
+    for each in (content, "x,kind\n1,猫\n2,狗\n".encode("gbk"), "x,kind\n1,дуб\n2,ель\n".encode("cp1251")):
+        with refused("ambiguous_encoding"):
+            read(tmp_path, "a.csv", each)
     with refused("wrong_encoding", line=2):
         read(tmp_path, "a.csv", content, encoding="utf-8")
     table = read(tmp_path, "a.csv", content, encoding="GBK")

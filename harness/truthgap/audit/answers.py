@@ -283,7 +283,8 @@ def read_answers(
         ),
         (
             Note(
-                f"Answered as unsure, so neither counted nor asked again: {counted(len(unsure), 'row')}.",
+                f"Answered as unsure, and not asked again: {counted(len(unsure), 'row')}. The noise rate's "
+                "interval allows for their being all right or all wrong.",
                 "unsure_answers",
             ),
             unsure,

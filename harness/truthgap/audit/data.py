@@ -14,20 +14,10 @@ from truthgap.audit import answers
 from truthgap.audit.annotations import Annotations, check_abstentions, read_annotations, with_a_row_an_item
 from truthgap.audit.answer_log import AnswerLog
 from truthgap.audit.dynamics import IMAGE_FILE, TrainingRun, read_run, reconciled
-from truthgap.audit.features import (
-    GIVES_AWAY,
-    IGNORED,
-    AuditFeatures,
-    Leakage,
-    Uses,
-    can_do_without,
-    earlier_outputs,
-    find_edited_codes,
-    find_leakage,
-    make_features,
-)
+from truthgap.audit.features import IGNORED, AuditFeatures, Uses, make_features
 from truthgap.audit.inputs import Inputs, RowNames, TableColumn, check_size, side_table
 from truthgap.audit.labels import Labels, make_labels
+from truthgap.audit.leakage import GIVES_AWAY, Leakage, can_do_without, earlier_outputs, find_leakage, find_repeaters
 from truthgap.audit.provenance import ANNOTATOR, TIME, Source, find_sources, notes_on_sources, uses_of_sources
 from truthgap.audit.row_identity import RowFinder, loosely
 from truthgap.audit.settings import AuditSettings
@@ -281,7 +271,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
     of_labels = [name for name, (use, _) in set_aside.items() if use in ("label", "votes", "checked labels")]
     rows = RowFinder(table, words if inputs.label else None, of_labels, names.id_column)
     checked = answers.read_answers(sources, inputs, rows, words, known, log, out, skip_unplaced=settings.skip_unplaced)
-    if codes := find_edited_codes(table, features, _as_reviewed(labels, checked), checked.words, asked):
+    if codes := find_repeaters(table, features, _as_reviewed(labels, checked), checked.words, asked):
         aside = {name: use for name, use in features.uses.items() if use == GIVES_AWAY} | set_aside | outputs
         earlier = [note for note in warnings if note.fields.get("left_out")]
         features, labels, warnings = _features_and_labels(
@@ -296,7 +286,7 @@ def read_audit_data(inputs: Inputs, settings: AuditSettings, out: Path | None) -
         is_alone = not (features.spans or settings.embedding) and probs is None
         run, labels = reconciled(run, labels, checked, table, is_alone=is_alone)
         notes, files = [*notes, *run.notes], [*files, *filter(None, [run.file])]
-    notes += notes_on_sources(table, features.uses)
+    notes += notes_on_sources(table, provenance, features.uses)
     notes += [*labels.notes, *(annotations.notes if annotations else []), *checked.notes]
     if checked.mended:
         text = f"{counted(len(checked.mended), 'checked row')} had a wrong label, which this table has corrected."

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -268,7 +269,7 @@ class Folds:
         trial = Trial(recalls, self._sizes[recalls.index])
         if not self._can_judge:
             return trial
-        by_row = (predicted, self._believed, self._score, self._given, verified)
+        by_row: list[NDArray[Any]] = [predicted, self._believed, self._score, self._given, verified]
         on_the_table = true_accuracy(*(each[self._is_sampled] for each in by_row))
         on_checks = pd.Series(predicted == verified).groupby(verified).mean().drop(UNCHECKED, errors="ignore")
         accuracy = on_new_rows(on_the_table, int(np.sum(self._given[self._is_sampled] >= 0)))

@@ -247,8 +247,8 @@ def _worst(result: AuditFacts) -> pd.DataFrame:
     return pd.concat([_readable(verdicts), own.reset_index(drop=True).astype(object).map(_brief)], axis=1)
 
 
-def _in_percent(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    return table.assign(**{column: (table[column] * 100).round().astype(int)})
+def _in_percent(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    return table.assign(**{name: (table[name] * 100).round().astype(int) for name in columns if name in table})
 
 
 def _recalls(comparison: pd.DataFrame) -> pd.DataFrame:

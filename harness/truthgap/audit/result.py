@@ -200,9 +200,8 @@ def findings(result: AuditFacts) -> list[str]:
 def how_noisy(result: AuditFacts) -> str:
     """What can be said of the noise rate, in sentences."""
     judged, values = f"{result.n_judged:,} judged labels", result.values
-    checks = (
-        f"{counted(values['n_verified'], 'checked row')}, of which {values['n_verified_wrong']:,} had a wrong label"
-    )
+    verdict = "still had a wrong label" if result.answers.mended else "had a wrong label"
+    checks = f"{counted(values['n_verified'], 'checked row')}, of which {values['n_verified_wrong']:,} {verdict}"
     if result.noise_rate_interval:
         low, high = result.noise_rate_interval
         sentence = (
@@ -268,7 +267,7 @@ def what_to_check(result: AuditFacts) -> str:
     elif n_random:
         split = f"{n_highest:,} of the most doubtful, to find errors, and {n_random:,} at random, for the noise rate"
     else:
-        split = "those with the highest scores. They find errors, but cannot tell the noise rate"
+        split = "those with the highest scores. They find errors, but say little of the noise rate"
     sentences = [f"Check {counted(len(result.review), 'row')} next: {split}."]
     if n_waiting := int((~result.unchecked.query("flagged")[ROW].isin(result.review[ROW])).sum()):
         sooner = f"; {setting('review_for', 'errors')} takes them before any at random" if n_random else ""

@@ -13,10 +13,10 @@ from truthgap.audit.annotations import quality_and_confusions, worth_another_vot
 from truthgap.audit.answers import with_review
 from truthgap.audit.countdown import Countdown
 from truthgap.audit.data import AuditData, read_audit_data, with_embeddings
+from truthgap.audit.disagreement import Disagreement, find_disagreement
 from truthgap.audit.inputs import ROW, gather
 from truthgap.audit.issues import conflict_warnings, find_duplicates, find_outliers, misspelt_rows
 from truthgap.audit.output import corrected_name, prepare_folder, review_size, save
-from truthgap.audit.provenance import Disagreement, find_disagreement
 from truthgap.audit.result import AuditFacts, findings
 from truthgap.audit.scores import (
     Assessment,
@@ -154,13 +154,14 @@ def _judge(data: AuditData, settings: AuditSettings, progress: Countdown) -> Aud
     return AuditResult(**facts, curves=networks.curves if networks else None, comparison=comparison, final=model)
 
 
-def _disagreement(data: AuditData, believed: NDArray[np.int64]) -> Disagreement:
+def _disagreement(data: AuditData, assessment: Assessment, believed: NDArray[np.int64]) -> Disagreement:
     """Of the labels as their annotators gave them: in an export with a row for each annotation, of every vote."""
     if data.annotations and data.inputs.annotation_rows:
         items = data.inputs.annotation_rows[1]
         votes = replace(data.labels, given=data.annotations.by_export_row(data.labels, len(items)))
         return find_disagreement(data.vote_provenance, votes, believed[items])
-    return find_disagreement(data.provenance, data.as_reviewed.labels, believed)
+    learnt = assessment.label_scores if assessment.interval else None
+    return find_disagreement(data.provenance, data.as_reviewed.labels, believed, learnt)
 
 
 def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settings: AuditSettings) -> dict[str, Any]:
@@ -171,8 +172,9 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     verified = verified_classes(data)
     is_known = (verified >= 0) & (verified < len(labels.classes))
     predicted = (label_scores.true if data.annotations else label_scores.prior).argmax(axis=1)
-    believed = np.where(is_known, verified, predicted)
-    disagreement = _disagreement(data, believed)
+    disagreement = _disagreement(data, assessment, np.where(is_known, verified, predicted))
+    if is_known.any() and not disagreement.warnings:  # checks that side with the odd ones out hide that they differ
+        disagreement = replace(disagreement, warnings=_disagreement(data, assessment, predicted).warnings)
     duplicates = find_duplicates(data.features, labels, names)
     checked = scored[scored["checked"].notna() & scored["given"].notna()]
     read = [inputs.table, *([inputs.label.table] if inputs.label else [])]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from truthgap.audit.answers import ROW_KEY, VERIFIED
 from truthgap.audit.data import AuditData
+from truthgap.audit.disagreement import find_disagreement
 from truthgap.audit.inputs import FILE_ROW, ROW, free_name, with_own_columns
 from truthgap.audit.labels import SMALLEST_JUDGED_CLASS, Labels
-from truthgap.audit.provenance import find_disagreement
 from truthgap.base.errors import Note, listing
 from truthgap.base.hashing import generator
 from truthgap.base.progress import Progress
@@ -201,14 +201,14 @@ def after_checks(blind: Assessment, data: AuditData, rows: NDArray[np.int64] | N
         return replace(blind, warnings=[*blind.warnings, note])
     scores, model_inputs, sources = blind.label_scores, data.model_inputs, [each.codes for each in data.provenance]
     if rows is None:
-        update = learn(scores, model_inputs, given, verified, sources)
+        update = learn(scores, model_inputs, given, verified, sources, data.answers.unsure)
     else:
         model_inputs, sources = model_inputs.take(rows) if model_inputs else None, [codes[rows] for codes in sources]
         update = learn(scores.take(rows), model_inputs, given[rows], verified[rows], sources)
         update = replace(update, label_scores=scores.updated(rows, update.label_scores))
-    return replace(
-        blind, label_scores=update.label_scores, interval=update.rate, warnings=[*blind.warnings], blind=blind
-    )
+    has_flags = update.label_scores.flagged[~checked].any()
+    warnings = [warning for warning in blind.warnings if not (warning is NO_SIGNAL and has_flags)]
+    return replace(blind, label_scores=update.label_scores, interval=update.rate, warnings=warnings, blind=blind)
 
 
 # --- The scores as tables in the user's own words. `scored` is what `score_rows` returns.

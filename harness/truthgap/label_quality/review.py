@@ -57,17 +57,25 @@ def learn(
     given: Indices,
     verified: Indices,
     sources: Sequence[Indices] = (),
+    unsure: Sequence[int] = (),
 ) -> ReviewUpdate:
     """`verified` is a class, `UNCHECKED`, or the number of classes for one that is not among them.
 
-    `sources` number each row's annotator or period, with -1 where that is unknown.
+    `sources` number each row's annotator or period, with -1 where that is unknown. `unsure` are rows that were asked
+    about in vain.
     """
     n_classes, judged, checked = blind.true.shape[1], given >= 0, verified != UNCHECKED
     own, answers = one_hot(given, n_classes), one_hot(verified, n_classes)
     opinions = _second_opinions(model_inputs, blind, given, answers)
     supports = [(opinion * own).sum(axis=1)[judged] for opinion in opinions]
     design, offset = _terms(blind.score[judged], supports, given[judged], [source[judged] for source in sources])
-    found = checked_rate(design, offset, np.where(checked, verified != given, np.nan)[judged])
+    is_wrong = np.where(checked, verified != given, np.nan)[judged]
+    found = checked_rate(design, offset, is_wrong)
+    rate = found.rate
+    # People are unsure of hard rows, which are no sample of the others. So the interval allows for either answer.
+    if (is_unsure := np.isin(np.flatnonzero(judged), unsure)).any():
+        least, most = (checked_rate(design, offset, np.where(is_unsure, answer, is_wrong)).rate for answer in (0, 1))
+        rate = Interval(rate.value, min(least.low, rate.low), max(most.high, rate.high))
     score = np.full(len(given), np.nan)
     score[judged] = found.probs
     del design, supports
@@ -83,7 +91,7 @@ def learn(
     learnt = replace(blind, score=score, flagged=flagged, suggested=suggested, true=true, spared=spared)
     # A later round picks by the second opinions too, so the checks must be spread both with those and without.
     doubts = [blind.score[judged], offset] if checked.sum() >= OPINIONS_STEER_FROM else [blind.score[judged]]
-    return ReviewUpdate(learnt, found.rate if _is_spread(checked[judged], doubts) else None)
+    return ReviewUpdate(learnt, rate if _is_spread(checked[judged], doubts) else None)
 
 
 def true_accuracy(predicted: Indices, believed: Floats, score: Floats, given: Indices, verified: Indices) -> Interval:

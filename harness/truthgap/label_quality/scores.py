@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import hypergeom
 from threadpoolctl import threadpool_limits
 
 from truthgap.base.hashing import generator
@@ -21,6 +22,8 @@ MAX_OF_A_CLASS = 0.85
 # Equal rows are copies if there are this few of them, or if chance would give their values fewer matches than this.
 FEW_COPIES, MAX_CHANCE_MATCHES = 5, 0.01
 MIN_GROUPS = 20  # to test for signal over groups; fewer are sites or batches, whose rows count
+# The classes with under this share count as found if chance would do as well this seldom.
+RARE_SHARE, RARE_SIGNIFICANCE = 0.15, 0.001
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ def fit_and_score_labels(
     fold_of = grouped_folds(given, groups, folds, generator("audit", "folds", seed))
     model_inputs = ModelInputs(features.astype(np.float32), groups, fold_of, seed)
     with threadpool_limits(1):
-        return score_labels(cross_val_probabilities(model_inputs, one_hot(given, n_classes)), given, groups)
+        pred_probs = cross_val_probabilities(model_inputs, one_hot(given, n_classes))
+        # A few hits in a rare class are reason enough to check rows, but not to drop them unseen, as a recipe does.
+        return score_labels(pred_probs, given, groups, by_rare_classes=False)
 
 
 def find_copies(features: NDArray[np.floating], few: int = FEW_COPIES) -> Indices:
@@ -77,11 +82,14 @@ def find_copies(features: NDArray[np.floating], few: int = FEW_COPIES) -> Indice
     return pd.factorize(np.where(by_chance, -1 - np.arange(len(prints)), prints))[0].astype(np.int64)
 
 
-def score_labels(pred_probs: Sequence[NDArray[np.floating]], given: Indices, groups: Indices) -> LabelScores:
+def score_labels(
+    pred_probs: Sequence[NDArray[np.floating]], given: Indices, groups: Indices, *, by_rare_classes: bool = True
+) -> LabelScores:
     """`pred_probs` are held-out probabilities, each (rows, classes). A missing label is -1."""
     posteriors, judged = fit_posteriors(pred_probs, given), given >= 0
     own = one_hot(given, posteriors.true.shape[1])
-    has_signal = shows_signal(mean_probs(pred_probs)[judged], given[judged], groups[judged])
+    evidence = mean_probs(pred_probs)[judged], given[judged], groups[judged]
+    has_signal = shows_signal(*evidence) or (by_rare_classes and finds_a_rare_class(*evidence))
     true = posteriors.true
     if not has_signal:  # shrunk, so that the scores order the rows but none reaches a flag
         true = np.where(judged[:, None], own + (true - own) * FLAG_ABOVE / 2, true)
@@ -122,3 +130,20 @@ def shows_signal(pred_probs: NDArray[np.float64], given: Indices, groups: Indice
     # Twice the usual margin: rows predict each other, so by chance alone they agree more than independent ones.
     follows = covariance.value > max(2 * (covariance.value - covariance.low), 1e-6)
     return bool(follows and np.mean(pred_probs[surest].argmax(axis=1) == given[surest]) > 0.5)
+
+
+def finds_a_rare_class(pred_probs: NDArray[np.float64], given: Indices, groups: Indices) -> bool:
+    """Whether a rare class's labels gather among the rows that look most like it. A mean over all rows misses that."""
+    firsts = np.unique(groups, return_index=True)[1]
+    if len(firsts) >= MIN_GROUPS:  # a group's rows are one piece of evidence
+        pred_probs, given = pred_probs[firsts], given[firsts]
+    sizes = np.bincount(given)
+    rare = np.flatnonzero((sizes > 0) & (sizes < min(RARE_SHARE, 0.5 / len(sizes)) * len(given)))
+    if sizes.max() <= len(given) / 2:  # then the surest predictions may well miss, which shows overlap and not noise
+        return False
+    for label in rare:
+        n_taken = np.unique(np.geomspace(1, sizes[label], 10).astype(int))
+        hits = np.cumsum(given[np.argsort(-pred_probs[:, label], kind="stable")] == label)[n_taken - 1]
+        if hypergeom.sf(hits - 1, len(given), sizes[label], n_taken).min() * len(rare) < RARE_SIGNIFICANCE:
+            return True
+    return False

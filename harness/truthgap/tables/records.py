@@ -89,7 +89,12 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield prefix + key, value[0] if _is_list_of_one(value) else value
+
+
+def _is_list_of_one(value: Any) -> bool:
+    """As labelling tools write a single choice."""
+    return isinstance(value, list) and len(value) == 1 and not isinstance(value[0], dict | list)
 
 
 def _value_spans(text: str, start: int, prefix: str = "") -> dict[str, tuple[int, int]]:
@@ -101,6 +106,9 @@ def _value_spans(text: str, start: int, prefix: str = "") -> dict[str, tuple[int
         value, end = _DECODER.raw_decode(text, start)
         if isinstance(value, dict):
             spans |= _value_spans(text, start, f"{prefix}{key}.")
+        elif _is_list_of_one(value):
+            inner = _skip(_BETWEEN, text, start + 1)
+            spans[prefix + key] = inner, _DECODER.raw_decode(text, inner)[1]
         else:
             spans[prefix + key] = start, end
     return spans

@@ -5,7 +5,7 @@ python benchmarks/dynamics.py FOLDER --blend N [--parts PART ...]
 python benchmarks/dynamics.py --memory
 
 dynamics_runs.py and dynamics_images.py fill the folder. RESULTS.jsonl is what audit_cleanlab.py found on the same rows
-and labels. Of the parts, only "development" and "bundled" had a say in the stopping rule.
+and labels. Of the parts, the stopping rule was fitted to the data of "development" and "bundled".
 """
 
 import argparse
@@ -19,11 +19,11 @@ import pandas as pd
 import torch
 from audit_conditions import conditions
 from audit_tables import print_table
+from dynamics_loops import watch_epoch
 from sklearn.metrics import average_precision_score
 
 from truthgap import TrainingDynamics, audit
 from truthgap.label_quality.stopping import PATIENCE, find_stop
-from truthgap.label_quality.visits import VisitBuffer
 from truthgap.stats import mean_interval
 
 PARTS = ("development", "bundled", "held-out", "real", "cifar10n")
@@ -38,14 +38,9 @@ def recorded(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
 
 
 def replay(run: dict[str, Any]) -> TrainingDynamics:
-    """What the class makes of a run. An epoch goes in as one batch, for speed, with each row's own step put in."""
-    dynamics, buffer = TrainingDynamics(), VisitBuffer()
-    steps = np.arange(len(run["given"]), dtype=np.int32) // int(run["batch_size"])
+    dynamics = TrainingDynamics()
     for order, logits in zip(run["orders"], run["logits"], strict=True):
-        buffer.add(torch.from_numpy(order), logits[order], run["given"][order])
-        (visits,) = buffer.fetch()
-        dynamics._history.add([visits._replace(steps=steps)], buffer.n_classes, int(run["batch_size"]))
-        dynamics.end_epoch()
+        watch_epoch(dynamics, order, logits[order], run["given"][order], int(run["batch_size"]))
     return dynamics
 
 

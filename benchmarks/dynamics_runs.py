@@ -1,6 +1,6 @@
 """Train the runs on which training dynamics are measured, and keep every epoch's logits.
 
-python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N] [--learning-rate RATE] [--clean]
+python benchmarks/dynamics_runs.py FOLDER [--parts PART ...] [--seeds N] [--max-rows N] [--learning-rate RATE] [--clean]
 
 A run is recorded once, so another stopping rule costs no training. dynamics.py reads the folder.
 """
@@ -125,16 +125,16 @@ def record_ranking(recipe: Recipe, same_table: list) -> dict[str, NDArray]:
     return stack.record() | {"noise": noises, "given": np.stack(given), "true": np.stack(true)}
 
 
-def datasets_of(part: str) -> Iterator[Dataset]:
+def datasets_of(part: str, max_rows: int) -> Iterator[Dataset]:
     listed = {
         "real": [f"real:{name}" for name in TABLES],
         "bundled": [f"sklearn:{name}" for name in ("digits", "wine", "breast_cancer")],
     }
     if part in listed:
-        yield from load_all(resolve(listed[part], Path()), data_access(), MAX_ROWS, print)[0]
+        yield from load_all(resolve(listed[part], Path()), data_access(), max_rows, print)[0]
         return
     names = {each.name for each in conditions(part)}
-    datasets, _ = load_all(resolve(["openml30"], Path()), data_access(), MAX_ROWS, lambda _: None)
+    datasets, _ = load_all(resolve(["openml30"], Path()), data_access(), max_rows, lambda _: None)
     yield from (dataset for dataset in datasets if dataset.name in names)
 
 
@@ -148,7 +148,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--max-rows", type=int, default=MAX_ROWS, help="of the runs on which the stop is measured")
     parser.add_argument("--learning-rate", type=float, default=0.001, help="of the recipe dense")
     parser.add_argument("--clean", action="store_true", help="record the stop on clean labels, and nothing else")
     options = parser.parse_args()
@@ -159,7 +160,7 @@ def main() -> None:
         noises = {"real": REAL, "bundled": BUNDLED}.get(part, SIMULATED)
         if options.clean:
             noises = {"none": noises["none"]}
-        for dataset in datasets_of(part):
+        for dataset in datasets_of(part, options.max_rows):
             if not (path := options.folder / "stopping" / part / f"{dataset.name}.npz").exists():
                 save(path, record_stopping(recipe, dataset, noises, options.seeds))
         if options.clean or part == "bundled":

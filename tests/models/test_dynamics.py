@@ -12,7 +12,6 @@ import torch
 from refusals import refused
 
 from truthgap import DynamicsCallback, GapCallback, TrainingDynamics
-from truthgap.label_quality.stopping import Epoch, find_stop
 
 COLUMNS = ["row", "given_label", "suggested_label", "aum", "confidence", "variability", "forgotten"]
 
@@ -78,9 +77,12 @@ def test_one_binary_output_in_half_precision(shape):
 
 def test_a_sigmoids_output_is_refused_and_a_new_networks_small_logits_are_not():
     labels, jitter = np.arange(60) % 2, np.random.default_rng(0).random(60)
+    shares = 0.4 * labels + 0.6 * jitter
     with refused("bad_logits"):
-        watched([[(range(60), 0.2 + 0.4 * labels + 0.2 * jitter, labels)]])
-    assert len(watched([[(range(60), 0.1 * labels + 0.8 * jitter, labels)]]).table) == 60
+        watched([[(range(60), shares, labels)]])
+    for epochs in ([0.2 + 0.3 * labels + 0.2 * jitter], [shares - 0.5, shares], [np.c_[-shares, shares] / 2]):
+        assert len(watched([[(range(60), logits, labels)] for logits in epochs]).table) == 60
+    assert "sigmoid" in str(watched([[(range(60), 0.1 * labels + 0.8 * jitter, labels)]] * 8).summary)
 
 
 @pytest.mark.parametrize("classes", [{"yes": 1, "no": 0}, {1: "yes", 0: "no"}, {"1": "yes", "0": "no"}])
@@ -176,92 +178,15 @@ def test_the_shared_gain_is_what_time_adds_and_not_a_rows_own_visits_even_if_res
     assert dynamics.curves["shared_gain"].tolist() == pytest.approx([np.nan, expected, expected], abs=1e-5, nan_ok=True)
 
 
-def logistic_run(x, true, noise, rate, n_epochs):
-    """Train on the first 600 rows. The dynamics, and each epoch's accuracy on the other rows."""
-    rng, weights = np.random.default_rng(0), np.zeros(x.shape[1])
-    given, dynamics, accuracies = true ^ (rng.random(len(x)) < noise), TrainingDynamics(), []
-    for _ in range(n_epochs):
-        for rows in np.split(rng.permutation(600), 10):
-            logits = x[rows] @ weights
-            dynamics.update(rows, logits, given[rows])
-            weights += rate * x[rows].T @ (given[rows] - 1 / (1 + np.exp(-logits))) / len(rows)
-        dynamics.end_epoch()
-        accuracies.append(np.mean((x[600:] @ weights > 0) == true[600:]))
-    return dynamics, np.array(accuracies)
-
-
-def test_a_slow_learners_plateau_on_clean_labels_is_no_stop():
-    """One column is learnt at once, and is wrong on 3 rows in 10. The other is always right, and takes long."""
-    rng = np.random.default_rng(1)
-    true = rng.random(1600) < 0.5
-    quick = np.where(true ^ (rng.random(1600) < 0.3), 1, -1) * rng.uniform(0.5, 1.5, size=1600)
-    dynamics, accuracies = logistic_run(np.c_[quick, np.where(true, 0.07, -0.07)], true, 0, 1, 30)
-    assert dynamics.epochs[3].disputes_labels
-    assert dynamics.prediction_changes[2:5] == [0, 0, 0]
-    assert accuracies[-1] > accuracies[3] + 0.15
-    assert dynamics.stop_epoch is None
-
-
-def test_a_wide_table_that_is_memorised_while_its_changes_only_fall_is_stopped():
-    rng = np.random.default_rng(1)
-    true = rng.random(1600) < 0.5
-    x = rng.normal(size=(1600, 500)) + np.where(true, 0.2, -0.2)[:, None]
-    dynamics, accuracies = logistic_run(x, true, 0.35, 0.1, 15)
-    loss = accuracies.max() - accuracies[-1]
-    assert loss > 0.15
-    assert accuracies[dynamics.stop_epoch - 1] - accuracies[-1] > 0.8 * loss
-
-
-@pytest.mark.parametrize(("changes", "stop"), [(0.1, 3), (0.4, None)])
-def test_a_turn_counts_only_where_the_predictions_have_settled(changes, stop):
-    """Planted curves: rows gain from each other for three epochs, and from then on only from their own visits."""
-    shared = [np.nan, 0.05, 0.05, *[-0.03] * 9]
-    epochs = [Epoch(1000, changes, 0.5 + 0.03 * n, 0.4, 0.2, 0.3 + 0.03 * n, g, 0.005) for n, g in enumerate(shared)]
-    assert find_stop(epochs).epoch == stop
-
-
-def test_a_slow_learner_in_full_batches_is_not_stopped_before_its_confidence_levels_off():
-    """Planted curves of a clean run: no prediction moves at first, and then the network learns every label."""
-    agreements = [0.65] * 8 + [*np.linspace(0.65, 1, 22)]
-    epochs = [
-        Epoch(1000, 0.002 if n < 8 else 0.02, agreement, 0.28 if n < 8 else 0, 0.6, 0.5 + 0.0005 * n**2)
-        for n, agreement in enumerate(agreements)
-    ]
-    assert epochs[2].disputes_labels
-    assert find_stop(epochs).epoch is None
-
-
-def test_a_rest_before_most_of_the_learning_is_no_stop():
-    """Planted curves of a clean run: five epochs at chance, whose flat confidence passes for having levelled off."""
-    agreements = [0.5] * 5 + [*np.linspace(0.5, 0.95, 25)]
-    epochs = [
-        Epoch(1000, 0.01 if n < 5 else 0.05, agreement, 0.8 * (1 - agreement), 0.6, 0.5 + 0.0003 * max(0, n - 4) ** 2)
-        for n, agreement in enumerate(agreements)
-    ]
-    assert 2 in find_stop(epochs[:10]).candidates
-    assert find_stop(epochs).epoch is None
-
-
-def test_in_a_fixed_order_it_stops_where_the_dispute_ends_if_the_changes_sink_on():
-    """Planted curves: a quick start, a dispute that lasts until epoch 6, and then ever quieter memorising."""
-    confidences = [0.2, 0.4, 0.5, *(0.5 + 0.02 * np.arange(1, 18))]
-    epochs = [
-        Epoch(1000, 0.1 * 0.8**n, 0.7 + 0.012 * n, 0.22 if n < 6 else 0.01, 0.2, confidence)
-        for n, confidence in enumerate(confidences)
-    ]
-    assert 6 in find_stop(epochs[:12]).candidates  # whose checkpoint must be kept meanwhile
-    assert find_stop(epochs).epoch == 6
-
-
 # --- A simulated run of 100 rows in one order, of which these many change their prediction in each epoch.
 
-WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 3]  # the mean of three is least at epoch 5
+WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 3]
 TRUE = np.arange(100) % 4
 WRONG = np.flatnonzero(np.arange(80) % 5 < 2)
 
 
 def scripted(changes, wrong=WRONG, wavering_epochs=6):
-    """Logits (epochs, rows, classes) and labels. First the last rows waver, and then wrong labels are fitted."""
+    """Logits (epochs, rows, classes) and labels. It grows sure while some rows waver, then fits wrong labels."""
     given, predicted, logits = np.where(np.isin(np.arange(100), wrong), (TRUE + 1) % 4, TRUE), TRUE.copy(), []
     for epoch, n in enumerate(changes):
         if epoch < wavering_epochs:
@@ -269,7 +194,7 @@ def scripted(changes, wrong=WRONG, wavering_epochs=6):
         else:
             fitted = np.flatnonzero(predicted != given)[:n]
             predicted[fitted] = given[fitted]
-        logits.append(np.eye(4)[predicted] * np.linspace(4, 2, 100)[:, None])
+        logits.append(np.eye(4)[predicted] * np.linspace(4, 2, 100)[:, None] * min(1, (epoch + 1) / 6))
     return torch.tensor(np.array(logits), dtype=torch.float32), torch.tensor(given)
 
 
@@ -278,13 +203,13 @@ def replayed(changes, **options):
     return watched([[(range(100), z, given)] for z in logits])
 
 
-def test_in_a_fixed_order_it_stops_at_the_first_minimum_once_that_has_stood_for_five_epochs():
+def test_in_a_fixed_order_it_stops_at_the_firmest_dispute_once_that_has_stood_for_five_epochs():
     assert replayed(WAVE[:10]).stop_epoch is None
     assert replayed(WAVE[:11]).stop_epoch == 5
     dynamics = replayed(WAVE + [0] * 8)
     assert (dynamics.stop_epoch, dynamics.summary.code) == (5, "memorising")
-    suggested = replayed(WAVE[:11]).table.set_index("row")["suggested_label"]
-    assert suggested[WRONG].tolist() == list(TRUE[WRONG])
+    n_suspects = (dynamics.table["suggested_label"] != dynamics.table["given_label"]).sum()
+    assert (dynamics.table["aum"] < 0).sum() < n_suspects == round(100 * (1 - dynamics.epochs[4].agreement))
 
 
 def test_so_it_does_with_shuffled_logits_of_a_pass_in_which_no_weight_moves():
@@ -310,7 +235,7 @@ def test_without_a_sign_of_memorising_it_names_no_epoch(changes, options, code):
 def test_a_run_that_memorises_before_it_settles_is_not_called_free_of_it():
     logits, given = scripted([0, 20, 15, 10])  # agrees with 68, 48, 63 and 53 labels
     churning = [torch.eye(4)[(given + shift) % 4] for shift in (1, 2, 3)]
-    epochs = [*logits[:3], *churning, logits[3], *[4 * torch.eye(4)[given]] * 10]
+    epochs = [*(z for each in logits for z in (each, *churning)), *[4 * torch.eye(4)[given]] * 10]
     dynamics = watched([[(range(100), z, given)] for z in epochs])
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, "unclear")
     assert "47% of the labels" in str(dynamics.summary)

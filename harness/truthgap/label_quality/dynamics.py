@@ -14,14 +14,16 @@ from truthgap.base.errors import Note, UserError, counted, describe_error
 from truthgap.base.outputs import Content, write_folder
 from truthgap.base.spreadsheets import spreadsheet_safe
 from truthgap.label_quality.dynamics_plot import plot_dynamics
+from truthgap.label_quality.epoch import Epoch
 from truthgap.label_quality.row_history import RowHistory
-from truthgap.label_quality.stopping import PATIENCE, Epoch, Stop, find_stop, min_epochs, share_given_in
-from truthgap.label_quality.visits import NAMES_POOL, VisitBuffer
+from truthgap.label_quality.stopping import PATIENCE, Stop, find_stop, min_epochs, share_given_in
+from truthgap.label_quality.visits import NAMES_POOL, VisitBuffer, may_be_a_sigmoids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TABLE_FILE, CURVES_FILE, PLOT_FILE = "dynamics.csv", "curves.csv", "dynamics.png"
+CURVES = ["n_rows", "prediction_changes", "agreement", "sure_disagreement", "confidence", "dispute", "shared_gain"]
 Classes = Sequence[Any] | Mapping[Any, Any]
 
 
@@ -60,6 +62,7 @@ class TrainingDynamics:
         self.patience, self.sync = patience, sync
         self.epochs: list[Epoch] = []
         self._buffer, self._history = VisitBuffer(), RowHistory()
+        self._may_be_sigmoid = True
 
     def update(self, rows: Any, logits: Any, labels: Any) -> None:
         """Take one batch. Nothing is kept of the graph, and nothing waits for the device.
@@ -89,12 +92,15 @@ class TrainingDynamics:
     def collect(self) -> None:
         """Fetch the open epoch's batches from the device, and from the other processes, which must call it too."""
         buffer = self._buffer
-        shares: list[Any] = [(list(buffer.fetch()), buffer.n_classes, buffer.largest_batch)]
+        shares: list[Any] = [(list(buffer.fetch()), buffer.n_classes, buffer.largest_batch, buffer.has_one_output)]
         if self._is_shared:
             own, shares = shares[0], [None] * distributed.get_world_size()
             distributed.all_gather_object(shares, own)
-        parts, n_classes, batch_sizes = zip(*shares, strict=True)
-        n_unusable = self._history.add([visits for part in parts for visits in part], max(n_classes), max(batch_sizes))
+        by_process, n_classes, batch_sizes, one_outputs = zip(*shares, strict=True)
+        parts = [visits for own in by_process for visits in own]
+        if parts and self._may_be_sigmoid:
+            self._may_be_sigmoid = any(one_outputs) and may_be_a_sigmoids(parts)
+        n_unusable = self._history.add(parts, max(n_classes), max(batch_sizes))
         if n_unusable:
             warnings.warn(
                 f"Epoch {len(self.epochs) + 1}: {counted(n_unusable, 'row')} had logits that are not finite, which "
@@ -128,8 +134,8 @@ class TrainingDynamics:
 
     @property
     def curves(self) -> pd.DataFrame:
-        """A row an epoch: `prediction_changes`, `agreement`, `sure_disagreement`, `confidence` and `shared_gain`."""
-        curves = pd.DataFrame(self.epochs, columns=Epoch._fields).drop(columns=["commonest_class", "shared_gain_error"])
+        """A row an epoch, with `prediction_changes`, `agreement`, `dispute` and the other curves of the manual."""
+        curves = pd.DataFrame(self.epochs, columns=Epoch._fields)[CURVES]
         return curves.set_axis(range(1, len(curves) + 1)).reset_index(names="epoch")
 
     @property
@@ -175,6 +181,12 @@ class TrainingDynamics:
                 "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
             )
             return Note(text, "too_few_epochs")
+        if self._may_be_sigmoid and self.epochs[-1].commonest_class == 1:
+            text = (
+                "No stopping epoch, and the table means little: every logit lay between 0 and 1, which predicts class "
+                "1 for all rows. Give what goes into the sigmoid, and not what comes out."
+            )
+            return Note(text, "unclear")
         if share := share_given_in(self.epochs):
             text = (
                 f"No stopping epoch is clear in {n_epochs} epochs, but the network may have memorised: it went on "
@@ -203,13 +215,14 @@ class TrainingDynamics:
         """For a checkpoint. Within an epoch of several processes, it has that epoch's batches only after `collect`."""
         if self._buffer and not self._is_shared:
             self.collect()
-        return {"epochs": [list(epoch) for epoch in self.epochs], "rows": self._history.state_dict()}
+        epochs = [list(epoch) for epoch in self.epochs]
+        return {"epochs": epochs, "rows": self._history.state_dict(), "may_be_sigmoid": self._may_be_sigmoid}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`. Anything else is refused, and changes nothing."""
         history = RowHistory()
         try:
-            epochs = [Epoch._make(epoch) for epoch in state["epochs"]]
+            epochs = [Epoch(*epoch) for epoch in state["epochs"]]
             history.load_state_dict(state["rows"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             fault = f"it has no {error}" if isinstance(error, KeyError) else describe_error(error)
@@ -219,6 +232,7 @@ class TrainingDynamics:
                 "bad_state",
             ) from None
         self.epochs, self._history, self._buffer = epochs, history, VisitBuffer()
+        self._may_be_sigmoid = bool(state.get("may_be_sigmoid"))
 
     def __repr__(self) -> str:
         return str(self.summary)

@@ -12,8 +12,8 @@ MAX_POINTS = 20_000
 
 def plot_dynamics(table: pd.DataFrame, curves: pd.DataFrame, stop_epoch: int | None) -> Figure:
     with house_style():
-        figure = Figure((9.0, 4.8), layout="constrained")
-        panels = ["changes", "gain", "agreement"] if curves["shared_gain"].notna().any() else ["changes", "agreement"]
+        figure = Figure((9.0, 5.2), layout="constrained")
+        panels = ["changes", "dispute", *(["gain"] if curves["shared_gain"].notna().any() else []), "agreement"]
         axes = figure.subplot_mosaic([["map", panel] for panel in panels])
         _plot_map(axes["map"], table)
         _plot_curves({panel: axes[panel] for panel in panels}, curves, stop_epoch)
@@ -41,22 +41,21 @@ def _plot_map(ax: Axes, table: pd.DataFrame) -> None:
 def _plot_curves(axes: dict[str, Axes], curves: pd.DataFrame, stop_epoch: int | None) -> None:
     changes, agreement = axes["changes"], axes["agreement"]
     epochs, shares = curves["epoch"], curves["prediction_changes"].astype(float)
-    means = shares.rolling(3, center=True).mean()
-    changes.plot(epochs, shares, color=NULL, linewidth=1, label="each epoch")
-    changes.plot(epochs, means, color=INK, label="mean of three")
+    changes.plot(epochs, shares, color=INK)
     changes.set(
         title=f"Stop at epoch {stop_epoch}" if stop_epoch else "No stopping epoch", ylabel="Predictions\nchanged"
     )
     # The first epochs change most rows, which would flatten the rest.
     highest_later = shares.iloc[len(shares) // 10 + 3 :].max()
     changes.set_ylim(0, min(1, 1.8 * highest_later) if highest_later > 0 else None)
-    changes.legend(ncols=2, loc="upper right")
+    axes["dispute"].plot(epochs, curves["dispute"], color=INK)
+    axes["dispute"].set(ylabel="Dispute", ylim=(0, None))
     agreement.plot(epochs, curves["agreement"], color=FEEDBACK)
     agreement.set(xlabel="Epoch", ylabel="Predicted\nas given")
     if gain := axes.get("gain"):
         gain.axhline(0, color=NULL, linewidth=1)
         gain.plot(epochs, curves["shared_gain"], color=INK)
-        gain.set(ylabel="Shared gain")
+        gain.set(ylabel="Shared\ngain")
     for ax in axes.values():
         if ax is not changes:
             ax.sharex(changes)

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
+from truthgap.label_quality.epoch import Epoch
 from truthgap.label_quality.shared_gain import fit_shared_gain, moments
-from truthgap.label_quality.stopping import Epoch
-from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, check_binary_logits, soft_labels
+from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
@@ -68,8 +68,6 @@ class RowHistory:
         """Take in these visits, and return how many were left out for logits that are not finite."""
         labelled = [_with_a_class(visits, n_classes) for visits in parts]
         usable = [_where(visits, np.isfinite(visits.margins) & ~np.isnan(visits.log_probs)) for visits in labelled]
-        if n_classes == 2 and usable:
-            check_binary_logits(usable)
         if n_classes > np.iinfo(self.columns["label"].dtype).max:
             self.columns |= {name: self.columns[name].astype(np.int32) for name in _CLASS_COLUMNS}
         self._add_rows(usable)
@@ -247,5 +245,7 @@ def _with_a_class(visits: Visits, n_classes: int) -> Visits:
 
 def _turns(indices: Indices) -> Iterator[Indices]:
     """The places of every row's first visit, then of the second visits, and so on."""
-    nth = pd.Series(indices).groupby(indices, sort=False).cumcount().to_numpy()
+    by_row = np.argsort(indices, kind="stable")
+    nth = np.empty_like(by_row)
+    nth[by_row] = np.arange(len(indices)) - np.searchsorted(indices[by_row], indices[by_row])
     yield from np.split(np.argsort(nth, kind="stable"), np.cumsum(np.bincount(nth))[:-1])

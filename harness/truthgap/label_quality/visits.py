@@ -21,7 +21,8 @@ IGNORED_LABEL = -100  # as torch's losses and Hugging Face mark a row without on
 BLOCK_VISITS = 1 << 16
 MAX_CLASSES = 1 << 24  # which single precision holds exactly
 # Calibrated logits between 0 and 1 differ between the classes by their variance, and so by at most a quarter.
-_MAX_SEPARATION, _MIN_OF_A_CLASS = 0.25, 20
+# A new network's logits can differ by more on their way out of that range, but hardly while they fill so much of it.
+_MAX_SEPARATION, _MIN_SPAN, _MIN_OF_A_CLASS = 0.25, 0.8, 20
 NAMES_POOL = pa.system_memory_pool()  # Arrow's own keeps what is freed, out of numpy's reach
 
 
@@ -73,6 +74,7 @@ class VisitBuffer:
     def __init__(self) -> None:
         self.n_classes = self.largest_batch = self._n_steps = 0
         self.are_probabilities: Tensor | None = None  # whether the first batch's logits looked so
+        self.has_one_output = False
         self._blocks: list[_Block] = []
 
     def __bool__(self) -> bool:
@@ -81,6 +83,9 @@ class VisitBuffer:
     @torch.inference_mode()
     def add(self, rows: Any, logits: Any, labels: Any) -> None:
         logits = _as_logits(logits)
+        self.has_one_output = logits.shape[1] == 1
+        if self.has_one_output:  # the logit of class 1
+            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
         ids, labels = _as_ids(rows), _as_labels(labels, logits)
         if len(ids) != len(logits):
             raise UserError(
@@ -143,7 +148,7 @@ def _as_tensor(values: Any) -> Tensor:
 
 
 def _as_logits(given: Any) -> Tensor:
-    """Shape (rows, classes), in single precision. One output is the logit of class 1."""
+    """Shape (rows, outputs), in single precision."""
     try:
         logits = _as_tensor(given).float()
     except (TypeError, ValueError, RuntimeError):
@@ -158,10 +163,7 @@ def _as_logits(given: Any) -> Tensor:
             f"{tuple(logits.shape)}. For tokens or pixels, flatten them and give each an id.",
             "bad_logits",
         )
-    if logits.ndim < 2 or logits.shape[1] == 1:
-        logits = logits.reshape(-1)
-        return torch.stack([torch.zeros_like(logits), logits], dim=1)
-    return logits
+    return logits if logits.ndim == 2 else logits.reshape(-1, 1)
 
 
 def _as_labels(given: Any, logits: Tensor) -> Tensor:
@@ -186,20 +188,25 @@ def _as_labels(given: Any, logits: Tensor) -> Tensor:
     return labels.reshape(-1).to(logits.device, non_blocking=logits.device.type != "cpu")
 
 
-def check_binary_logits(parts: Sequence[Visits]) -> None:
-    """A sigmoid's output, read as a logit, predicts class 1 for every row, and makes a suspect of all class 0."""
+def may_be_a_sigmoids(parts: Sequence[Visits]) -> bool:
+    """Whether one output stays between 0 and 1. It is refused once it plainly is a sigmoid's.
+
+    Read as a logit, that predicts class 1 for every row, and makes a suspect of all class 0.
+    """
     labels = np.concatenate([visits.labels for visits in parts])
     margins = np.concatenate([visits.margins for visits in parts])
     of_zeros, of_ones = -margins[labels == 0], margins[labels == 1]
+    if any(((values < 0) | (values > 1)).any() for values in (of_zeros, of_ones)):
+        return False
     if min(len(of_zeros), len(of_ones)) < _MIN_OF_A_CLASS:
-        return
-    are_shares = all(values.min() >= 0 and values.max() <= 1 for values in (of_zeros, of_ones))
-    if are_shares and of_ones.mean() - of_zeros.mean() > _MAX_SEPARATION:
+        return True
+    if of_ones.mean() - of_zeros.mean() > _MAX_SEPARATION and of_ones.max() - of_zeros.min() > _MIN_SPAN:
         raise UserError(
             "The logits all lie between 0 and 1 and yet tell the classes apart, so they are probabilities or "
             "predictions. Give what goes into the sigmoid, or torch.logit(probabilities, eps=1e-6).",
             "bad_logits",
         )
+    return True
 
 
 def soft_labels(fault: str) -> UserError:

@@ -188,7 +188,7 @@ class DynamicsCallback(pl.Callback):
             path = trainer.strategy.broadcast(str(free_path(file) if file.exists() else file))
             self._checkpoints[number] = path
             self._written.add(path)
-            trainer.save_checkpoint(path)
+            trainer.save_checkpoint(path, weights_only=False)
         for path in self._written.intersection(unneeded):
             trainer.strategy.remove_checkpoint(path)
 

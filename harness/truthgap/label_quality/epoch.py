@@ -1,0 +1,89 @@
+"""What one epoch's training pass shows of a network, without true labels."""
+
+from math import nan
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A network that has not learnt yet disagrees too: it gives one class for all rows, or is wrong where it is surest.
+MAX_OF_ONE_CLASS, MAX_SURE_DISAGREEMENT = 0.98, 0.5
+# Hard rows lie near a border, and wrong labels anywhere. So a network disputes wrong labels even in its surest half:
+# at least this often, and at least `MIN_SURE_RATIO` as often as in all rows.
+MIN_SURE_DISAGREEMENT, MIN_SURE_RATIO = 0.02, 0.3
+# A firm dispute has this ratio. Few hard rows reach into that half less than many do, so where few rows are in dispute,
+# the slope times their share is enough.
+FIRM_RATIO, FIRM_SLOPE = 0.6, 1.75
+
+
+class Epoch(NamedTuple):
+    """Shares of the rows that an epoch visited, and their means. NaN where there are none to count."""
+
+    n_rows: int = 0
+    prediction_changes: float = nan  # of those visited before too: predicted otherwise than then
+    agreement: float = nan  # predicted as their given label
+    sure_disagreement: float = nan  # of the half with the surest predictions: not predicted as their given label
+    commonest_class: float = nan  # predicted as the class that is predicted most
+    confidence: float = nan  # the probability of the given label
+    shared_gain: float = nan  # what an epoch of training on other rows adds to that
+    shared_gain_error: float = nan
+    dispute: float = nan  # by how much the predicted class's probability exceeds the given label's
+    surest_disagreement: float = nan  # of the surest quarter
+    confidence_spread: float = nan  # the standard deviation over the rows
+    certainty_lead: float = nan  # of the rows predicted as given over the others, in standard deviations
+    chance_agreement: float = nan  # if the same predictions were dealt to the rows at random
+    class_mismatch: float = nan  # the predictions that would have to change for each class to have its given share
+
+    @classmethod
+    def of(
+        cls,
+        labels: NDArray[np.integer],
+        predicted: NDArray[np.integer],
+        predicted_before: NDArray[np.integer],
+        certainty: NDArray[np.floating],
+        probs: NDArray[np.floating],
+        shared_gain: tuple[float, float],
+    ) -> Self:
+        """`predicted_before` is negative for a row's first visit. `certainty` is the predicted class's probability."""
+        if not (n_rows := len(labels)):
+            return cls()
+        is_compared, differs = predicted_before >= 0, predicted != labels
+        sure, surest = (certainty >= least for least in np.quantile(certainty, [0.5, 0.75]))
+        n_classes = int(max(labels.max(), predicted.max())) + 1
+        given_shares, predicted_shares = (
+            np.bincount(each, minlength=n_classes) / n_rows for each in (labels, predicted)
+        )
+        lead = 0.0
+        if differs.any() and not differs.all():
+            lead = (certainty[~differs].mean() - certainty[differs].mean()) / (certainty.std() + 1e-6)
+        measures = {
+            "prediction_changes": np.mean(predicted != predicted_before, where=is_compared)
+            if is_compared.any()
+            else nan,
+            "agreement": np.mean(~differs),
+            "sure_disagreement": np.mean(differs, where=sure),
+            "commonest_class": predicted_shares.max(),
+            "confidence": probs.mean(dtype=np.float64),
+            "shared_gain": shared_gain[0],
+            "shared_gain_error": shared_gain[1],
+            "dispute": (certainty[differs] - probs[differs]).clip(min=0).sum() / n_rows,
+            "surest_disagreement": np.mean(differs, where=surest),
+            "confidence_spread": probs.std(),
+            "certainty_lead": lead,
+            "chance_agreement": given_shares @ predicted_shares,
+            "class_mismatch": np.abs(given_shares - predicted_shares).sum() / 2,
+        }
+        return cls(n_rows, **{name: float(value) for name, value in measures.items()})
+
+    @property
+    def disputes_labels(self) -> bool:
+        """Whether its disagreement could be that of wrong labels."""
+        return self._disputes_by(MIN_SURE_RATIO)
+
+    @property
+    def disputes_firmly(self) -> bool:
+        return self._disputes_by(min(FIRM_RATIO, FIRM_SLOPE * (1 - self.agreement)))
+
+    def _disputes_by(self, ratio: float) -> bool:
+        least = max(MIN_SURE_DISAGREEMENT, ratio * (1 - self.agreement))
+        return self.commonest_class < MAX_OF_ONE_CLASS and least <= self.sure_disagreement <= MAX_SURE_DISAGREEMENT

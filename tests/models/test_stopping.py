@@ -1,0 +1,116 @@
+"""The stopping epoch, on small runs that are really trained, and on planted curves. All noise is simulated."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from truthgap import TrainingDynamics
+from truthgap.label_quality.epoch import Epoch
+from truthgap.label_quality.stopping import find_stop, fitted_weights
+
+
+def test_an_epochs_measures_follow_their_definitions():
+    labels, predicted, before = np.array([[0, 0, 1, 1], [0, 1, 1, 1], [-1, 0, 1, 1]])
+    certainty, probs = np.array([[0.6, 0.9, 0.8, 0.7], [0.6, 0.1, 0.8, 0.7]])
+    found = Epoch.of(labels, predicted, before, certainty, probs, (0.1, 0.01))._asdict()
+    expected = {"prediction_changes": 1 / 3, "agreement": 0.75, "sure_disagreement": 0.5, "surest_disagreement": 1}
+    expected |= {"commonest_class": 0.75, "confidence": 0.55, "dispute": 0.2}
+    expected |= {"chance_agreement": 0.5, "class_mismatch": 0.25, "certainty_lead": -0.2 / certainty.std()}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+def recovered(dynamics, accuracies):
+    """Of what the last epoch loses."""
+    return (accuracies[dynamics.stop_epoch - 1] - accuracies[-1]) / (accuracies.max() - accuracies[-1])
+
+
+def digits_run(noise, is_shuffled=True):
+    """The dynamics of a torch loop on 800 rows, and each epoch's accuracy on the others."""
+    torch.manual_seed(0)
+    order = torch.randperm(1797)
+    x, true = (torch.tensor(each)[order] for each in load_digits(return_X_y=True))
+    x, given = (x.float() - 5) / 6, (true + (torch.rand(1797) < noise) * torch.randint(1, 10, (1797,))) % 10
+    network = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
+    optimizer, dynamics, accuracies = torch.optim.Adam(network.parameters(), 0.005), TrainingDynamics(), []
+    for _ in range(35):
+        for rows in (torch.randperm(800) if is_shuffled else torch.arange(800)).split(80):
+            dynamics.update(rows, logits := network(x[rows]), given[rows])
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits, given[rows]).backward()
+            optimizer.step()
+        dynamics.end_epoch()
+        accuracies.append((network(x[800:]).argmax(dim=1) == true[800:]).float().mean().item())
+    return dynamics, np.array(accuracies)
+
+
+@pytest.mark.parametrize("is_shuffled", [True, False])
+def test_a_network_that_memorises_digits_is_stopped_in_time(is_shuffled):
+    dynamics, accuracies = digits_run(0.4, is_shuffled)
+    assert accuracies.max() > accuracies[-1] + 0.15
+    assert recovered(dynamics, accuracies) > 0.8
+
+
+def test_on_their_clean_labels_it_is_not_stopped():
+    assert digits_run(0)[0].summary.code == "no_memorising"
+
+
+def logistic_run(x, true, noise, rate, n_epochs):
+    """Train on the first 600 rows. The dynamics, and each epoch's accuracy on the other rows."""
+    rng, weights = np.random.default_rng(0), np.zeros(x.shape[1])
+    given, dynamics, accuracies = true ^ (rng.random(len(x)) < noise), TrainingDynamics(), []
+    for _ in range(n_epochs):
+        for rows in np.split(rng.permutation(600), 10):
+            logits = x[rows] @ weights
+            dynamics.update(rows, logits, given[rows])
+            weights += rate * x[rows].T @ (given[rows] - 1 / (1 + np.exp(-logits))) / len(rows)
+        dynamics.end_epoch()
+        accuracies.append(np.mean((x[600:] @ weights > 0) == true[600:]))
+    return dynamics, np.array(accuracies)
+
+
+def test_a_slow_learners_plateau_on_clean_labels_is_no_stop():
+    """One column is learnt at once, and is wrong on 3 rows in 10. The other is always right, and takes long."""
+    rng = np.random.default_rng(1)
+    true = rng.random(1600) < 0.5
+    quick = np.where(true ^ (rng.random(1600) < 0.3), 1, -1) * rng.uniform(0.5, 1.5, size=1600)
+    dynamics, accuracies = logistic_run(np.c_[quick, np.where(true, 0.07, -0.07)], true, 0, 1, 30)
+    assert dynamics.epochs[3].disputes_labels
+    assert dynamics.prediction_changes[2:5] == [0, 0, 0]
+    assert accuracies[-1] > accuracies[3] + 0.15
+    assert dynamics.stop_epoch is None
+
+
+def test_a_wide_table_that_is_memorised_from_the_start_is_stopped_there():
+    rng = np.random.default_rng(1)
+    true = rng.random(1600) < 0.5
+    x = rng.normal(size=(1600, 500)) + np.where(true, 0.2, -0.2)[:, None]
+    dynamics, accuracies = logistic_run(x, true, 0.35, 0.1, 15)
+    assert dynamics.stop_epoch <= 2
+    assert accuracies[dynamics.stop_epoch - 1] > accuracies[-1] + 0.15
+
+
+def planted(changes=0.1, fitted=0.03, later_shared=-0.03, sure=0.3):
+    """The dispute is firmest in the pass after epoch 3, until which rows gain from each other."""
+    shared = [np.nan, 0.05, 0.05, *[later_shared] * 9]
+    return [
+        Epoch(
+            1000, changes, 0.5 + fitted * n, sure, 0.2, 0.3 + 0.03 * n, gain, 0.001, 0.2 - 0.02 * abs(n - 3), *[0.1] * 5
+        )
+        for n, gain in enumerate(shared)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("curves", "stop"),
+    [({}, 3), ({"changes": 0.4}, None), ({"fitted": 0}, None), ({"later_shared": 0.03}, None), ({"sure": 0.01}, None)],
+    ids=["memorising", "it churns", "no more labels are fitted", "it learns on", "only unsure rows are disputed"],
+)
+def test_not_even_a_judge_that_always_agrees_stops_a_run_that_is_not_memorising(curves, stop):
+    assert find_stop(planted(**curves), weights={**fitted_weights(), "offset": np.array(1000)}).epoch == stop
+
+
+def test_a_turn_is_a_candidate_while_the_judge_or_the_patience_holds_it_back():
+    willing, unwilling = ({**fitted_weights(), "offset": np.array(offset)} for offset in (1000, -1000))
+    assert find_stop(planted(), weights=unwilling) == find_stop(planted()[:8], weights=willing) == (None, (3,))
+    assert find_stop([Epoch(), *planted()[:9]], weights=willing).epoch == 4  # after an epoch that nobody watched

@@ -22,6 +22,7 @@ from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
 import truthgap
+from truthgap.audit.answers import LIKELY_WRONG
 from truthgap.audit.data import AuditData, read_audit_data
 from truthgap.audit.inputs import gather
 from truthgap.audit.model import DEFAULT_RECIPE, train_model
@@ -48,9 +49,10 @@ def first_audit(train: Condition) -> tuple[AuditData, Assessment]:
 def review(data: AuditData, blind: Assessment, true: np.ndarray, aim: Aim, seed: int) -> tuple[AuditData, Assessment]:
     data, assessment = replace(data, labels=replace(data.labels, seed=seed)), blind
     for _ in range(ROUNDS):
-        asked = review_table(data, assessment, score_rows(data, assessment), ROUND, aim)["row"]
-        words = data.answers.words.mask(data.answers.words.index.isin(asked), true.astype(str))
-        data = replace(data, answers=replace(data.answers, words=words))
+        asked = review_table(data, assessment, score_rows(data, assessment), ROUND, aim)
+        words = data.answers.words.mask(data.answers.words.index.isin(asked["row"]), true.astype(str))
+        aimed = [*data.answers.aimed, *asked["row"][asked["picked"] == LIKELY_WRONG]]
+        data = replace(data, answers=replace(data.answers, words=words, aimed=aimed))
         assessment = after_checks(blind, data)
     return data, assessment
 

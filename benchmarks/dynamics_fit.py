@@ -28,7 +28,7 @@ REAL_COST = 0.02  # of test accuracy
 HARM_WEIGHT, LEAST_HARM, MOST_HARM = 3, 0.05, 0.2
 FALSE_ALARM = 0.01  # the price of a stop on clean labels that costs nothing
 MERIT_EPOCHS = 60  # of a run, among which the merit is fitted
-N_JUDGES, JUDGE_WIDTH = 3, 8  # which are averaged into one
+N_JUDGES, JUDGE_WIDTH = 6, 8  # which are averaged into one
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def fit_merit(runs: list[Run]) -> NDArray[np.float64]:
         return nn.utils.rnn.pad_sequence(each, batch_first=True)
 
     terms, gains = stacked(lambda run: stopping.merit_terms(run.curves)), stacked(lambda run: run.gains[:-1])
-    is_open = stacked(lambda run: run.curves["disputes_labels"][:-1]) > 0
+    is_open = stacked(lambda run: stopping.may_be_turn(run.curves)) > 0
     deviations, model = terms[is_open].std(dim=0), nn.Linear(terms.shape[-1], 1, bias=False)
 
     def loss() -> Tensor:

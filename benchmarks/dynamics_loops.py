@@ -165,6 +165,7 @@ class Loop:
     dropout: float = 0
     jitter: float = 0  # of the features, as an augmentation
     smoothing: float = 0  # of the labels
+    frozen_epochs: int = 0  # in which only the last layer learns
 
 
 def draw_loop(rng: Generator, n_rows: int) -> Loop:
@@ -191,6 +192,10 @@ def draw_loop(rng: Generator, n_rows: int) -> Loop:
     if loop.order == "one batch":
         loop = replace(loop, batch_size=n_rows, n_epochs=one_of(rng, 60, 100, 200), rate=3 * loop.rate)
     return loop
+
+
+def draw_frozen_epochs(rng: Generator) -> int:
+    return one_of(rng, 3, 5, 10, 15) if rng.random() < 0.08 else 0
 
 
 @numba.njit(fastmath=True, error_model="numpy")
@@ -239,7 +244,7 @@ class Network:
                 values[1] *= (self.rng.random(values[1].shape, np.float32) > dropout) / np.float32(1 - dropout)
         return [*values, values[-1] @ self.layers[-1][:-1] + self.layers[-1][-1]]
 
-    def step(self, x: Floats, targets: Floats, rate: float) -> Floats:
+    def step(self, x: Floats, targets: Floats, rate: float, is_frozen: bool) -> Floats:
         """Learn from a batch by cross-entropy, and give its logits."""
         *inputs, logits = self.forward(x, self.loop.dropout)
         odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
@@ -251,6 +256,8 @@ class Network:
                 error = error @ self.layers[depth][:-1].T * (inputs[depth] > 0)
             if depth == 1 and self.loop.dropout:
                 error /= 1 - self.loop.dropout
+        for slopes in self.slopes[:-1] if is_frozen else []:
+            slopes[:] = 0
         self.n_steps += 1
         descend(self.weights, self.gradient, self.moments, self.n_steps, rate, float(self.loop.decay), self.loop.is_sgd)
         return logits
@@ -280,7 +287,7 @@ def run_once(rng: Generator, real: dict[str, Table], part: str) -> pd.DataFrame:
     x, test, n_classes = table[:n_rows], slice(n_rows, n_rows + TEST_ROWS), int(true.max()) + 1
     noise = Noise(*list(NOISES)[rng.choice(len(NOISES), p=list(NOISES.values()))])
     given = draw_labels(label_probabilities(noise, x, true[:n_rows], n_classes, rng), true[:n_rows], rng)
-    loop = draw_loop(rng, n_rows)
+    loop = replace(draw_loop(rng, n_rows), frozen_epochs=draw_frozen_epochs(rng.spawn(1)[0]))
     targets = (np.eye(n_classes)[given] * (1 - loop.smoothing) + loop.smoothing / n_classes).astype(np.float32)
     network, dynamics, accuracies = Network([x.shape[1], *loop.hidden, n_classes], loop, rng), TrainingDynamics(), []
     for epoch in range(loop.n_epochs):
@@ -288,7 +295,9 @@ def run_once(rng: Generator, real: dict[str, Table], part: str) -> pd.DataFrame:
         order = epoch_order(loop, given, rng)
         seen = x + loop.jitter * rng.standard_normal(x.shape, np.float32) if loop.jitter else x
         batches = np.split(order, range(loop.batch_size, n_rows, loop.batch_size))
-        logits = np.concatenate([network.step(seen[rows], targets[rows], rate) for rows in batches])
+        logits = np.concatenate(
+            [network.step(seen[rows], targets[rows], rate, epoch < loop.frozen_epochs) for rows in batches]
+        )
         if loop.order == "pass of their own":
             order = rng.permutation(n_rows) if loop.batch_size == 64 else np.arange(n_rows)  # some are shuffled
             logits = network.forward(x[order])[-1]

@@ -94,6 +94,18 @@ def test_a_review_for_errors_takes_the_flagged_rows_and_gives_no_rate(simulate):
     assert (result.values["n_verified_wrong"], result.estimated_noise_rate, result.reliable) == (30, None, False)
 
 
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(("aim", "gives_a_rate"), [("errors", False), ("both", True)])
+def test_checks_that_were_all_aimed_give_no_rate_even_if_they_come_to_look_spread(
+    simulate, tmp_path, monkeypatch, aim, gives_a_rate
+):
+    monkeypatch.setattr("truthgap.label_quality.review._is_spread", lambda *_: True)
+    frame, true = simulate(200, noise=0.1)
+    review = audit(frame, review=60, review_for=aim, out=tmp_path).review
+    review.assign(verified=true[review["row"]]).to_csv(tmp_path / "review.csv", index=False)
+    assert (audit(frame, out=tmp_path).estimated_noise_rate is not None) == gives_a_rate
+
+
 def test_checks_teach_it_the_errors_that_follow_the_columns(simulate):
     frame, true = simulate(300)
     frame["kind"] = np.where(true == "cedar", "ash", true)

@@ -78,11 +78,20 @@ def test_one_binary_output_in_half_precision(shape):
 def test_a_sigmoids_output_is_refused_and_a_new_networks_small_logits_are_not():
     labels, jitter = np.arange(60) % 2, np.random.default_rng(0).random(60)
     shares = 0.4 * labels + 0.6 * jitter
+    with pytest.warns(UserWarning, match="between 0 and 1"):
+        dynamics = watched([[(range(60), shares, labels)]] * 2)
     with refused("bad_logits"):
-        watched([[(range(60), shares, labels)]])
-    for epochs in ([0.2 + 0.3 * labels + 0.2 * jitter], [shares - 0.5, shares], [np.c_[-shares, shares] / 2]):
-        assert len(watched([[(range(60), logits, labels)] for logits in epochs]).table) == 60
+        dynamics.plot()
+    dynamics.update(range(60), shares - 0.5, labels)  # logits after all
+    dynamics.end_epoch()
+    assert len(dynamics.table) == len(watched([[(range(60), np.c_[-shares, shares] / 2, labels)]]).table) == 60
     assert "sigmoid" in str(watched([[(range(60), 0.1 * labels + 0.8 * jitter, labels)]] * 8).summary)
+
+
+def test_a_diverged_run_is_not_called_free_of_memorising():
+    with pytest.warns(UserWarning, match="not finite"):
+        summary = watched([[([0, 1], Z * factor, [0, 1])] for factor in [1, 1, *[np.nan] * 8]]).summary
+    assert (summary.code, summary.fields) == ("diverged", {"epoch": 3})
 
 
 @pytest.mark.parametrize("classes", [{"yes": 1, "no": 0}, {1: "yes", 0: "no"}, {"1": "yes", "0": "no"}])

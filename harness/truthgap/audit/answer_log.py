@@ -41,6 +41,7 @@ class AnswerLog:
     files: list[AnswerFile] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     asked: dict[str, SeenRow] = field(default_factory=dict)  # by key, since the page's downloads carry no cells
+    aimed: dict[str, bool] = field(default_factory=dict)  # by key: whether it was picked as likely wrong
 
     @classmethod
     def read(cls, folder: Path | None) -> Self:
@@ -76,6 +77,7 @@ class AnswerLog:
                     files.append(kept)
             answers = {_identity(answer): answer for answer in (*stored.answers, *self.answers)}
             joined = replace(self, files=files, answers=list(answers.values()), asked=stored.asked | self.asked)
+            joined = replace(joined, aimed=stored.aimed | self.aimed)
             if joined != stored:
                 log = TypeAdapter(AnswerLog).dump_python(joined, mode="json")
                 write_atomically(

@@ -27,6 +27,7 @@ from truthgap.tables.workbooks import broken_formulas
 # --- What a typed answer means: a class, that the given label is right, or that the reviewer cannot tell.
 
 OK, UNSURE = "ok", "unsure"
+LIKELY_WRONG, AT_RANDOM = "likely wrong", "at random"  # how a row of a review was picked
 # These mean the same whatever the classes are called.
 RIGHT, CANNOT_TELL, CLASS_PREFIX = "(right)", "(unsure)", "label: "
 OTHER_WORDS_FOR_UNSURE = ("-", "–", "skip", "?", "??", "n/a", "not sure", "don't know")
@@ -171,6 +172,7 @@ class Answers:
     named: list[Path] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     mended: dict[int, str] = field(default_factory=dict)  # rows that have their checked label by now, and the old one
+    aimed: list[int] = field(default_factory=list)  # checked rows that a review is known to have picked as likely wrong
 
 
 def get_sources(verified: Any, inputs: Inputs, log: AnswerLog) -> list[TableColumn | Path]:
@@ -297,14 +299,16 @@ def read_answers(
     log = replace(log, label_column=label_column, answers=[answer for answer, _ in placed])
     log = replace(log, review_id=log.review_id if is_same_table else "")
     applying = [note for note, applies in notes if applies]
-    return Answers(words, unsure, columns, log, contents, named, applying, _mended(placed, words, given))
+    aimed = [row for row, answer in latest.items() if answer.label and log.aimed.get(answer.row.key)]
+    return Answers(words, unsure, columns, log, contents, named, applying, _mended(placed, words, given), aimed)
 
 
-def with_review(answers: Answers, rows: RowFinder, asked: list[int]) -> Answers:
+def with_review(answers: Answers, rows: RowFinder, review: pd.DataFrame) -> Answers:
     """With the rows of a new review in its log."""
-    seen = {each.key: each for each in map(rows.seen, asked)}
-    review_id = answers.log.review_id or digest(rows.fingerprint, answers.log.label_column)
-    return replace(answers, log=replace(answers.log, review_id=review_id, asked=answers.log.asked | seen))
+    log, seen = answers.log, {each.key: each for each in map(rows.seen, review[ROW].tolist())}
+    aimed = dict(zip(seen, (review["picked"] == LIKELY_WRONG).tolist(), strict=True))
+    review_id = log.review_id or digest(rows.fingerprint, log.label_column)
+    return replace(answers, log=replace(log, review_id=review_id, asked=log.asked | seen, aimed=log.aimed | aimed))
 
 
 Placed = list[tuple[Answer, int | None]]  # each answer, with its row in today's table

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from truthgap import metrics
-from truthgap.audit.answers import Answers
+from truthgap.audit.answers import AT_RANDOM, Answers
 from truthgap.audit.inputs import ROW, RowNames
 from truthgap.base.errors import Note, counted, listing, setting
 from truthgap.stats import Interval
@@ -159,7 +159,7 @@ class AuditFacts:
             "n_verified_wrong": self.n_flagged - int(self.unchecked["flagged"].sum()),
             "n_changed": _length(self.changes),
             "n_review": _length(self.review),
-            "n_review_at_random": 0 if self.review is None else int((self.review["picked"] == "at random").sum()),
+            "n_review_at_random": 0 if self.review is None else int((self.review["picked"] == AT_RANDOM).sum()),
             "n_duplicates": len(self.duplicates),
             "n_outliers": len(self.outliers),
             "n_misspelt": len(self.misspellings),
@@ -267,7 +267,8 @@ def what_to_check(result: AuditFacts) -> str:
     elif n_random:
         split = f"{n_highest:,} of the most doubtful, to find errors, and {n_random:,} at random, for the noise rate"
     else:
-        split = "those with the highest scores. They find errors, but say little of the noise rate"
+        caveat = "" if result.noise_rate_interval else ". They find errors, but cannot tell the noise rate"
+        split = f"those with the highest scores{caveat}"
     sentences = [f"Check {counted(len(result.review), 'row')} next: {split}."]
     if n_waiting := int((~result.unchecked.query("flagged")[ROW].isin(result.review[ROW])).sum()):
         sooner = f"; {setting('review_for', 'errors')} takes them before any at random" if n_random else ""

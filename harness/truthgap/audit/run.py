@@ -215,7 +215,7 @@ def _facts(data: AuditData, assessment: Assessment, scored: pd.DataFrame, settin
     if settings.review:
         review = review_table(data, assessment, scored, settings.review, settings.review_for)
         facts |= {"review": review, "review_for": settings.review_for}
-        facts["answers"] = with_review(data.answers, data.rows, review[ROW].tolist())
+        facts["answers"] = with_review(data.answers, data.rows, review)
         facts["review_identities"] = [data.rows.identity(row) for row in review[ROW]]
     if data.has_corrections:
         facts["corrected"], facts["changes"], content = apply_corrections(data, scored)

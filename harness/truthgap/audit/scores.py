@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from truthgap.audit.answers import ROW_KEY, VERIFIED
+from truthgap.audit.answers import AT_RANDOM, LIKELY_WRONG, ROW_KEY, VERIFIED
 from truthgap.audit.data import AuditData
 from truthgap.audit.disagreement import find_disagreement
 from truthgap.audit.inputs import FILE_ROW, ROW, free_name, with_own_columns
@@ -40,6 +40,8 @@ Probs = NDArray[np.float64]
 MISSPELT_SCORE = 0.99
 # From this many checks that all differ from the label, they are taken for corrections, not for a review.
 ONLY_CORRECTIONS = 5
+# Until half the rows are checked, a rate needs so many checks, or this share, that were not picked as likely wrong.
+MIN_UNAIMED, MIN_UNAIMED_SHARE = 20, 0.2
 NO_SIGNAL = Note(
     "The columns say little or nothing about the label, so wrong labels cannot be told from right ones. "
     "No row is flagged on their account, and only checked rows can tell the noise rate.",
@@ -208,7 +210,10 @@ def after_checks(blind: Assessment, data: AuditData, rows: NDArray[np.int64] | N
         update = replace(update, label_scores=scores.updated(rows, update.label_scores))
     has_flags = update.label_scores.flagged[~checked].any()
     warnings = [warning for warning in blind.warnings if not (warning is NO_SIGNAL and has_flags)]
-    return replace(blind, label_scores=update.label_scores, interval=update.rate, warnings=warnings, blind=blind)
+    n_unaimed = checked.sum() - checked[data.answers.aimed].sum()
+    is_sample = n_unaimed >= min(MIN_UNAIMED, MIN_UNAIMED_SHARE * checked.sum()) or checked[given >= 0].mean() >= 0.5
+    rate = update.rate if is_sample else None
+    return replace(blind, label_scores=update.label_scores, interval=rate, warnings=warnings, blind=blind)
 
 
 # --- The scores as tables in the user's own words. `scored` is what `score_rows` returns.
@@ -266,7 +271,7 @@ def review_table(data: AuditData, assessment: Assessment, scored: pd.DataFrame, 
         "given_label": labels.as_given(asked["given"]),
         "suggested_label": labels.as_given(asked["suggested"]),
         VERIFIED: pd.Series([None] * len(asked), dtype=object),
-        "picked": np.where(picks.at_random, "at random", "likely wrong"),
+        "picked": np.where(picks.at_random, AT_RANDOM, LIKELY_WRONG),
         ROW_KEY: pd.Series([data.rows.seen(row, with_cells=False).key for row in picks.rows], dtype="str"),
     }
     repeated = [inputs.own_column(inputs.label), data.names.id_column, *data.answers.columns]

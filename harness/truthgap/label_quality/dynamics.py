@@ -16,8 +16,9 @@ from truthgap.base.spreadsheets import spreadsheet_safe
 from truthgap.label_quality.dynamics_plot import plot_dynamics
 from truthgap.label_quality.epoch import Epoch
 from truthgap.label_quality.row_history import RowHistory
+from truthgap.label_quality.sigmoid_signs import ADVICE, SigmoidSigns
 from truthgap.label_quality.stopping import PATIENCE, Stop, find_stop, min_epochs, share_given_in
-from truthgap.label_quality.visits import NAMES_POOL, VisitBuffer, may_be_a_sigmoids
+from truthgap.label_quality.visits import NAMES_POOL, VisitBuffer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,7 +63,7 @@ class TrainingDynamics:
         self.patience, self.sync = patience, sync
         self.epochs: list[Epoch] = []
         self._buffer, self._history = VisitBuffer(), RowHistory()
-        self._may_be_sigmoid = True
+        self._sigmoid = SigmoidSigns()
 
     def update(self, rows: Any, logits: Any, labels: Any) -> None:
         """Take one batch. Nothing is kept of the graph, and nothing waits for the device.
@@ -98,8 +99,11 @@ class TrainingDynamics:
             distributed.all_gather_object(shares, own)
         by_process, n_classes, batch_sizes, one_outputs = zip(*shares, strict=True)
         parts = [visits for own in by_process for visits in own]
-        if parts and self._may_be_sigmoid:
-            self._may_be_sigmoid = any(one_outputs) and may_be_a_sigmoids(parts)
+        had_warned = self._sigmoid.separates
+        self._sigmoid = self._sigmoid.after(parts, any(one_outputs)) if parts else self._sigmoid
+        if self._sigmoid.separates and not had_warned:
+            text = "So far every logit lies between 0 and 1. If they are probabilities, there will be no table."
+            warnings.warn(f"{text} {ADVICE}", stacklevel=3)
         n_unusable = self._history.add(parts, max(n_classes), max(batch_sizes))
         if n_unusable:
             warnings.warn(
@@ -146,6 +150,9 @@ class TrainingDynamics:
         """
         if not self.epochs and (self._buffer or len(self._history)):
             raise UserError("No epoch has ended yet. Call end_epoch() after each epoch's last batch.", "no_epochs")
+        if self._sigmoid.separates:
+            text = "The logits all lie between 0 and 1 and yet tell the classes apart, as probabilities do."
+            raise UserError(f"{text} {ADVICE}", "bad_logits")
         NAMES_POOL.release_unused()  # the room of the last epoch's visits, which the table's columns would not fit
         rows = self._history.columns
         order = np.argsort(rows["aum"], kind="stable")
@@ -167,12 +174,21 @@ class TrainingDynamics:
 
     @property
     def summary(self) -> Note:
-        """What the run has shown. Its `code` is `memorising`, `unclear`, `no_memorising` or `too_few_epochs`."""
+        """What the run has shown. Its `code` is `memorising`, `unclear`, `no_memorising`, `too_few_epochs` or
+        `diverged`.
+        """
         n_epochs, n_suspects = len(self.epochs), self._count_suspects()
         rows = f"Of {counted(len(self._history), 'row')}, {n_suspects:,} have another label suggested."
         if stop_epoch := self.stop_epoch:
             text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
             return Note(f"{text} {rows}", "memorising", epoch=stop_epoch)
+        if self._sigmoid.separates or (self._sigmoid.stays_within and n_epochs > 1 and len(self._history)):
+            text = "No stopping epoch, and no ranking to trust: every logit lay between 0 and 1, as probabilities do."
+            return Note(f"{text} {ADVICE}", "unclear")
+        if n_epochs and not self.epochs[-1].n_rows:
+            n_usable = max((number for number, epoch in enumerate(self.epochs, 1) if epoch.n_rows), default=0)
+            text = f"No stopping epoch: from epoch {n_usable + 1} on, no finite logits came. Has the training diverged?"
+            return Note(text, "diverged", epoch=n_usable + 1)
         if n_epochs < min_epochs(self.patience):
             text = f"No stopping epoch: to see memorising takes {min_epochs(self.patience)} epochs, not {n_epochs}."
             return Note(f"{text} {rows}", "too_few_epochs")
@@ -181,12 +197,6 @@ class TrainingDynamics:
                 "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
             )
             return Note(text, "too_few_epochs")
-        if self._may_be_sigmoid and self.epochs[-1].commonest_class == 1:
-            text = (
-                "No stopping epoch, and the table means little: every logit lay between 0 and 1, which predicts class "
-                "1 for all rows. Give what goes into the sigmoid, and not what comes out."
-            )
-            return Note(text, "unclear")
         if share := share_given_in(self.epochs):
             text = (
                 f"No stopping epoch is clear in {n_epochs} epochs, but the network may have memorised: it went on "
@@ -216,7 +226,7 @@ class TrainingDynamics:
         if self._buffer and not self._is_shared:
             self.collect()
         epochs = [list(epoch) for epoch in self.epochs]
-        return {"epochs": epochs, "rows": self._history.state_dict(), "may_be_sigmoid": self._may_be_sigmoid}
+        return {"epochs": epochs, "rows": self._history.state_dict(), "sigmoid": list(self._sigmoid)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`. Anything else is refused, and changes nothing."""
@@ -232,7 +242,7 @@ class TrainingDynamics:
                 "bad_state",
             ) from None
         self.epochs, self._history, self._buffer = epochs, history, VisitBuffer()
-        self._may_be_sigmoid = bool(state.get("may_be_sigmoid"))
+        self._sigmoid = SigmoidSigns(*state.get("sigmoid", [False]))
 
     def __repr__(self) -> str:
         return str(self.summary)

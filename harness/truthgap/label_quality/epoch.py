@@ -75,15 +75,18 @@ class Epoch(NamedTuple):
         }
         return cls(n_rows, **{name: float(value) for name, value in measures.items()})
 
+    # These also take an `Epoch` whose fields are arrays, with a value for each epoch.
+
     @property
-    def disputes_labels(self) -> bool:
+    def disputes_labels(self) -> NDArray[np.bool_]:
         """Whether its disagreement could be that of wrong labels."""
         return self._disputes_by(MIN_SURE_RATIO)
 
     @property
-    def disputes_firmly(self) -> bool:
-        return self._disputes_by(min(FIRM_RATIO, FIRM_SLOPE * (1 - self.agreement)))
+    def disputes_firmly(self) -> NDArray[np.bool_]:
+        return self._disputes_by(np.minimum(FIRM_RATIO, FIRM_SLOPE * (1 - self.agreement)))
 
-    def _disputes_by(self, ratio: float) -> bool:
-        least = max(MIN_SURE_DISAGREEMENT, ratio * (1 - self.agreement))
-        return self.commonest_class < MAX_OF_ONE_CLASS and least <= self.sure_disagreement <= MAX_SURE_DISAGREEMENT
+    def _disputes_by(self, ratio: float) -> NDArray[np.bool_]:
+        least = np.maximum(MIN_SURE_DISAGREEMENT, ratio * (1 - self.agreement))
+        has_learnt = (self.commonest_class < MAX_OF_ONE_CLASS) & (self.sure_disagreement <= MAX_SURE_DISAGREEMENT)
+        return np.asarray(has_learnt & (self.sure_disagreement >= least))

@@ -89,7 +89,7 @@ def learn(
     flagged = np.where(checked, wrong, flagged)
     suggested = np.where(answers.any(axis=1), verified, suggested)
     learnt = replace(blind, score=score, flagged=flagged, suggested=suggested, true=true, spared=spared)
-    # A later round picks by the second opinions too, so the checks must be spread both with those and without.
+    # A later round picks by the second opinions too, so a row must look right both with those and without.
     doubts = [blind.score[judged], offset] if checked.sum() >= OPINIONS_STEER_FROM else [blind.score[judged]]
     return ReviewUpdate(learnt, rate if _is_spread(checked[judged], doubts) else None)
 
@@ -150,11 +150,8 @@ def _stacked(blind: LabelScores, opinions: list[Floats], own: Matrix, answers: M
 
 def _is_spread(checked: NDArray[np.bool_], doubts: list[Floats]) -> bool:
     """Whether enough of the checks are of rows that look right. If not, a rate would rest on the prior alone."""
-    for doubt in doubts:
-        calm = doubt <= np.median(doubt)
-        if checked[calm].sum() < min(max(MIN_CALM_CHECKS, MIN_CALM_SHARE * checked.sum()), calm.sum()):
-            return False
-    return True
+    calm = np.all([doubt <= np.median(doubt) for doubt in doubts], axis=0)
+    return bool(checked[calm].sum() >= min(max(MIN_CALM_CHECKS, MIN_CALM_SHARE * checked.sum()), calm.sum()))
 
 
 def _second_opinions(

@@ -10,12 +10,13 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from truthgap.label_quality.epoch import Epoch
+from truthgap.label_quality.epoch import MAX_OF_ONE_CLASS, Epoch
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -46,7 +47,8 @@ JUDGED = (
 MAX_DEVIATIONS = 4
 
 # Without a stop, a run is still suspicious if it disputed labels firmly in so many epochs, and then fitted so many.
-MIN_DISPUTING_EPOCHS, MIN_GIVEN_IN = 3, 0.1
+# Any dispute will do if its rows came to cost each other so much confidence.
+MIN_DISPUTING_EPOCHS, MIN_GIVEN_IN, MIN_SHARED_LOSS = 3, 0.1, 0.3
 
 
 class Stop(NamedTuple):
@@ -79,13 +81,14 @@ def fitted_weights() -> Weights:
 
 def as_curves(epochs: Sequence[Epoch]) -> Curves:
     """The epochs' fields, and what follows from them. None depends on a later epoch."""
-    curves = dict(zip(Epoch._fields, np.array(epochs, dtype=float).T, strict=True))
+    whole = Epoch._make(np.fromiter(chain.from_iterable(epochs), float).reshape(len(epochs), -1).T)
+    curves: Curves = whole._asdict()
     changes = np.nan_to_num(curves["prediction_changes"], nan=1)
     disagreement = 1.02 - curves["agreement"]  # never zero
     number = np.arange(1, len(epochs) + 1)
     return curves | {
-        "disputes_labels": np.array([epoch.disputes_labels for epoch in epochs]),
-        "disputes_firmly": np.array([epoch.disputes_firmly for epoch in epochs]),
+        "disputes_labels": 1.0 * whole.disputes_labels,
+        "disputes_firmly": 1.0 * whole.disputes_firmly,
         "changes": changes,
         "root_changes": np.sqrt(changes),
         "root_dispute": np.sqrt(curves["dispute"]),
@@ -105,10 +108,15 @@ def merit_terms(curves: Curves) -> Floats:
     return np.column_stack([*own, *(curves[name][1:] for name in ("dispute", "changes"))])
 
 
+def may_be_turn(curves: Curves) -> NDArray[np.bool_]:
+    """Of the epochs but the last. A first pass begins with random weights, so only the next shows a one-class model."""
+    return np.asarray((curves["disputes_labels"][:-1] > 0) & (curves["commonest_class"][1:] < MAX_OF_ONE_CLASS))
+
+
 def turns_so_far(curves: Curves, merit_weights: Floats) -> Indices:
     """After each epoch, the index of the earlier one with most merit, of those that dispute labels."""
     merits = np.nan_to_num(merit_terms(curves) @ merit_weights, nan=-np.inf, neginf=-np.inf)
-    merits[curves["disputes_labels"][:-1] == 0] = -np.inf
+    merits[~may_be_turn(curves)] = -np.inf
     is_record = merits > np.maximum.accumulate(np.r_[-np.inf, merits[:-1]])
     return np.maximum.accumulate(np.r_[NO_TURN, np.where(is_record, np.arange(len(merits)), NO_TURN)])
 
@@ -135,10 +143,22 @@ def evidence(curves: Curves, turns: Indices, now: Indices) -> Floats:
     soon, shared = np.minimum(turns + PATIENCE, now), curves["shared"]
     terms = [curves["log_epoch"][turns], curves["log_epoch"][now], curves["shared_error"][now]]
     terms += [shared[turns], shared[soon] - shared[turns], shared[now] - shared[turns]]
+    # A network that finds something new to learn, as when its layers are unfrozen, stirs again.
+    terms += [_rise_since(shared, turns, now), _rise_since(curves["root_changes"], turns + 1, now)]
     for curve in (curves[name] for name in JUDGED):
         sums = np.nancumsum(curve)
         terms += [curve[turns], curve[turns + 1], (sums[soon] - sums[turns]) / (soon - turns), curve[now]]
     return np.column_stack(terms)
+
+
+def _rise_since(curve: Floats, starts: Indices, now: Indices) -> Floats:
+    """The most that the curve has risen, from any epoch to a later one, between each start and now."""
+    rises = np.empty(len(now))
+    for start in np.unique(starts):
+        since = curve[start:]
+        most = np.maximum.accumulate(since - np.minimum.accumulate(since))
+        rises[starts == start] = most[now[starts == start] - start]
+    return rises
 
 
 def judge(terms: Floats, weights: Weights) -> Floats:
@@ -149,11 +169,14 @@ def judge(terms: Floats, weights: Weights) -> Floats:
 
 def share_given_in(epochs: Sequence[Epoch]) -> float | None:
     """Of the labels, those that the network kept disputing and then fitted, if many. It may have missed its stop."""
-    agreements = sorted(epoch.agreement for epoch in epochs if epoch.disputes_firmly)
+    curves = as_curves(epochs)
+    shared_loss, error = curves["shared"].max() - curves["shared"][-1], curves["shared_error"][-1] * len(epochs) ** 0.5
+    is_costly = shared_loss > MIN_SHARED_LOSS + 2 * error
+    agreements = np.sort(curves["agreement"][curves["disputes_labels" if is_costly else "disputes_firmly"] > 0])
     if len(agreements) < MIN_DISPUTING_EPOCHS:
         return None
     last = next(epoch for epoch in reversed(epochs) if epoch.n_rows)
-    share = last.agreement - agreements[-MIN_DISPUTING_EPOCHS]
+    share = float(last.agreement - agreements[-MIN_DISPUTING_EPOCHS])
     return share if share >= MIN_GIVEN_IN else None
 
 

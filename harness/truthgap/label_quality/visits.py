@@ -3,7 +3,7 @@
 A visit is one row's passage through one training step.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -20,9 +20,6 @@ IGNORED_LABEL = -100  # as torch's losses and Hugging Face mark a row without on
 # Visits are written into blocks. Small tensors that outlive the large logits between them would fragment the heap.
 BLOCK_VISITS = 1 << 16
 MAX_CLASSES = 1 << 24  # which single precision holds exactly
-# Calibrated logits between 0 and 1 differ between the classes by their variance, and so by at most a quarter.
-# A new network's logits can differ by more on their way out of that range, but hardly while they fill so much of it.
-_MAX_SEPARATION, _MIN_SPAN, _MIN_OF_A_CLASS = 0.25, 0.8, 20
 NAMES_POOL = pa.system_memory_pool()  # Arrow's own keeps what is freed, out of numpy's reach
 
 
@@ -186,27 +183,6 @@ def _as_labels(given: Any, logits: Tensor) -> Tensor:
         )
     # Only a copy to an accelerator may run on unwatched: one from it would be read before it had arrived.
     return labels.reshape(-1).to(logits.device, non_blocking=logits.device.type != "cpu")
-
-
-def may_be_a_sigmoids(parts: Sequence[Visits]) -> bool:
-    """Whether one output stays between 0 and 1. It is refused once it plainly is a sigmoid's.
-
-    Read as a logit, that predicts class 1 for every row, and makes a suspect of all class 0.
-    """
-    labels = np.concatenate([visits.labels for visits in parts])
-    margins = np.concatenate([visits.margins for visits in parts])
-    of_zeros, of_ones = -margins[labels == 0], margins[labels == 1]
-    if any(((values < 0) | (values > 1)).any() for values in (of_zeros, of_ones)):
-        return False
-    if min(len(of_zeros), len(of_ones)) < _MIN_OF_A_CLASS:
-        return True
-    if of_ones.mean() - of_zeros.mean() > _MAX_SEPARATION and of_ones.max() - of_zeros.min() > _MIN_SPAN:
-        raise UserError(
-            "The logits all lie between 0 and 1 and yet tell the classes apart, so they are probabilities or "
-            "predictions. Give what goes into the sigmoid, or torch.logit(probabilities, eps=1e-6).",
-            "bad_logits",
-        )
-    return True
 
 
 def soft_labels(fault: str) -> UserError:

@@ -135,7 +135,8 @@ class DynamicsCallback(pl.Callback):
         print(self._dynamics.summary, file=sys.stderr)
         if stop_epoch and self.checkpoint_dir and not self.checkpoint_path:
             warnings.warn(
-                f"The checkpoint of epoch {stop_epoch} was not kept by the run that this resumes.", stacklevel=1
+                f"The checkpoint of epoch {stop_epoch} is gone, or a run that this resumes did not keep it.",
+                stacklevel=1,
             )
         for logger in trainer.loggers:
             if hasattr(logger, "run_id") and hasattr(client := getattr(logger, "experiment", None), "log_artifact"):

@@ -59,7 +59,9 @@ def measure_stop(run: dict[str, Any], dynamics: TrainingDynamics) -> dict[str, A
     """Without a stop, a user is left with the last epoch."""
     test_acc, n_epochs = run["test_acc"], len(run["test_acc"])
     beside_best = [epoch for epoch in test_acc.argmax() + np.array([-1, 1]) if 0 <= epoch < n_epochs]
-    unordered = find_stop([epoch._replace(shared_gain=np.nan) for epoch in dynamics.epochs]).epoch
+    unordered = find_stop(
+        [epoch._replace(shared_gain=np.nan, shared_gain_error=np.nan) for epoch in dynamics.epochs]
+    ).epoch
     return {
         "dataset": run["dataset"],
         "noise": str(run["noise"]),

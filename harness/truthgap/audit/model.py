@@ -18,7 +18,6 @@ from truthgap.base.hashing import generator
 from truthgap.base.memory import release_memory
 from truthgap.base.progress import Progress
 from truthgap.datasets.splits import subsample
-from truthgap.label_quality.base_models import ModelInputs, as_probs, distance_kernel, held_out_probs, word_kernel
 from truthgap.label_quality.review import UNCHECKED, true_accuracy
 from truthgap.models.auto import Auto
 from truthgap.models.classifier import RobustClassifier, predict_held_out, predict_rows
@@ -35,7 +34,6 @@ MIN_CHECKS = 30  # for an accuracy on true labels
 MIN_LEAD = 0.01
 FOLD_ROWS = 5000  # the most unchecked rows that train a fold's model
 JUDGED_ROWS = 20_000  # beside the checked ones, that stand for a long table while its model is judged
-MAX_SMOOTHED_ROWS = 20_000  # in a longer table, the model itself averages over enough like rows
 SAMPLE_ROWS = 5000  # on which the classes that a model predicts are counted
 # Classes are weighed by these powers of their rarity, in turn, while the model misses them.
 BALANCING = (0.5, 1)
@@ -177,24 +175,13 @@ def _targets(data: AuditData, assessment: Assessment) -> dict[str, Targets]:
 
     # Checks make the scores fit to be believed: a row gets its likeliest class, and counts by that one's lead.
     is_scored = ~is_checked & (labels.given >= 0) & ~np.isin(labels.given, scores.spared)
-    true = _with_neighbours(scores.true, data.model_inputs)
-    second, first = np.sort(true, axis=1)[:, -2:].T
-    words = words.mask(is_scored, labels.named(true.argmax(axis=1)))
+    second, first = np.sort(scores.true, axis=1)[:, -2:].T
+    words = words.mask(is_scored, labels.named(scores.true.argmax(axis=1)))
     weights = np.where(is_checked, CHECKED_WEIGHT, np.where(is_scored, first - second, weights))
     choices = {ALL_ROWS: Targets(words, weights)}
     if set(labels.classes) <= set(words[is_checked]):
         choices[CHECKED_ROWS] = Targets(words, is_checked.astype(float))
     return choices
-
-
-def _with_neighbours(true: NDArray[np.float64], inputs: ModelInputs | None) -> NDArray[np.float64]:
-    """P(true class), leaning toward what is now believed of like rows. The checks alone are too few to show that."""
-    if inputs is None or len(true) > MAX_SMOOTHED_ROWS:
-        return true
-    kernel = distance_kernel(inputs.features, "laplace") if inputs.words is None else word_kernel(inputs.words)
-    theirs = as_probs(held_out_probs(kernel, true.astype(np.float32), inputs), least=min(0.02, 0.2 / true.shape[1]))
-    leaning = true * np.sqrt(theirs / theirs.mean(axis=0))
-    return np.asarray(leaning / leaning.sum(axis=1, keepdims=True))
 
 
 def _within(max_rows: int, targets: Targets, data: AuditData) -> Targets:

@@ -15,7 +15,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE |
 
 
 def wording(text):
-    return " ".join(re.sub(r"\d[\d.,]*", "0", text).split())
+    return " ".join(re.sub(r"-?\d[\d.,]*", "0", text).split())
 
 
 def test_the_readme_links_every_tutorial():

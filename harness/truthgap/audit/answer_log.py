@@ -76,8 +76,8 @@ class AnswerLog:
                 if (kept := replace(file, name=name)) not in files:
                     files.append(kept)
             answers = {_identity(answer): answer for answer in (*stored.answers, *self.answers)}
-            joined = replace(self, files=files, answers=list(answers.values()), asked=stored.asked | self.asked)
-            joined = replace(joined, aimed=stored.aimed | self.aimed)
+            asked, aimed = stored.asked | self.asked, stored.aimed | self.aimed
+            joined = replace(self, files=files, answers=list(answers.values()), asked=asked, aimed=aimed)
             if joined != stored:
                 log = TypeAdapter(AnswerLog).dump_python(joined, mode="json")
                 write_atomically(

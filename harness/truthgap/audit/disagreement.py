@@ -40,9 +40,11 @@ def find_disagreement(
 
     The models side with the commoner habit, right or wrong. Scores `learnt` from a sample of checks tell which it is.
     """
-    judged = labels.given >= 0
+    judged, is_odd = labels.given >= 0, np.zeros(len(believed), dtype=bool)
+    if not sources:
+        return Disagreement(None, None, [], is_odd)
     rows = pd.DataFrame({"given": labels.named(labels.given), "believed": labels.named(believed)})
-    if learnt and sources:
+    if learnt:
         rows = rows.assign(wrong=learnt.score, true=labels.named(learnt.true.argmax(axis=1)))
     rows = _disputing(rows[judged], (labels.given != believed)[judged])
     annotators = [source for source in sources if source.kind == ANNOTATOR]
@@ -50,7 +52,6 @@ def find_disagreement(
     times = [source for source in periods if source.moments is not None]
     found = [each for source in annotators for each in _odd_annotators(source, times, rows)]
     found += [each for source in times for each in _change_in_time(source, rows)]
-    is_odd = np.zeros(len(judged), dtype=bool)
     for _, own in found:
         is_odd[own] = True
     by_annotator = _table(annotators, rows, ANNOTATOR)
@@ -105,12 +106,14 @@ def _odd_annotators(source: Source, times: list[Source], rows: pd.DataFrame) -> 
 
 def _change_in_time(source: Source, rows: pd.DataFrame) -> list[Finding]:
     """Models that are torn between two habits disagree with both as often, but in opposite ways."""
-    found = _split_in_time(source, rows, "the models disagree with", SIGNIFICANCE)
-    for given, believed in [] if found else _pairs(rows).index[:MAX_PAIRS]:
+    if found := _split_in_time(source, rows, "the models disagree with", SIGNIFICANCE):
+        return found
+    for given, believed in _pairs(rows).index[:MAX_PAIRS]:
         own = _disputing(rows, (rows["given"] == given) & (rows["believed"] == believed))
         how = f'"{given}" stands where the models see "{believed}" in'
-        found = found or _split_in_time(source, own, how, SIGNIFICANCE / MAX_PAIRS)
-    return found
+        if found := _split_in_time(source, own, how, SIGNIFICANCE / MAX_PAIRS):
+            return found
+    return []
 
 
 def _split_in_time(source: Source, rows: pd.DataFrame, how: str, significance: float) -> list[Finding]:

@@ -45,7 +45,7 @@ class ModelInputs:
             yield np.flatnonzero(labelled & (self.fold_of != fold)), np.flatnonzero(self.fold_of == fold)
 
 
-def in_parts(rows: Indices, most: int) -> list[Indices]:
+def in_parts(rows: NDArray[Any], most: int) -> list[NDArray[Any]]:
     """To bound the memory of a product with all of them."""
     return np.array_split(rows, 1 + len(rows) // most)
 

@@ -232,7 +232,7 @@ class TrainingDynamics:
         """Go on from a `state_dict`. Anything else is refused, and changes nothing."""
         history = RowHistory()
         try:
-            epochs = [Epoch(*epoch) for epoch in state["epochs"]]
+            epochs, sigmoid = [Epoch._make(epoch) for epoch in state["epochs"]], SigmoidSigns._make(state["sigmoid"])
             history.load_state_dict(state["rows"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             fault = f"it has no {error}" if isinstance(error, KeyError) else describe_error(error)
@@ -242,7 +242,7 @@ class TrainingDynamics:
                 "bad_state",
             ) from None
         self.epochs, self._history, self._buffer = epochs, history, VisitBuffer()
-        self._sigmoid = SigmoidSigns(*state.get("sigmoid", [False]))
+        self._sigmoid = sigmoid
 
     def __repr__(self) -> str:
         return str(self.summary)

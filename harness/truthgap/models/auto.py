@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics.pairwise import euclidean_distances
 
 from truthgap.datasets.splits import subsample
-from truthgap.label_quality.base_models import as_probs, one_hot, relevance
+from truthgap.label_quality.base_models import as_probs, in_parts, one_hot, relevance
 from truthgap.label_quality.noise_model import fit_posteriors
 
 # --- Forests and kernel regressions as weighted averages of targets, which is what makes `auto` cheap. Once built, each
@@ -38,7 +38,7 @@ def predict(predictor: Predictor, features: Floats) -> Floats:
     if not isinstance(predictor, dict):
         return np.asarray(predictor.predict_proba(features))
     points = np.arcsinh(features.astype(float)) * predictor["scales"]
-    parts = np.array_split(points, 1 + len(points) // _ROWS_A_PASS)
+    parts = in_parts(points, _ROWS_A_PASS)
     return predictor["mean"] + np.concatenate([_basis(part, predictor) @ predictor["weights"] for part in parts])
 
 
@@ -140,7 +140,7 @@ class KernelRidge:
     def held_out(self, targets: Floats) -> Floats:
         mean, moments = self._moments(targets)
         shrinkages = (1 / (self._sizes + self.penalties[:, None])).astype(np.float32)
-        parts = np.array_split(self._coordinates, 1 + len(targets) // _ROWS_A_PASS)
+        parts = in_parts(self._coordinates, _ROWS_A_PASS)
         leverages = self._weights * (np.vstack([np.square(part) @ shrinkages.T for part in parts]) + 1 / len(targets))
         errors = targets - mean - self._coordinates @ (shrinkages[:, :, None] * moments)
         return np.asarray(targets - errors / (1 - leverages.T[:, :, None].clip(max=0.999)))

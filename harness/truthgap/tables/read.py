@@ -120,10 +120,12 @@ def _decoded_as(named: str, content: bytes, path: Path) -> tuple[str, str]:
 
 def _check_guess(text: str, encoding: str, path: Path) -> None:
     """Western words have an accent here and there. Runs of them, or whole words, are another script, misread."""
+    if encoding.startswith("utf"):
+        return
     runs = re.findall(r"[^\x00-\x7f]+", text[: 1 << 20])
     words = re.findall(r'[^\x00-\x7f]{4,}|(?<![^\s,;"])[^\x00-\x7f]{2,3}(?![^\s,;"])', text[: 1 << 20])
     long_runs = [word for word in words if len(set(word)) > 1]
-    if not encoding.startswith("utf") and sum(map(len, long_runs)) > sum(map(len, runs)) / 2:
+    if sum(map(len, long_runs)) > sum(map(len, runs)) / 2:
         raise UserError(
             f'{path.name} is not UTF-8, and as {encoding} it holds words such as "{long_runs[0][:20]}". Name its '
             f"encoding with {setting('encoding')}, such as gbk, shift_jis or cp1251, or save it as UTF-8.",

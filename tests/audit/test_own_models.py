@@ -171,6 +171,19 @@ def test_checks_teach_the_model_what_the_labels_hide_and_tell_its_accuracy():
     assert result.values["model_accuracy_low"] < accuracy < result.values["model_accuracy_high"]
 
 
+@pytest.mark.parametrize("classes", [("well", "ill"), (10, 9), (True, False)])
+def test_after_checks_auto_is_as_unsure_as_the_audit_is_of_the_true_class(classes):
+    """All of the larger kind have the first label, though 3 in 10 of them are truly of the second class."""
+    rng, is_large = np.random.default_rng(0), np.arange(600) % 2 == 0
+    frame = pd.DataFrame({"size": rng.normal(size=600) + 3 * is_large})
+    true = pd.Series(np.where(is_large & (rng.random(600) > 0.3), *classes), dtype=object)
+    given, checks = np.where(is_large, *classes), true.where(np.arange(600) < 120)
+    model = truthgap.audit(frame, given, verified=checks, recipe="auto", **QUICK).model
+    probs = pd.DataFrame(model.predict_proba(frame), columns=model.classes_)
+    assert probs.loc[frame["size"] > 2.5, classes[1]].mean() == pytest.approx(0.3, abs=0.08)
+    assert probs.loc[frame["size"] < 0, classes[1]].mean() > 0.9
+
+
 def test_a_saved_model_reads_new_rows_with_the_missing_values_of_its_audit(simulate, tmp_path):
     frame = simulate(60)[0].assign(width=lambda rows: rows["width"].mask(rows.index % 7 == 0, -999))
     truthgap.audit(frame, "kind", missing=-999, recipe="logistic", **QUICK).model.save(tmp_path / "model.npz")

@@ -20,7 +20,7 @@ from truthgap.base.progress import Progress
 from truthgap.datasets.splits import subsample
 from truthgap.label_quality.review import UNCHECKED, true_accuracy
 from truthgap.models.auto import Auto
-from truthgap.models.classifier import RobustClassifier, predict_held_out, predict_rows
+from truthgap.models.classifier import RobustClassifier, fit_to_beliefs, predict_held_out, predict_rows
 from truthgap.models.model_file import holds_rows_note
 from truthgap.stats import Interval, share_interval
 
@@ -28,7 +28,7 @@ DEFAULT_RECIPE = "auto"
 ALL_ROWS, CHECKED_ROWS = "all rows", "checked rows"
 # Before checks, a suggestion replaces a label only above this score. Below it, doubt lowers the row's weight.
 RELABEL_ABOVE = 0.8
-CHECKED_WEIGHT = 3
+CHECKED_WEIGHT = 3  # for the recipes that take one label a row
 MIN_CHECKS = 30  # for an accuracy on true labels
 # The checked rows alone are chosen only if they lead by this much: by chance alone, they would now and then.
 MIN_LEAD = 0.01
@@ -53,9 +53,18 @@ class Balance:
 class Targets:
     words: pd.Series  # each row's label to train on
     weights: NDArray[np.float64]  # 0 for a row to leave out
+    beliefs: pd.DataFrame | None = None  # P(true class), with a column a word. Zeros where the row's word is to count
 
     def take(self, rows: NDArray[np.int64]) -> "Targets":
-        return Targets(self.words.iloc[rows].reset_index(drop=True), self.weights[rows])
+        beliefs = None if self.beliefs is None else self.beliefs.iloc[rows]
+        return Targets(self.words.iloc[rows].reset_index(drop=True), self.weights[rows], beliefs)
+
+    def beliefs_by(self, y: NDArray[Any]) -> pd.DataFrame | None:
+        """With each word's column under the name that its rows have in `y`."""
+        if self.beliefs is None:
+            return None
+        words = self.words[(self.weights > 0) & self.words.isin(self.beliefs.columns)].drop_duplicates()
+        return self.beliefs[words].set_axis(y[words.index], axis=1)
 
     def balanced(self, balance: Balance) -> "Targets":
         if not balance.classes:
@@ -91,7 +100,7 @@ def train_model(
     uses = {column.name: column.use for column in data.features.planned if column.use != "left out"}
     types = dict.fromkeys(data.inputs.table.columns, "ignore") | uses
     model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=data.labels.seed)
-    choices, chosen, balance, folds = _targets(data, assessment), ALL_ROWS, Balance(), None
+    choices, chosen, balance, folds = _targets(data, assessment, recipe), ALL_ROWS, Balance(), None
     can_judge = assessment.interval is not None and data.answers.words.count() >= MIN_CHECKS
     if can_judge or _small_classes(choices[ALL_ROWS].words.value_counts(), below=1):
         progress("Trying the model on rows that it has not seen, fold by fold.")
@@ -162,7 +171,7 @@ def _notes_on_classes(data: AuditData, predicted: list[object], balance: Balance
     return notes
 
 
-def _targets(data: AuditData, assessment: Assessment) -> dict[str, Targets]:
+def _targets(data: AuditData, assessment: Assessment, recipe: str | Path) -> dict[str, Targets]:
     """What a model could learn from: all rows, and the checked ones alone if they have every class."""
     scored, labels, scores = score_rows(data, assessment), data.labels, assessment.label_scores
     is_checked = scored["checked"].notna().to_numpy()
@@ -173,12 +182,16 @@ def _targets(data: AuditData, assessment: Assessment) -> dict[str, Targets]:
     if assessment.blind is None:
         return {ALL_ROWS: Targets(words, weights)}
 
-    # Checks make the scores fit to be believed: a row gets its likeliest class, and counts by that one's lead.
+    # Checks make the scores fit to be believed.
     is_scored = ~is_checked & (labels.given >= 0) & ~np.isin(labels.given, scores.spared)
-    second, first = np.sort(scores.true, axis=1)[:, -2:].T
     words = words.mask(is_scored, labels.named(scores.true.argmax(axis=1)))
-    weights = np.where(is_checked, CHECKED_WEIGHT, np.where(is_scored, first - second, weights))
-    choices = {ALL_ROWS: Targets(words, weights)}
+    if recipe == DEFAULT_RECIPE:
+        beliefs = pd.DataFrame(np.where(is_scored[:, None], scores.true, 0), columns=labels.classes, dtype=np.float32)
+        choices = {ALL_ROWS: Targets(words, np.where(is_checked | is_scored, 1, weights), beliefs)}
+    else:  # a row gets its likeliest class, and counts by that one's lead
+        second, first = np.sort(scores.true, axis=1)[:, -2:].T
+        weights = np.where(is_checked, CHECKED_WEIGHT, np.where(is_scored, first - second, weights))
+        choices = {ALL_ROWS: Targets(words, weights)}
     if set(labels.classes) <= set(words[is_checked]):
         choices[CHECKED_ROWS] = Targets(words, is_checked.astype(float))
     return choices
@@ -201,7 +214,7 @@ def _fit(model: RobustClassifier, data: AuditData, targets: Targets) -> list[Not
     labels = data.labels.as_given(targets.words.ffill().bfill())  # the rows that are filled in here have no weight
     y = np.array(labels.tolist()) if labels.dtype != object else targets.words.fillna("").to_numpy(dtype=str)
     with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as raised:
-        model.fit(data.inputs.table, y, targets.weights, data.labels.groups)
+        fit_to_beliefs(model, data.inputs.table, y, targets.weights, data.labels.groups, targets.beliefs_by(y))
     return [Note(str(warning.message), "not_converged") for warning in raised]
 
 
@@ -239,7 +252,7 @@ class Folds:
             self._held_out.append(held_out := data.labels.fold_of[rows] == fold)
             choices = {ALL_ROWS: best}
             if can_judge:
-                choices, believed = _without_checks(data, assessment, data.labels.fold_of == fold, rows)
+                choices, believed = _without_checks(data, assessment, model.recipe, data.labels.fold_of == fold, rows)
                 self._believed[held_out] = believed[held_out]
             self._choices.append({name: targets.take(rows) for name, targets in choices.items()})
 
@@ -259,8 +272,8 @@ class Folds:
             targets = replace(choices[name], weights=weights).balanced(balance)
             classes = pd.Index(self._labels.classes).get_indexer(targets.words)
             if (rows := held_out & self._is_predicted).any():
-                weights = targets.weights * (classes >= 0)
-                predicted[rows] = predict_held_out(self._model, self._features, classes, weights, self._groups, rows)
+                learnt_from = classes, targets.weights * (classes >= 0), self._groups, targets.beliefs_by(classes)
+                predicted[rows] = predict_held_out(self._model, self._features, *learnt_from, rows)
         return predicted
 
     def _judge(self, predicted: NDArray[np.int64]) -> Trial:
@@ -277,15 +290,15 @@ class Folds:
 
 
 def _without_checks(
-    data: AuditData, assessment: Assessment, held_out: NDArray[np.bool_], rows: NDArray[np.int64]
+    data: AuditData, assessment: Assessment, recipe: str | Path, held_out: NDArray[np.bool_], rows: NDArray[np.int64]
 ) -> tuple[dict[str, Targets], NDArray[np.float64]]:
     """What a model could learn from without the `held_out` rows' checks, and P(true class) of the `rows`."""
     assert assessment.blind is not None
     without = replace(data, answers=replace(data.answers, words=data.answers.words.mask(held_out)))
     learnt = after_checks(assessment.blind, without, rows)
-    choices = _targets(without, learnt)
+    choices = _targets(without, learnt, recipe)
     # Where the other folds' checks lack a class, the checked rows must do without it.
-    alone = replace(choices[ALL_ROWS], weights=without.answers.words.notna().to_numpy(dtype=float))
+    alone = Targets(choices[ALL_ROWS].words, without.answers.words.notna().to_numpy(dtype=float))
     return {CHECKED_ROWS: alone} | choices, learnt.label_scores.true[rows]
 
 

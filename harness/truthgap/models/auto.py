@@ -193,6 +193,8 @@ def _principal_axes(rows: Floats) -> tuple[Floats, Floats]:
 EQUAL_WEIGHTS = 50
 # Cleaned targets need less of a penalty than given labels do, but no less than this share of it.
 MIN_PENALTY_SHARE = 1 / 50
+# Beliefs were shrunk once already, by the models that they come from. Chosen on benchmarks/audit_review.py.
+BELIEFS_PENALTY_SHARE = 0.3
 # A transition matrix that makes a coin toss of this many rows' labels has taken one class for another.
 MAX_COIN_TOSSES = 1 / 3
 # These bound a tree's size and a kernel's time.
@@ -205,8 +207,13 @@ class Auto(ClassifierMixin, BaseEstimator):
     def __init__(self, n_trees: int = 100, max_rows: int = 50_000, random_state: int | None = None) -> None:
         self.n_trees, self.max_rows, self.random_state = n_trees, max_rows, random_state
 
-    def fit(self, X: Floats, y: NDArray[Any], sample_weight: Floats | None = None) -> Self:
-        """Fit the smoothers, and blend them by how well they predict held-out labels."""
+    def fit(
+        self, X: Floats, y: NDArray[Any], sample_weight: Floats | None = None, beliefs: Floats | None = None
+    ) -> Self:
+        """Fit the smoothers, and blend them by how well they predict held-out labels.
+
+        `beliefs` (rows, classes) are P(true class), as an audit has them. They take the place of its own noise model.
+        """
         rng = np.random.default_rng(self.random_state)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, dtype=float)
         rows = np.flatnonzero(weights)
@@ -214,6 +221,8 @@ class Auto(ClassifierMixin, BaseEstimator):
         kept = subsample(given, self.max_rows, rng)
         features, given, weights = np.asarray(X, dtype=np.float32)[rows[kept]], given[kept], weights[rows[kept]]
         weights, targets = weights / weights.mean(), one_hot(given, len(self.classes_))
+        if beliefs is not None:
+            targets = beliefs[rows[kept]].astype(np.float32)
         self.parts_: list[tuple[float, Any]] = []
         if len(self.classes_) == 1:
             return self
@@ -224,7 +233,9 @@ class Auto(ClassifierMixin, BaseEstimator):
         blend = np.tensordot(shares, np.stack(held_out), 1)
         believed: Floats = targets
         lighter = 1.0
-        if _follows_labels(blend, targets):
+        if beliefs is not None:
+            lighter = BELIEFS_PENALTY_SHARE
+        elif _follows_labels(blend, targets):
             prior, believed = _true_classes(blend, given, weights)
             scatter = _squared_error(prior, believed, weights) / _squared_error(blend, targets, weights)
             lighter = np.clip(scatter / 2, MIN_PENALTY_SHARE, 1)

@@ -1,7 +1,7 @@
 """The recipes as a scikit-learn classifier that stops before it memorises."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -152,6 +152,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         RobustClassifier
             The classifier itself.
         """
+        return self._fit(X, y, sample_weight, groups, None)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, beliefs: pd.DataFrame | None) -> Self:
         chosen = validate(_Parameters, self.get_params(deep=False), "RobustClassifier")
         recipe = load_recipe(chosen.recipe, chosen.settings)
         X, encoder = X.to_frame() if isinstance(X, pd.Series) else X, None
@@ -176,7 +179,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             features, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
             rows = _LabelledRows.of(len(features), y, sample_weight, groups)
             features, numeric = features[rows.kept], np.ones(features.shape[1], dtype=bool)
-        self._train(recipe, chosen, features, numeric, rows)
+        self._train(recipe, chosen, features, numeric, rows.believed(beliefs))
         self.encoder_ = encoder
         self.missing_ = X.options.missing if isinstance(X, Table) else None
         return self
@@ -302,7 +305,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         scaled = scaling.apply(features)
         noise = self._noise(scaled[train], given[train], n_classes) if recipe.needs_noise else None
         weights = rows.weights[train] if np.ptp(rows.weights[train]) else None
-        learner = build_learner([Member(recipe, names, noise, weights=weights)], scaling.width, n_classes)
+        beliefs = None if rows.beliefs is None else rows.beliefs[train]
+        learner = build_learner([Member(recipe, names, noise, weights, beliefs)], scaling.width, n_classes)
         scorer = Scorer(learner, held_out=Watched(Rows([scaled[held_out]]), [given[held_out]]))
         best = BestEpoch(scorer, "held_out", chosen.patience)
         fit(learner, Rows([scaled[train]]), [given[train]], chosen.epochs, [scorer, best] if len(held_out) else [])
@@ -322,18 +326,31 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return symmetric_noise(self.noise_rate, n_classes)
 
 
+def fit_to_beliefs(
+    model: RobustClassifier,
+    table: Table,
+    y: NDArray[Any],
+    weights: NDArray[np.float64],
+    groups: NDArray[np.int64],
+    beliefs: pd.DataFrame | None,
+) -> None:
+    """As `fit`. The recipe `auto` can also take P(true class), in columns named as in `y`; a row of zeros keeps `y`."""
+    model._fit(table, y, weights, groups, beliefs)
+
+
 def predict_held_out(
     model: RobustClassifier,
     scaled: NDArray[np.floating],
     y: NDArray[np.int64],
     weights: NDArray[np.float64],
     groups: NDArray[np.int64],
+    beliefs: pd.DataFrame | None,
     held_out: NDArray[np.bool_],
 ) -> NDArray[np.int64]:
     """Fit a copy of the model to features that are encoded and scaled already, and predict the `held_out` rows."""
     if len(classes := np.unique(y[weights > 0])) < 2:
         return np.full(held_out.sum(), classes[0] if len(classes) else 0)
-    copy, rows = clone(model), _LabelledRows.of(len(y), y, weights, groups)
+    copy, rows = clone(model), _LabelledRows.of(len(y), y, weights, groups).believed(beliefs)
     chosen = validate(_Parameters, copy.get_params(deep=False), "RobustClassifier")
     recipe, as_they_are = load_recipe(chosen.recipe, chosen.settings), np.zeros(scaled.shape[1], dtype=bool)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -375,6 +392,7 @@ class _LabelledRows:
     given: NDArray[np.int64]
     weights: NDArray[np.float64]
     groups: NDArray[np.int64] | None
+    beliefs: NDArray[np.floating] | None = None
 
     @classmethod
     def of(cls, n_rows: int, y: Any, sample_weight: Any, groups: Any) -> Self:
@@ -405,3 +423,12 @@ class _LabelledRows:
             codes, named = pd.factorize(groups[kept])
             groups = np.where(codes < 0, len(named) + np.cumsum(codes < 0) - 1, codes)  # a row without one is alone
         return cls(kept, classes, given, weights[kept], groups)
+
+    def believed(self, beliefs: pd.DataFrame | None) -> Self:
+        """A class that is no row's label is not learnt, so the others share its probability."""
+        if beliefs is None:
+            return self
+        probs = beliefs.iloc[self.kept].reindex(columns=self.classes, fill_value=0).to_numpy(copy=True)
+        is_certain = ~probs.any(axis=1)
+        probs[is_certain, self.given[is_certain]] = 1
+        return replace(self, beliefs=probs / probs.sum(axis=1, keepdims=True))

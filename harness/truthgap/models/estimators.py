@@ -49,10 +49,11 @@ class Estimators(Learner):
             seed = int(generator(*member.names, "estimator").integers(2**31))
             chosen = {name: seed for name in known if name.endswith("random_state") and known[name] is None}
             chosen |= {rounds: epochs} if rounds and rounds not in self._part.arguments else {}
-            features, labels, weighted = _weighted(estimator, member, rows.of(index), given[index])
+            features, labels, keywords = _weighted(estimator, member, rows.of(index), given[index])
+            keywords |= {} if member.beliefs is None else {"beliefs": member.beliefs}
             classes, renumbered = np.unique(labels, return_inverse=True)
             with self._running():
-                estimator.set_params(**chosen).fit(read_only_copy(features), renumbered, **weighted)
+                estimator.set_params(**chosen).fit(read_only_copy(features), renumbered, **keywords)
                 self._n_rounds.append(_count_rounds(estimator, rounds, features) if self.has_epochs else 0)
             state = {"estimator": estimator, "classes": classes, "round": 0}
             self._states[index] = state | {"holds_rows": holds_rows(estimator, features)}

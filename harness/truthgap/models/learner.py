@@ -116,6 +116,7 @@ class Member:
     names: tuple[object, ...]
     noise: NoiseKnowledge | None = None
     weights: NDArray[np.floating] | None = None  # of its training rows, on any scale
+    beliefs: NDArray[np.floating] | None = None  # their P(true class), which only `auto` learns from
 
     def drawn_rows(self, n_rows: int, rng: np.random.Generator) -> NDArray[np.int64]:
         """A shuffle in which each row comes as often as its weight says, to within one. So any loss is weighted."""

@@ -59,6 +59,16 @@ def test_images_go_from_a_run_to_the_review_and_the_corrected_copy(tmp_path, tru
     assert truthgap_cli(*command)[0] == 0
 
 
+@pytest.mark.parametrize("classes", [KINDS, np.sort(KINDS), None])
+def test_class_names_in_the_wrong_order_are_put_right_and_told(classes):
+    result = truthgap.audit(
+        pd.DataFrame({"kind": KINDS[GIVEN]}), "kind", dynamics=run_of(range(90), classes=classes).table
+    )
+    assert result.suspects.query("flagged").sort_values("row")["suggested_label"].tolist() == list(KINDS[TRUE[WRONG]])
+    is_told = "misnamed_classes" in [note.code for note in (*result.notes, *result.warnings)]
+    assert is_told == (classes is not None and classes is not KINDS)
+
+
 def test_a_corrected_copy_keeps_the_evidence_of_its_checks(tmp_path):
     ids = [f"r{row}" for row in range(90)]
     frame = pd.DataFrame({"id": ids, "kind": KINDS[GIVEN], "checked": [*KINDS[TRUE[:45]], *[None] * 45]})

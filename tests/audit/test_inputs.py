@@ -122,6 +122,15 @@ def test_several_labels_to_a_row_are_refused(simulate, several):
         audit(frame.assign(kind=[several] * 6 + frame["kind"].tolist()[6:]))
 
 
+def test_labels_joined_by_spaces_are_refused_unless_they_may_be_one_name(simulate):
+    frame = simulate(60)[0]
+    for several in (["ash birch", "birch ash"], ["ash birch", "ash birch cedar"]):
+        with refused("multi_label", column="kind"):
+            audit(frame.assign(kind=several * 3 + frame["kind"].tolist()[6:]))
+    result = audit(frame.assign(kind=["ash birch"] * 6 + frame["kind"].tolist()[6:]))
+    assert noted([*result.notes, *result.warnings], "joined_labels")
+
+
 def test_free_text_alone_finds_a_wrong_label():
     rng = np.random.default_rng(0)
     words = {

@@ -94,6 +94,7 @@ def read_run(inputs: Inputs, words: pd.Series, settings: AuditSettings) -> Train
     notes = list(run.notes)
     if n_gone := len(run) - len(np.unique(match.places[match.places >= 0])):
         notes.append(Note(f"{run.name} has {counted(n_gone, 'row')} that {table.name} lacks.", "run_rows_absent"))
+    notes += _misnamed_classes(match.classes, run.name)
     uses = _uses(inputs, match.column, notes)
     aum = for_table(run.numbers(run.column("aum"))).to_numpy()
     # The top of a run's table may suggest a class that none of its rows has. If the others keep their names, it does.
@@ -235,6 +236,18 @@ def _best_match(matches: list[_Match], table: Table, run: Table, ids: pd.Series)
                 "ambiguous_rows",
             )
     return best
+
+
+def _misnamed_classes(classes: dict[str, str], run: str) -> list[Note]:
+    """Where the run has the table's own words for other classes, its `classes` were in the wrong order."""
+    swapped = [name for name, own in classes.items() if name != own and name in classes.values()]
+    if not swapped or all(map(str.isdecimal, classes)):  # numbers are the logits' places
+        return []
+    text = (
+        f'{run} says "{swapped[0]}" where the table says "{classes[swapped[0]]}", so the audit goes by the table. '
+        "The names in that file are wrong: give the run its `classes` in the order of the logits."
+    )
+    return [Note(text, "misnamed_classes", classes=swapped)]
 
 
 def _uses(inputs: Inputs, id_column: str | None, notes: list[Note]) -> Uses:

@@ -141,7 +141,7 @@ def _check_one_label_a_row(table: Table, column: str, labels: pd.Series) -> None
     is_proven |= len({parts[-1] for parts in codes}) > 4 and all(parts == sorted(set(parts)) for parts in codes)
     if not is_proven or len(of_labels) < len(joined) / 2:
         of_labels = set()
-    if (several := labels.isin(lists | of_labels) | is_list).any():
+    if (several := labels.isin(lists | of_labels | _joined_by_spaces(table, column, names)) | is_list).any():
         row = int(several.argmax())
         raise UserError(
             f'{table.where(row)}, column "{column}" holds a list of labels: {table.shown(column)[row][:60]}. Several '
@@ -150,6 +150,20 @@ def _check_one_label_a_row(table: Table, column: str, labels: pd.Series) -> None
             "multi_label",
             column=column,
         )
+
+
+def _joined_by_spaces(table: Table, column: str, names: set[str]) -> set[str]:
+    """Names made of other labels, if three are joined, or two in both orders. Else they may be like `north east`."""
+    split = {name: name.split() for name in names}
+    joined = {name: frozenset(words) for name, words in split.items() if 1 < len(set(words)) == len(words)}
+    of_labels = {name: words for name, words in joined.items() if words <= names}
+    if len(of_labels) <= len(joined) / 2:
+        return set()
+    if len(set(of_labels.values())) < len(of_labels) or max(map(len, of_labels.values())) > 2:
+        return set(of_labels)
+    text = f'{table.name}, column "{column}": "{min(of_labels)}" counts as a class of its own, though each of its words'
+    table.note(Note(f"{text} is a label too. Several labels to a row are not supported.", "joined_labels"))
+    return set()
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 from audit_tables import print_table
+from dynamics_loops import FITTED_PARTS
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -28,7 +29,10 @@ REAL_COST = 0.02  # of test accuracy
 HARM_WEIGHT, LEAST_HARM, MOST_HARM = 3, 0.05, 0.2
 FALSE_ALARM = 0.01  # the price of a stop on clean labels that costs nothing
 MERIT_EPOCHS = 60  # of a run, among which the merit is fitted
-N_JUDGES, JUDGE_WIDTH = 6, 8  # which are averaged into one
+N_NETWORKS, WIDTH = 6, 8  # which are averaged into one
+OUTPUT_SCALE, DECAY = 3, 0.3
+BATCHED_RUNS, BATCHED_MOMENTS = 128, 512
+EXPLORATION = 0.003  # the worth of the softmax's entropy, which keeps the merit from settling on its first guess
 
 
 @dataclass(frozen=True)
@@ -54,18 +58,47 @@ def read_runs(folder: Path) -> list[Run]:
     return runs
 
 
-def descend(model: nn.Module, loss: Callable[[], Tensor], n_steps: int, rate: float, decay: float) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=decay)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, n_steps)
-    for _ in range(n_steps):
-        optimizer.zero_grad()
-        loss().backward()
-        optimizer.step()
-        schedule.step()
+class Network(nn.Module):
+    """What `stopping.output` computes from standardised terms."""
+
+    def __init__(self, n_terms: int) -> None:
+        super().__init__()
+        self.hidden, self.output = nn.Linear(n_terms, WIDTH), nn.Linear(WIDTH, 1)
+        self.direct = nn.Parameter(torch.zeros(n_terms))
+
+    def forward(self, terms: Tensor) -> Tensor:
+        return OUTPUT_SCALE * self.output(self.hidden(terms).tanh())[..., 0] + terms @ self.direct
 
 
-def fit_merit(runs: list[Run]) -> NDArray[np.float64]:
-    """The weights with which an epoch, drawn by a softmax of the merits, gains most in the runs that memorise."""
+def fit_network(
+    terms: Tensor, typical: Tensor, loss: Callable[[Network, Tensor], Tensor], n_steps: int, rate: float
+) -> stopping.Network:
+    """The mean of several networks. The `typical` terms set the scale, and `loss` gets all, standardised."""
+    means, deviations = typical.mean(dim=0), typical.std(dim=0)
+    standard = ((terms - means) / deviations).clip(-stopping.MAX_DEVIATIONS, stopping.MAX_DEVIATIONS)
+    networks = [Network(len(means)) for _ in range(N_NETWORKS)]
+    for network in networks:
+        optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, n_steps)
+        for _ in range(n_steps):
+            optimizer.zero_grad()
+            loss(network, standard).backward()
+            optimizer.step()
+            schedule.step()
+    joined = {
+        "means": means,
+        "deviations": deviations,
+        "hidden": torch.cat([each.hidden.weight for each in networks]).T,
+        "biases": torch.cat([each.hidden.bias for each in networks]),
+        "output": torch.cat([each.output.weight[0] for each in networks]) * OUTPUT_SCALE / N_NETWORKS,
+        "direct": torch.stack([each.direct for each in networks]).mean(dim=0),
+        "offset": torch.cat([each.output.bias for each in networks]).mean() * OUTPUT_SCALE,
+    }
+    return {name: values.detach().double().numpy() for name, values in joined.items()}
+
+
+def fit_merit(runs: list[Run]) -> stopping.Network:
+    """The network with which an epoch, drawn by a softmax of the merits, gains most in the runs that memorise."""
     runs = [run for run in runs if not run.is_clean and run.gains.max() > REAL_COST]
 
     def stacked(of_run: Callable[[Run], NDArray[Any]]) -> Tensor:
@@ -74,14 +107,14 @@ def fit_merit(runs: list[Run]) -> NDArray[np.float64]:
 
     terms, gains = stacked(lambda run: stopping.merit_terms(run.curves)), stacked(lambda run: run.gains[:-1])
     is_open = stacked(lambda run: stopping.may_be_turn(run.curves)) > 0
-    deviations, model = terms[is_open].std(dim=0), nn.Linear(terms.shape[-1], 1, bias=False)
+    with_a_turn = is_open.any(dim=1).nonzero()[:, 0]
 
-    def loss() -> Tensor:
-        merits = model(terms / deviations)[..., 0].masked_fill(~is_open, -1e4)
-        return -(merits.softmax(dim=1) * gains).sum(dim=1).mean()
+    def loss(network: Network, standard: Tensor) -> Tensor:
+        batch = with_a_turn[torch.randint(len(with_a_turn), [BATCHED_RUNS])]
+        log_probs = network(standard[batch]).masked_fill(~is_open[batch], -1e4).log_softmax(dim=1)
+        return -(log_probs.exp() * (gains[batch] - EXPLORATION * log_probs)).sum(dim=1).mean()
 
-    descend(model, loss, 300, rate=0.1, decay=0.01)
-    return (model.weight[0] / deviations).detach().double().numpy()
+    return fit_network(terms, terms[is_open], loss, n_steps=1500, rate=0.02)
 
 
 def worth_of_stopping(run: Run, turns: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -91,7 +124,7 @@ def worth_of_stopping(run: Run, turns: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.where(gains < -REAL_COST, -HARM_WEIGHT * (LEAST_HARM - gains).clip(max=MOST_HARM), -FALSE_ALARM)
 
 
-def fit_judge(runs: list[Run], merit: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+def fit_judge(runs: list[Run], merit: stopping.Network) -> stopping.Network:
     """It learns whether stopping is worth it, from moments drawn by how much is at stake, each run counting once."""
     by_run, worths = [], []
     for run in runs:
@@ -99,48 +132,26 @@ def fit_judge(runs: list[Run], merit: NDArray[np.float64]) -> dict[str, NDArray[
         now = stopping.moments_to_judge(run.curves, turns)
         by_run.append(stopping.evidence(run.curves, turns[now], now))
         worths.append(worth_of_stopping(run, turns[now]) / max(len(now), 1))
-    terms, worth = np.concatenate(by_run), np.concatenate(worths)
-    means, deviations = terms.mean(axis=0), terms.std(axis=0)
-    standard = (
-        torch.tensor((terms - means) / deviations).float().clip(-stopping.MAX_DEVIATIONS, stopping.MAX_DEVIATIONS)
-    )
-    judges = [fit_one_judge(standard, torch.tensor(worth)) for _ in range(N_JUDGES)]
-    hidden, biases, output, offset = (
-        [each.detach().double().numpy() for each in same]
-        for same in zip(*(judge.parameters() for judge in judges), strict=True)
-    )
-    return {
-        "means": means,
-        "deviations": deviations,
-        "hidden": np.vstack(hidden).T,
-        "biases": np.hstack(biases),
-        "output": np.hstack(output)[0] / N_JUDGES,
-        "offset": np.mean(offset),
-    }
+    terms, worth = (torch.tensor(np.concatenate(each)) for each in (by_run, worths))
+    stakes = worth.abs().cumsum(dim=0)
 
+    def loss(network: Network, standard: Tensor) -> Tensor:
+        batch = torch.searchsorted(stakes, torch.rand(BATCHED_MOMENTS, dtype=torch.float64) * stakes[-1])
+        return nn.functional.binary_cross_entropy_with_logits(network(standard[batch]), (worth[batch] > 0).float())
 
-def fit_one_judge(terms: Tensor, worth: Tensor, n_steps: int = 3000, batch_size: int = 512) -> nn.Module:
-    model = nn.Sequential(nn.Linear(terms.shape[1], JUDGE_WIDTH), nn.Tanh(), nn.Linear(JUDGE_WIDTH, 1))
-    batches = iter(torch.multinomial(worth.abs(), n_steps * batch_size, replacement=True).split(batch_size))
-
-    def loss() -> Tensor:
-        batch = next(batches)
-        return nn.functional.binary_cross_entropy_with_logits(model(terms[batch])[:, 0], (worth[batch] > 0).float())
-
-    descend(model, loss, n_steps, rate=0.01, decay=0.3)
-    return model
+    return fit_network(terms.float(), terms.float(), loss, n_steps=3000, rate=0.01)
 
 
 def fit(runs: list[Run]) -> stopping.Weights:
     torch.manual_seed(0)
     merit = fit_merit(runs)
-    return {"merit": merit, **fit_judge(runs, merit)}
+    return {"merit": merit, "judge": fit_judge(runs, merit)}
 
 
 def write(weights: stopping.Weights) -> None:
     rounded = np.vectorize(lambda value: float(f"{value:.4g}"))
-    lines = [f'"{name}": {json.dumps(rounded(values).tolist())}' for name, values in weights.items()]
-    Path(stopping.__file__).with_name(stopping.WEIGHTS_FILE).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    stored = {role: {name: rounded(values).tolist() for name, values in each.items()} for role, each in weights.items()}
+    Path(stopping.__file__).with_name(stopping.WEIGHTS_FILE).write_text(json.dumps(stored) + "\n")
 
 
 def report(runs: list[Run], stop_epochs: list[int | None]) -> None:
@@ -168,7 +179,8 @@ def main() -> None:
     parser.add_argument("--part", choices=["design", "held-out"], default="design")
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
-    runs = read_runs(options.folder / "loops" / options.part)
+    parts = FITTED_PARTS if options.part == "design" else [options.part]
+    runs = [run for part in parts for run in read_runs(options.folder / "loops" / part)]
     if options.part == "held-out":
         report(runs, [stopping.find_stop(run.epochs).epoch for run in runs])
         return

@@ -1,10 +1,11 @@
 """Train small networks in many kinds of loop, and keep what `TrainingDynamics` saw of each epoch.
 
-python benchmarks/dynamics_loops.py FOLDER FIRST LAST [--part design|held-out]
+python benchmarks/dynamics_loops.py FOLDER FIRST LAST [--part design|derived|rules|held-out]
 
 Each number from FIRST to LAST seeds one file of 250 runs, with their tables, noise and loops drawn at random. The part
-"design" has the development datasets, scikit-learn's and simulated tables, and "held-out" the other twenty of openml30.
-dynamics_fit.py reads the folder. The networks are written in numpy, where a step takes a quarter of torch's time.
+"design" has the development datasets, scikit-learn's and simulated tables. "derived" has the same real ones, with
+another column as the label, "rules" simulated tables of levels, and "held-out" the other twenty of openml30.
+dynamics_fit.py reads the folder. The networks are written in numpy, whose steps take a quarter of torch's time.
 """
 
 import argparse
@@ -34,6 +35,8 @@ Floats, Indices = NDArray[np.float32], NDArray[np.int64]
 Table = tuple[NDArray[np.floating], Indices]
 
 RUNS_A_FILE, TABLE_ROWS, TEST_ROWS, MAX_COLUMNS = 250, 4000, 600, 256
+LEAST_CLASS_SHARE = 0.03
+FITTED_PARTS = ("design", "derived", "rules")
 NOISES = {
     ("symmetric", 0): 0.4,
     ("symmetric", 0.1): 0.04,
@@ -53,8 +56,8 @@ def one_of(rng: Generator, *choices: Any) -> Any:
 
 
 def real_tables(part: str) -> dict[str, Table]:
-    datasets = openml_part("development" if part == "design" else part, TABLE_ROWS)
-    if part == "design":
+    datasets = openml_part(part if part == "held-out" else "development", TABLE_ROWS)
+    if part != "held-out":
         datasets += load([f"sklearn:{name}" for name in ("digits", "wine", "breast_cancer")], TABLE_ROWS)
     return {each.name: (Scaling.fit(each.features, each.numeric).apply(each.features), each.true) for each in datasets}
 
@@ -66,6 +69,16 @@ def varied(rng: Generator, x: NDArray[np.floating], y: Indices) -> Table:
     if y.max() > 3 and rng.random() < 0.35:
         y = (rng.permutation(y.max() + 1) % rng.integers(2, 5))[y]
     return x, y
+
+
+def derived(rng: Generator, x: NDArray[np.floating], y: Indices) -> Table:
+    """A column, cut into classes, to be told from the others. So a few real tables give many real tasks."""
+    while True:
+        column, n_classes = rng.integers(x.shape[1]), one_of(rng, 2, 2, 2, 3, 4, 6)
+        borders = np.quantile(x[:, column], rng.dirichlet(np.full(n_classes, 5)).cumsum()[:-1])
+        classes = np.unique(np.searchsorted(borders, x[:, column]), return_inverse=True)[1]
+        if classes.any() and np.bincount(classes).min() >= LEAST_CLASS_SHARE * len(classes):
+            return varied(rng, np.c_[np.delete(x, column, axis=1), y == one_of(rng, *np.unique(y))], classes)
 
 
 def clouds(rng: Generator) -> Table:
@@ -133,15 +146,32 @@ def shortcut(rng: Generator) -> Table:
     return np.hstack([loud, rng.uniform(0.02, 0.2) * faint]), y
 
 
+def rules(rng: Generator) -> Table:
+    """One-hot levels, whose classes follow from a few conditions or from a sum. Networks start on the commonest."""
+    n_columns, n_levels, n_classes = one_of(rng, 6, 8, 12, 20), one_of(rng, 2, 3, 3, 4), one_of(rng, 2, 2, 2, 3, 4)
+    levels = rng.integers(n_levels, size=(TABLE_ROWS, n_columns))
+    x = np.eye(n_levels)[levels].reshape(TABLE_ROWS, -1)
+    while True:
+        scores = x @ rng.normal(size=x.shape[1]) * one_of(rng, 0, 0.1, 1)
+        for _ in range(one_of(rng, 0, 3, 6, 12)):
+            columns = rng.choice(n_columns, rng.integers(2, 4), replace=False)
+            scores += (levels[:, columns] == rng.integers(n_levels, size=len(columns))).all(axis=1)
+        y = np.searchsorted(np.quantile(scores, rng.dirichlet(np.full(n_classes, 4)).cumsum()[:-1]), scores)
+        if np.bincount(y).max() < 0.9 * TABLE_ROWS:
+            return x, y
+
+
 def draw_table(rng: Generator, real: dict[str, Table], part: str) -> tuple[str, Floats, Indices]:
-    if part == "design" and rng.random() < 0.5:
+    if part == "rules":
+        name, (x, y) = "simulated rules", rules(rng)
+    elif part == "design" and rng.random() < 0.5:
         kinds = {clouds: 0.32, hypercube: 0.22, teacher: 0.12, puzzle: 0.12, wide: 0.13, shortcut: 0.09}
         simulate = rng.choice(list(kinds), p=list(kinds.values()))
         name, (x, y) = f"simulated {simulate.__name__}", simulate(rng)
         x = x if simulate in (wide, shortcut) else (x - x.mean(axis=0)) / x.std(axis=0)
     else:
         name = one_of(rng, *real)
-        x, y = varied(rng, *real[name]) if part == "design" else real[name]
+        x, y = real[name] if part == "held-out" else {"design": varied, "derived": derived}[part](rng, *real[name])
         x = x[:, np.argsort(-(x != np.median(x, axis=0)).sum(axis=0))[:MAX_COLUMNS]]  # the least sparse
     if rng.random() < 0.1:  # not everybody scales the columns
         x = (x + rng.normal(size=x.shape[1])) * rng.lognormal(-0.7, 0.7, x.shape[1])
@@ -312,7 +342,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int)
-    parser.add_argument("--part", choices=["design", "held-out"], default="design")
+    parser.add_argument("--part", choices=[*FITTED_PARTS, "held-out"], default="design")
     options = parser.parse_args()
     real = real_tables(options.part)
     for number in range(options.first, options.last + 1):

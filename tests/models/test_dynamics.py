@@ -9,11 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from plain_stopping import plain_weights
 from refusals import refused
 
 from truthgap import DynamicsCallback, GapCallback, TrainingDynamics
+from truthgap.label_quality import stopping
 
 COLUMNS = ["row", "given_label", "suggested_label", "aum", "confidence", "variability", "forgotten"]
+
+
+@pytest.fixture(autouse=True)
+def willing_judge(monkeypatch):
+    """The runs here are scripted. test_stopping.py has trained ones, for the fitted rule."""
+    monkeypatch.setattr(stopping, "fitted_weights", plain_weights)
 
 
 def watched(epochs, **options):
@@ -346,7 +354,8 @@ def test_a_step_without_rows_is_told_what_to_return(tmp_path):
 def test_both_callbacks_have_their_results_after_training_in_two_forked_processes(tmp_path):
     """In a process of its own: one that has run autograd's threads cannot fork."""
     script = (
-        f"from test_dynamics import *\nwatch = DynamicsCallback(checkpoint_dir={str(tmp_path)!r})\n"
+        "from test_dynamics import *\nstopping.fitted_weights = plain_weights\n"
+        f"watch = DynamicsCallback(checkpoint_dir={str(tmp_path)!r})\n"
         f"gaps = GapCallback()\nfit(watch, {str(tmp_path)!r}, others=[gaps], strategy='ddp_fork', devices=2)\n"
         "assert_whole(watch)\nprint(Path(watch.checkpoint_path).name, gaps.epochs, gaps.t_star, flush=True)\n"
         "os._exit(0)"  # unloading the libraries takes seconds

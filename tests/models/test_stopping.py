@@ -3,20 +3,34 @@
 import numpy as np
 import pytest
 import torch
+from plain_stopping import plain_weights
+from scipy.stats import skew
 from sklearn.datasets import load_digits
 
 from truthgap import TrainingDynamics
-from truthgap.label_quality.epoch import Epoch
-from truthgap.label_quality.stopping import find_stop, fitted_weights
+from truthgap.label_quality.epoch import Epoch, Seen
+from truthgap.label_quality.stopping import find_stop
 
 
 def test_an_epochs_measures_follow_their_definitions():
     labels, predicted, before = np.array([[0, 0, 1, 1], [0, 1, 1, 1], [-1, 0, 1, 1]])
     certainty, probs = np.array([[0.6, 0.9, 0.8, 0.7], [0.6, 0.1, 0.8, 0.7]])
-    found = Epoch.of(labels, predicted, before, certainty, probs, (0.1, 0.01))._asdict()
+    margins, aum, steps = np.array([[1, -2, 2, 1], [9, 9, 9, 9], [0, 0, 90, 90]])
+    found = Epoch.of(Seen(labels, predicted, before, certainty, probs, margins, aum, steps), (0.1, 0.01))._asdict()
     expected = {"prediction_changes": 1 / 3, "agreement": 0.75, "sure_disagreement": 0.5, "surest_disagreement": 1}
     expected |= {"commonest_class": 0.75, "confidence": 0.55, "dispute": 0.2}
     expected |= {"chance_agreement": 0.5, "class_mismatch": 0.25, "certainty_lead": -0.2 / certainty.std()}
+    expected |= {
+        "class_dispute_spread": np.std([0, 1 / 3, 1 / 3, 1 / 3]),
+        "margin_size": 1.5,
+        "margin_skew": skew(margins),
+    }
+    slips = 1 - np.tanh(3 * margins)  # the second row slips, at the epoch's start
+    expected |= {
+        "near_border": np.exp(-2 * abs(margins) / 1.5).mean(),
+        "opening_slip": sum((slips - slips.mean())[:2]) / 34,
+    }
+    expected["closing_slip"] = -expected["opening_slip"]
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
 
@@ -26,13 +40,19 @@ def recovered(dynamics, accuracies):
 
 
 def digits_run(noise, is_shuffled=True):
-    """The dynamics of a torch loop on 800 rows, and each epoch's accuracy on the others."""
     torch.manual_seed(0)
     order = torch.randperm(1797)
     x, true = (torch.tensor(each)[order] for each in load_digits(return_X_y=True))
     x, given = (x.float() - 5) / 6, (true + (torch.rand(1797) < noise) * torch.randint(1, 10, (1797,))) % 10
-    network = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
-    optimizer, dynamics, accuracies = torch.optim.Adam(network.parameters(), 0.005), TrainingDynamics(), []
+    return torch_run(x, given, true, 0.005, is_shuffled)
+
+
+def torch_run(x, given, true, rate, is_shuffled):
+    """The dynamics of a loop on 800 rows, and each epoch's accuracy on the others."""
+    network = torch.nn.Sequential(
+        torch.nn.Linear(x.shape[1], 256), torch.nn.ReLU(), torch.nn.Linear(256, true.max() + 1)
+    )
+    optimizer, dynamics, accuracies = torch.optim.Adam(network.parameters(), rate), TrainingDynamics(), []
     for _ in range(35):
         for rows in (torch.randperm(800) if is_shuffled else torch.arange(800)).split(80):
             dynamics.update(rows, logits := network(x[rows]), given[rows])
@@ -53,6 +73,20 @@ def test_a_network_that_memorises_digits_is_stopped_in_time(is_shuffled):
 
 def test_on_their_clean_labels_it_is_not_stopped():
     assert digits_run(0)[0].summary.code == "no_memorising"
+
+
+@pytest.mark.parametrize("is_shuffled", [True, False])
+def test_a_clean_run_that_starts_on_the_commonest_class_is_not_stopped(is_shuffled):
+    """Boards of nine fields, with a line of one kind or, half as often, of the other. The lines take some epochs."""
+    torch.manual_seed(0)
+    fields = torch.randint(3, (6000, 3, 3))
+    first, second = (((fields == kind).all(1) | (fields == kind).all(2)).any(1) for kind in (0, 1))
+    is_taken = (first ^ second) & (first | (torch.rand(6000) < 0.5))
+    x, true = torch.eye(3)[fields[is_taken]].flatten(1), first[is_taken].long()
+    dynamics, accuracies = torch_run(x, true, true, 0.001, is_shuffled)
+    assert dynamics.epochs[2].disputes_labels
+    assert accuracies[-1] > accuracies[2] + 0.15
+    assert dynamics.stop_epoch is None
 
 
 def logistic_run(x, true, noise, rate, n_epochs):
@@ -90,12 +124,21 @@ def test_a_wide_table_that_is_memorised_from_the_start_is_stopped_there():
     assert accuracies[dynamics.stop_epoch - 1] > accuracies[-1] + 0.15
 
 
-def planted(changes=0.1, fitted=0.03, later_shared=-0.03, sure=0.3):
+def planted(changes=0.1, fitted=0.03, later_shared=(-0.03,) * 9, sure=0.3):
     """The dispute is firmest in the pass after epoch 3, until which rows gain from each other."""
-    shared = [np.nan, 0.05, 0.05, *[later_shared] * 9]
+    shared = [np.nan, 0.05, 0.05, *later_shared]
     return [
         Epoch(
-            1000, changes, 0.5 + fitted * n, sure, 0.2, 0.3 + 0.03 * n, gain, 0.001, 0.2 - 0.02 * abs(n - 3), *[0.1] * 5
+            1000,
+            changes,
+            0.5 + fitted * n,
+            sure,
+            0.2,
+            0.3 + 0.03 * n,
+            gain,
+            0.001,
+            0.2 - 0.02 * abs(n - 3),
+            *[0.1] * 11,
         )
         for n, gain in enumerate(shared)
     ]
@@ -103,14 +146,35 @@ def planted(changes=0.1, fitted=0.03, later_shared=-0.03, sure=0.3):
 
 @pytest.mark.parametrize(
     ("curves", "stop"),
-    [({}, 3), ({"changes": 0.4}, None), ({"fitted": 0}, None), ({"later_shared": 0.03}, None), ({"sure": 0.01}, None)],
-    ids=["memorising", "it churns", "no more labels are fitted", "it learns on", "only unsure rows are disputed"],
+    [
+        ({}, 3),
+        ({"changes": 0.4}, None),
+        ({"fitted": 0}, None),
+        ({"later_shared": [0.03] * 9}, None),
+        ({"later_shared": [0.1, 0.1, *[-0.03] * 7]}, None),
+        ({"sure": 0.01}, None),
+    ],
+    ids=[
+        "memorising",
+        "it churns",
+        "no more labels are fitted",
+        "it learns on",
+        "it learnt on for a while",
+        "only unsure rows are disputed",
+    ],
 )
 def test_not_even_a_judge_that_always_agrees_stops_a_run_that_is_not_memorising(curves, stop):
-    assert find_stop(planted(**curves), weights={**fitted_weights(), "offset": np.array(1000)}).epoch == stop
+    assert find_stop(planted(**curves), weights=plain_weights(1000)).epoch == stop
+
+
+@pytest.mark.parametrize(("n_disputing", "stop"), [(7, 3), (6, None)])
+def test_without_a_shared_gain_the_dispute_must_last(n_disputing, stop):
+    epochs = [each._replace(shared_gain=np.nan, shared_gain_error=np.nan) for each in planted()]
+    epochs[n_disputing:] = [each._replace(sure_disagreement=0) for each in epochs[n_disputing:]]
+    assert find_stop(epochs, weights=plain_weights(1000)).epoch == stop
 
 
 def test_a_turn_is_a_candidate_while_the_judge_or_the_patience_holds_it_back():
-    willing, unwilling = ({**fitted_weights(), "offset": np.array(offset)} for offset in (1000, -1000))
+    willing, unwilling = plain_weights(1000), plain_weights(-1000)
     assert find_stop(planted(), weights=unwilling) == find_stop(planted()[:8], weights=willing) == (None, (3,))
     assert find_stop([Epoch(), *planted()[:9]], weights=willing).epoch == 4  # after an epoch that nobody watched

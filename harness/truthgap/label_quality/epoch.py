@@ -14,6 +14,23 @@ MIN_SURE_DISAGREEMENT, MIN_SURE_RATIO = 0.02, 0.3
 # A firm dispute has this ratio. Few hard rows reach into that half less than many do, so where few rows are in dispute,
 # the slope times their share is enough.
 FIRM_RATIO, FIRM_SLOPE = 0.6, 1.75
+# Weights jitter from step to step, so only the visits beside an epoch's end show those that a checkpoint would hold.
+# A visit's weight falls by e over so many steps, and so many made-up visits pull the mean toward the whole epoch's.
+BORDER_STEPS, BORDER_PRIOR = 3, 32
+SLIP_SHARPNESS = 3  # a margin of 1 is as good as certain
+
+
+class Seen(NamedTuple):
+    """Of each row that an epoch visited, at its latest visit."""
+
+    labels: NDArray[np.integer]
+    predicted: NDArray[np.integer]
+    predicted_before: NDArray[np.integer]  # in an earlier epoch, and negative if there was none
+    certainty: NDArray[np.floating]  # the predicted class's probability
+    probs: NDArray[np.floating]  # the given label's, in the mean over the epoch's visits
+    margins: NDArray[np.floating]
+    aum: NDArray[np.floating]
+    steps: NDArray[np.integer]  # of the run
 
 
 class Epoch(NamedTuple):
@@ -33,18 +50,16 @@ class Epoch(NamedTuple):
     certainty_lead: float = nan  # of the rows predicted as given over the others, in standard deviations
     chance_agreement: float = nan  # if the same predictions were dealt to the rows at random
     class_mismatch: float = nan  # the predictions that would have to change for each class to have its given share
+    class_dispute_spread: float = nan  # the standard deviation of the disagreement between the predicted classes
+    margin_size: float = nan  # the mean of the absolute margins
+    margin_skew: float = nan
+    near_border: float = nan  # the mean of exp(-2 |margin| / margin_size)
+    opening_slip: float = nan  # how much more the first steps' rows go against their own `aum` than all rows do
+    closing_slip: float = nan  # and the last steps'
 
     @classmethod
-    def of(
-        cls,
-        labels: NDArray[np.integer],
-        predicted: NDArray[np.integer],
-        predicted_before: NDArray[np.integer],
-        certainty: NDArray[np.floating],
-        probs: NDArray[np.floating],
-        shared_gain: tuple[float, float],
-    ) -> Self:
-        """`predicted_before` is negative for a row's first visit. `certainty` is the predicted class's probability."""
+    def of(cls, seen: Seen, shared_gain: tuple[float, float]) -> Self:
+        labels, predicted, predicted_before, certainty, probs, *_ = seen
         if not (n_rows := len(labels)):
             return cls()
         is_compared, differs = predicted_before >= 0, predicted != labels
@@ -72,7 +87,9 @@ class Epoch(NamedTuple):
             "certainty_lead": lead,
             "chance_agreement": given_shares @ predicted_shares,
             "class_mismatch": np.abs(given_shares - predicted_shares).sum() / 2,
+            "class_dispute_spread": _spread_between(predicted, differs),
         }
+        measures |= _shape(seen.margins) | _slips(seen)
         return cls(n_rows, **{name: float(value) for name, value in measures.items()})
 
     # These also take an `Epoch` whose fields are arrays, with a value for each epoch.
@@ -90,3 +107,32 @@ class Epoch(NamedTuple):
         least = np.maximum(MIN_SURE_DISAGREEMENT, ratio * (1 - self.agreement))
         has_learnt = (self.commonest_class < MAX_OF_ONE_CLASS) & (self.sure_disagreement <= MAX_SURE_DISAGREEMENT)
         return np.asarray(has_learnt & (self.sure_disagreement >= least))
+
+
+def _spread_between(classes: NDArray[np.integer], differs: NDArray[np.bool_]) -> float:
+    """Random errors are disputed alike in every predicted class, and hard rows are not."""
+    sizes = np.bincount(classes)
+    shares = np.bincount(classes[differs], minlength=len(sizes)) / sizes.clip(min=1)
+    return float(np.sqrt(np.average((shares - differs.mean()) ** 2, weights=sizes)))
+
+
+def _shape(margins: NDArray[np.floating]) -> dict[str, float]:
+    """Wrong labels make a second hump of margins, where hard rows make a tail."""
+    size = np.abs(margins).mean(dtype=np.float64)
+    relative = margins / float(size + 1e-6)
+    near_border = np.exp(-2 * np.abs(relative)).mean()
+    relative -= relative.mean()
+    skew = np.mean(np.square(relative) * relative) / (relative.std() ** 3 + 1e-6)
+    return {"margin_size": size, "margin_skew": skew, "near_border": near_border}
+
+
+def _slips(seen: Seen) -> dict[str, float]:
+    usual = np.tanh(SLIP_SHARPNESS * seen.aum)
+    slips = usual * (usual - np.tanh(SLIP_SHARPNESS * seen.margins))
+    slips -= slips.mean()
+
+    def near(step: int) -> float:
+        weights = np.exp(np.abs(seen.steps - step).astype(np.float32) / -BORDER_STEPS)
+        return float(weights @ slips / (weights.sum() + BORDER_PRIOR))
+
+    return {"opening_slip": near(seen.steps.min()), "closing_slip": near(seen.steps.max())}

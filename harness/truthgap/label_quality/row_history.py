@@ -11,14 +11,14 @@ import torch
 from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
-from truthgap.label_quality.epoch import Epoch
+from truthgap.label_quality.epoch import Epoch, Seen
 from truthgap.label_quality.shared_gain import fit_shared_gain, moments
 from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
 
-# Each column's type, and its value for a new row. A row takes 70 bytes with its key.
+# Each column's type, and its value for a new row. A row takes 74 bytes with its key.
 _COLUMNS: dict[str, tuple[type, int]] = {
     "label": (np.int16, NONE),
     "n_visits": (np.int32, 0),
@@ -27,6 +27,7 @@ _COLUMNS: dict[str, tuple[type, int]] = {
     "predicted": (np.int16, NONE),  # at the latest visit
     "certainty": (np.float32, 0),  # that prediction's probability
     "prob": (np.float32, 0),  # the given label's
+    "margin": (np.float32, 0),
     "step": (np.int32, 0),
     "predicted_before": (np.int16, NONE),  # at the latest visit of an earlier epoch
     "open_visits": (np.int32, 0),  # in the epoch that has not ended
@@ -93,14 +94,9 @@ class RowHistory:
         del distance
 
         visited = slice(None) if is_visited.all() else is_visited  # which needs no copies
-        epoch = Epoch.of(
-            rows["label"][visited],
-            rows["predicted"][visited],
-            rows["predicted_before"][visited],
-            rows["certainty"][visited],
-            probs[visited],
-            fit_shared_gain(self._open_moments, self._n_open_steps),
-        )
+        latest = (rows[name] for name in ("label", "predicted", "predicted_before", "certainty"))
+        seen = Seen._make(each[visited] for each in (*latest, probs, rows["margin"], rows["aum"], rows["step"]))
+        epoch = Epoch.of(seen, fit_shared_gain(self._open_moments, self._n_open_steps))
         self._n_open_steps, self._open_moments = 0, np.zeros((3, 3))
         rows["predicted_before"][:] = rows["predicted"]
         rows["open_visits"][:] = rows["open_probs"][:] = 0
@@ -196,7 +192,7 @@ class RowHistory:
         steps, is_revisit = self._n_steps + visits.steps, rows["n_visits"][indices] > 1
         waits, gains = steps - rows["step"][indices], probs - rows["prob"][indices]
         self._open_moments += moments(waits[is_revisit], gains[is_revisit])
-        rows["step"][indices], rows["prob"][indices] = steps, probs
+        rows["step"][indices], rows["prob"][indices], rows["margin"][indices] = steps, probs, visits.margins
         rows["certainty"][indices] = np.maximum(probs, rival_probs)
         self._vote(indices, rivals, rival_probs)
 

@@ -1,13 +1,13 @@
 """The epoch to stop at, from what a run's training pass shows of its own rows.
 
-A network that has learnt the pattern and not yet the wrong labels disputes those most firmly. That epoch is the turn.
-Runs on clean labels have turns too, where a network rests before it learns something harder, and no single curve tells
-the two apart. So a small network, the judge, reads the curves around the turn and says whether memorising followed.
-benchmarks/dynamics_fit.py fits the weights of both steps, and docs/dynamics.md says on which runs.
+A network that has learnt the pattern and not yet the wrong labels disputes those most firmly. That epoch is the turn,
+and a small network rates each epoch's merit as one. Runs on clean labels have turns too, where a network rests before
+it learns something harder, and no single curve tells the two apart. So a second one, the judge, reads the curves around
+the turn and says whether memorising followed. benchmarks/dynamics_fit.py fits both; docs/dynamics.md says on what.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import chain
@@ -21,10 +21,14 @@ from truthgap.label_quality.epoch import MAX_OF_ONE_CLASS, Epoch
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Curves = dict[str, Floats]  # a value for each epoch
-Weights = Mapping[str, Floats]
+Network = Mapping[str, Floats]  # of one hidden layer
+Weights = Mapping[str, Network]  # of the `merit` and the `judge`
 
 PATIENCE, NO_TURN = 5, -1
 WEIGHTS_FILE = "stopping_weights.json"
+
+# Added to the fitted merit, so that in a run unlike any of the fit, a firm and calm dispute still decides.
+DISPUTE_WEIGHT, CHANGES_WEIGHT = 40, -15
 
 # The judge is asked only where these hold, so that it cannot stop a run that is plainly not memorising.
 MIN_AGREEMENT_GAIN = 0.03  # since the turn
@@ -33,17 +37,23 @@ MIN_AGREEMENT_GAIN = 0.03  # since the turn
 SETTLING_EPOCHS, MAX_SETTLED_CHANGES = 3, 0.2
 # Of the confidence gained since the turn, at least this share must be the rows' own, and not owed to each other.
 MIN_OWN_SHARE = 0.25
+# And if they have at any time gained this much from each other, the network was still learning the pattern.
+MAX_SHARED_RISE = 0.15
+# Unshuffled rows show no shared gain. Then the dispute must last so many epochs, as one over a pattern seldom does.
+LASTING_EPOCHS = 4
 
 # The judge learns from single moments, but is asked after every epoch. So its log-odds must exceed a margin.
-MARGIN = 1.0
+MARGIN = 1.5
 # After a firm dispute, and with shared gains of a small error, the rows' own gain is plain evidence, which lowers that.
-MAX_SHARED_ERROR, OWN_GAIN_WEIGHT, LEAST_MARGIN = 0.02, 4, -0.5
+MAX_SHARED_ERROR, OWN_GAIN_WEIGHT, LEAST_MARGIN = 0.02, 4, -1
 
-# The curves that the judge reads at the turn, after it and now. It sees none further than so many deviations out.
-JUDGED = (
+# The curves that both networks read. They see none further than so many deviations out.
+READ = (
     *("root_changes", "agreement", "confidence", "root_dispute", "commonest_class", "sure_ratio", "surest_ratio"),
     *("confidence_spread", "certainty_lead", "kappa", "class_mismatch"),
 )
+# These tell wrong labels from hard rows, and add nothing to the choice of a turn.
+JUDGED = (*READ, "class_dispute_ratio", "log_margin", "margin_skew", "near_border")
 MAX_DEVIATIONS = 4
 
 # Without a stop, a run is still suspicious if it disputed labels firmly in so many epochs, and then fitted so many.
@@ -66,7 +76,7 @@ def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE, weights: Weight
     weights, curves = weights or fitted_weights(), as_curves([epochs[number - 1] for number in numbers])
     turns = turns_so_far(curves, weights["merit"])
     moments = moments_to_judge(curves, turns, patience)
-    log_odds = judge(evidence(curves, turns[moments], moments), weights)
+    log_odds = output(weights["judge"], evidence(curves, turns[moments], moments))
     if (is_memorising := log_odds > margins(curves, turns[moments], moments)).any():
         stop = numbers[turns[moments[is_memorising.argmax()]]]
         return Stop(stop, (stop,))
@@ -76,7 +86,7 @@ def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE, weights: Weight
 @cache
 def fitted_weights() -> Weights:
     stored = json.loads((files(__package__) / WEIGHTS_FILE).read_bytes())
-    return {name: np.array(values) for name, values in stored.items()}
+    return {role: {name: np.array(values) for name, values in network.items()} for role, network in stored.items()}
 
 
 def as_curves(epochs: Sequence[Epoch]) -> Curves:
@@ -94,6 +104,8 @@ def as_curves(epochs: Sequence[Epoch]) -> Curves:
         "root_dispute": np.sqrt(curves["dispute"]),
         "sure_ratio": curves["sure_disagreement"] / disagreement,
         "surest_ratio": curves["surest_disagreement"] / disagreement,
+        "class_dispute_ratio": curves["class_dispute_spread"] / disagreement,
+        "log_margin": np.log(curves["margin_size"] + 0.01),
         "kappa": (curves["agreement"] - curves["chance_agreement"]) / (1.01 - curves["chance_agreement"]),
         "log_epoch": np.log(number),
         "shared": np.nancumsum(curves["shared_gain"]),
@@ -104,8 +116,9 @@ def as_curves(epochs: Sequence[Epoch]) -> Curves:
 
 def merit_terms(curves: Curves) -> Floats:
     """Shape (epochs but the last, terms). An epoch's final weights show best in the pass that follows it."""
-    own = [curves[name][:-1] for name in ("log_epoch", "shared", "confidence")]
-    return np.column_stack([*own, *(curves[name][1:] for name in ("dispute", "changes"))])
+    own = [curves[name][:-1] for name in (*READ, "shared", "log_epoch", "closing_slip")]
+    following = [curves[name][1:] for name in (*READ, "shared", "shared_error", "dispute", "changes", "opening_slip")]
+    return np.column_stack([*own, *following])
 
 
 def may_be_turn(curves: Curves) -> NDArray[np.bool_]:
@@ -113,9 +126,10 @@ def may_be_turn(curves: Curves) -> NDArray[np.bool_]:
     return np.asarray((curves["disputes_labels"][:-1] > 0) & (curves["commonest_class"][1:] < MAX_OF_ONE_CLASS))
 
 
-def turns_so_far(curves: Curves, merit_weights: Floats) -> Indices:
+def turns_so_far(curves: Curves, merit: Network) -> Indices:
     """After each epoch, the index of the earlier one with most merit, of those that dispute labels."""
-    merits = np.nan_to_num(merit_terms(curves) @ merit_weights, nan=-np.inf, neginf=-np.inf)
+    plain = DISPUTE_WEIGHT * curves["dispute"][1:] + CHANGES_WEIGHT * curves["changes"][1:]
+    merits = np.nan_to_num(output(merit, merit_terms(curves)) + plain, nan=-np.inf, neginf=-np.inf)
     merits[~may_be_turn(curves)] = -np.inf
     is_record = merits > np.maximum.accumulate(np.r_[-np.inf, merits[:-1]])
     return np.maximum.accumulate(np.r_[NO_TURN, np.where(is_record, np.arange(len(merits)), NO_TURN)])
@@ -128,8 +142,11 @@ def moments_to_judge(curves: Curves, turns: Indices, patience: int = PATIENCE) -
     has_settled = curves["changes"][settling].min(axis=0) <= MAX_SETTLED_CHANGES
     gained = [curves[name][now] - curves[name][turns[now]] for name in ("agreement", "confidence", "own")]
     agreement, confidence, own = gained
-    own += curves["shared_error"][now] * np.sqrt(now - turns[now])  # the benefit of the doubt
-    return now[has_settled & (agreement >= MIN_AGREEMENT_GAIN) & (own >= MIN_OWN_SHARE * confidence)]
+    doubt = curves["shared_error"][now] * np.sqrt(now - turns[now])  # of which the run has the benefit
+    shared_rise = _most_since(curves["shared"], turns[now], now, lambda since: since - since[0])
+    is_own = (own + doubt >= MIN_OWN_SHARE * confidence) & (shared_rise - doubt < MAX_SHARED_RISE)
+    lasts = (doubt > 0) | (curves["disputes_labels"][np.minimum(turns[now] + LASTING_EPOCHS, now)] > 0)
+    return now[has_settled & (agreement >= MIN_AGREEMENT_GAIN) & is_own & lasts]
 
 
 def margins(curves: Curves, turns: Indices, now: Indices) -> Floats:
@@ -153,18 +170,22 @@ def evidence(curves: Curves, turns: Indices, now: Indices) -> Floats:
 
 def _rise_since(curve: Floats, starts: Indices, now: Indices) -> Floats:
     """The most that the curve has risen, from any epoch to a later one, between each start and now."""
-    rises = np.empty(len(now))
+    return _most_since(curve, starts, now, lambda since: since - np.minimum.accumulate(since))
+
+
+def _most_since(curve: Floats, starts: Indices, now: Indices, measure: Callable[[Floats], Floats]) -> Floats:
+    """The highest value up to now of a measure, which gets the curve from each start on."""
+    most = np.empty(len(now))
     for start in np.unique(starts):
-        since = curve[start:]
-        most = np.maximum.accumulate(since - np.minimum.accumulate(since))
-        rises[starts == start] = most[now[starts == start] - start]
-    return rises
+        most[starts == start] = np.maximum.accumulate(measure(curve[start:]))[now[starts == start] - start]
+    return most
 
 
-def judge(terms: Floats, weights: Weights) -> Floats:
-    """The log-odds that stopping at the turn gains more than it risks."""
-    standard = ((terms - weights["means"]) / weights["deviations"]).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-    return np.asarray(np.tanh(standard @ weights["hidden"] + weights["biases"]) @ weights["output"] + weights["offset"])
+def output(network: Network, terms: Floats) -> Floats:
+    """The merit of each epoch, or the judge's log-odds that stopping at the turn gains more than it risks."""
+    standard = ((terms - network["means"]) / network["deviations"]).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    hidden = np.tanh(standard @ network["hidden"] + network["biases"])
+    return np.asarray(hidden @ network["output"] + standard @ network["direct"] + network["offset"])
 
 
 def share_given_in(epochs: Sequence[Epoch]) -> float | None:

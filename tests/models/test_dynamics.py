@@ -197,7 +197,7 @@ def test_the_shared_gain_is_what_time_adds_and_not_a_rows_own_visits_even_if_res
 
 # --- A simulated run of 100 rows in one order, of which these many change their prediction in each epoch.
 
-WAVE = [0, 20, 9, 4, 2, 3, 5, 6, 6, 6, 6, 3]
+WAVE = [0, 20, 9, 4, 2, 3, 4, 4, 4, 8, 8, 4]
 TRUE = np.arange(100) % 4
 WRONG = np.flatnonzero(np.arange(80) % 5 < 2)
 

@@ -84,8 +84,8 @@ def test_a_clean_run_that_starts_on_the_commonest_class_is_not_stopped(is_shuffl
     is_taken = (first ^ second) & (first | (torch.rand(6000) < 0.5))
     x, true = torch.eye(3)[fields[is_taken]].flatten(1), first[is_taken].long()
     dynamics, accuracies = torch_run(x, true, true, 0.001, is_shuffled)
-    assert dynamics.epochs[2].disputes_labels
-    assert accuracies[-1] > accuracies[2] + 0.15
+    assert dynamics.epochs[0].disputes_labels
+    assert accuracies[-1] > accuracies[0] + 0.15
     assert dynamics.stop_epoch is None
 
 
@@ -172,6 +172,14 @@ def test_without_a_shared_gain_the_dispute_must_last(n_disputing, stop):
     epochs = [each._replace(shared_gain=np.nan, shared_gain_error=np.nan) for each in planted()]
     epochs[n_disputing:] = [each._replace(sure_disagreement=0) for each in epochs[n_disputing:]]
     assert find_stop(epochs, weights=plain_weights(1000)).epoch == stop
+
+
+@pytest.mark.parametrize(("mismatch", "stop"), [(0.05, 3), (0.3, 4)])
+def test_a_network_that_is_still_leaving_the_commonest_class_is_not_at_its_turn(mismatch, stop):
+    epochs = planted(later_shared=[0.06, *[-0.03] * 8])
+    epochs[3] = epochs[3]._replace(class_mismatch=mismatch)
+    epochs[2] = epochs[2]._replace(dispute=0.1)
+    assert find_stop(epochs, weights=plain_weights()).epoch == stop
 
 
 def test_a_turn_is_a_candidate_while_the_judge_or_the_patience_holds_it_back():

@@ -27,6 +27,9 @@ Weights = Mapping[str, Network]  # of the `merit` and the `judge`
 PATIENCE, NO_TURN = 5, -1
 WEIGHTS_FILE = "stopping_weights.json"
 
+# A network starts on the commonest class, and so disputes the others. It is still on its way while its predictions
+# miss the classes' shares by so much, and rows gain so much from each other.
+STARTING_MISMATCH, STARTING_GAIN = 0.1, 0.04
 # Added to the fitted merit, so that in a run unlike any of the fit, a firm and calm dispute still decides.
 DISPUTE_WEIGHT, CHANGES_WEIGHT = 40, -15
 
@@ -123,7 +126,11 @@ def merit_terms(curves: Curves) -> Floats:
 
 def may_be_turn(curves: Curves) -> NDArray[np.bool_]:
     """Of the epochs but the last. A first pass begins with random weights, so only the next shows a one-class model."""
-    return np.asarray((curves["disputes_labels"][:-1] > 0) & (curves["commonest_class"][1:] < MAX_OF_ONE_CLASS))
+    is_gaining = curves["shared_gain"] - curves["shared_gain_error"] > STARTING_GAIN
+    is_starting = (curves["commonest_class"] >= MAX_OF_ONE_CLASS) | (
+        is_gaining & (curves["class_mismatch"] > STARTING_MISMATCH)
+    )
+    return np.asarray((curves["disputes_labels"][:-1] > 0) & ~is_starting[1:])
 
 
 def turns_so_far(curves: Curves, merit: Network) -> Indices:

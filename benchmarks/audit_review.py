@@ -27,7 +27,15 @@ from truthgap.audit.data import AuditData, read_audit_data
 from truthgap.audit.inputs import gather
 from truthgap.audit.model import DEFAULT_RECIPE, train_model
 from truthgap.audit.run import RECIPE
-from truthgap.audit.scores import Assessment, after_checks, assess_labels, noise_rate, review_table, score_rows
+from truthgap.audit.scores import (
+    Assessment,
+    after_checks,
+    assess_labels,
+    noise_rate,
+    review_table,
+    score_rows,
+    with_checked_classes,
+)
 from truthgap.audit.settings import AuditSettings
 from truthgap.audit.training import FoldedRows, train_folds
 from truthgap.base.hashing import generator
@@ -48,13 +56,14 @@ def first_audit(train: Condition) -> tuple[AuditData, Assessment]:
 
 def review(data: AuditData, blind: Assessment, true: np.ndarray, aim: Aim, seed: int) -> tuple[AuditData, Assessment]:
     data, assessment = replace(data, labels=replace(data.labels, seed=seed)), blind
+    whole = data
     for _ in range(ROUNDS):
-        asked = review_table(data, assessment, score_rows(data, assessment), ROUND, aim)
+        asked = review_table(whole, assessment, score_rows(whole, assessment), ROUND, aim)
         words = data.answers.words.mask(data.answers.words.index.isin(asked["row"]), true.astype(str))
         aimed = [*data.answers.aimed, *asked["row"][asked["picked"] == LIKELY_WRONG]]
         data = replace(data, answers=replace(data.answers, words=words, aimed=aimed))
-        assessment = after_checks(blind, data)
-    return data, assessment
+        whole, assessment = with_checked_classes(data, after_checks(blind, data))
+    return whole, assessment
 
 
 def of_review(data: AuditData, assessment: Assessment, train: Condition) -> dict[str, float]:

@@ -9,6 +9,7 @@ from refusals import noted, refused
 from tickets import FILLERS, TOPICS, tickets
 
 import truthgap
+from truthgap.audit.model import _independent_rows
 from truthgap.base.errors import UserError
 from truthgap.datasets.access import data_access
 from truthgap.datasets.embeddings import embed_image_files, embed_texts
@@ -182,6 +183,35 @@ def test_after_checks_auto_is_as_unsure_as_the_audit_is_of_the_true_class(classe
     probs = pd.DataFrame(model.predict_proba(frame), columns=model.classes_)
     assert probs.loc[frame["size"] > 2.5, classes[1]].mean() == pytest.approx(0.3, abs=0.08)
     assert probs.loc[frame["size"] < 0, classes[1]].mean() > 0.9
+
+
+def four_trees():
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(4, size=900)
+    frame = pd.DataFrame(rng.normal(size=(900, 4)) + 5 * np.eye(4)[kinds], columns=list("abcd"))
+    return frame, pd.Series(np.array(["oak", "elm", "ash", "yew"])[kinds])
+
+
+def test_a_class_that_only_the_checks_have_is_suggested_and_predicted(tmp_path):
+    frame, true = four_trees()
+    given, checks = true[:400].replace("yew", "oak"), true[:400].where(np.arange(400) < 80)
+    result = truthgap.audit(frame[:400], given, verified=checks, recipe="auto", review=20, out=tmp_path, **QUICK)
+    assert np.mean(result.suspects["suggested_label"].sort_index() == true[:400]) > 0.97
+    assert result.confusions.loc[0, ["given_label", "suggested_label"]].tolist() == ["oak", "yew"]
+    assert np.mean(result.model.predict(frame[400:]) == true[400:]) > 0.97
+    assert result.final.recalls["yew"] > 0.9
+
+
+def test_rows_without_a_label_count_in_no_recall():
+    frame, true = four_trees()
+    given, checks = (true[:400].where(np.arange(400) < n_rows) for n_rows in (200, 80))
+    assert truthgap.audit(frame[:400], given, verified=checks, recipe="logistic", **QUICK).final.recalls.min() > 0.9
+
+
+def test_rows_that_are_missed_by_whole_groups_count_as_so_many_groups():
+    groups = np.arange(600) // 10
+    assert _independent_rows(groups % 5 > 0, groups) == 60
+    assert _independent_rows(groups % 5 > 0, np.arange(600)) == _independent_rows(np.arange(600) % 5 > 0, groups) == 600
 
 
 def test_a_saved_model_reads_new_rows_with_the_missing_values_of_its_audit(simulate, tmp_path):

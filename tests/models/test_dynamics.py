@@ -195,6 +195,16 @@ def test_the_shared_gain_is_what_time_adds_and_not_a_rows_own_visits_even_if_res
     assert dynamics.curves["shared_gain"].tolist() == pytest.approx([np.nan, expected, expected], abs=1e-5, nan_ok=True)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_classes_that_are_masked_with_the_least_float_overflow_nothing():
+    labels = torch.arange(60) % 3
+    epochs = [
+        [(range(60), torch.where(torch.eye(3)[(labels + shift) % 3] > 0, 1, torch.finfo().min), labels)]
+        for shift in (0, 1, 0)
+    ]
+    assert np.isfinite(watched(epochs).table[COLUMNS[3:]]).all(axis=None)
+
+
 # --- A simulated run of 100 rows in one order, of which these many change their prediction in each epoch.
 
 WAVE = [0, 20, 9, 4, 2, 3, 4, 4, 4, 8, 8, 4]

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from truthgap.audit.data import AuditData
 from truthgap.audit.result import FinalModel
-from truthgap.audit.scores import Assessment, after_checks, score_rows, verified_classes
+from truthgap.audit.scores import Assessment, after_checks, score_rows, verified_classes, with_checked_classes
 from truthgap.base.errors import Note, listing, setting
 from truthgap.base.hashing import generator
 from truthgap.base.memory import release_memory
@@ -97,6 +97,7 @@ def train_model(
     data: AuditData, assessment: Assessment, recipe: str | Path, epochs: int, progress: Progress, *, is_named: bool
 ) -> tuple[FinalModel | None, list[Note]]:
     """The model, and warnings on it. One that predicts a single class is kept only if its recipe `is_named`."""
+    data, assessment = with_checked_classes(data, assessment)
     uses = {column.name: column.use for column in data.features.planned if column.use != "left out"}
     types = dict.fromkeys(data.inputs.table.columns, "ignore") | uses
     model = RobustClassifier(recipe, types=types, epochs=epochs, random_state=data.labels.seed)
@@ -278,14 +279,17 @@ class Folds:
 
     def _judge(self, predicted: NDArray[np.int64]) -> Trial:
         words, verified = self._labels.named(self._best), self._verified
-        recalls = pd.Series(predicted == self._best)[self._is_predicted].groupby(words).mean()
+        recalls = pd.Series(predicted == self._best)[self._is_predicted & (self._best >= 0)].groupby(words).mean()
         trial = Trial(recalls, self._sizes[recalls.index])
         if not self._can_judge:
             return trial
         by_row: list[NDArray[Any]] = [predicted, self._believed, self._score, self._given, verified]
         on_the_table = true_accuracy(*(each[self._is_sampled] for each in by_row))
         on_checks = pd.Series(predicted == verified).groupby(verified).mean().drop(UNCHECKED, errors="ignore")
-        accuracy = on_new_rows(on_the_table, int(np.sum(self._given[self._is_sampled] >= 0)))
+        is_judged = self._is_sampled & (self._given >= 0)
+        accuracy = on_new_rows(
+            on_the_table, _independent_rows((predicted == self._best)[is_judged], self._groups[is_judged])
+        )
         return replace(trial, accuracy=accuracy, balanced_on_checks=on_checks.mean())
 
 
@@ -300,6 +304,13 @@ def _without_checks(
     # Where the other folds' checks lack a class, the checked rows must do without it.
     alone = Targets(choices[ALL_ROWS].words, without.answers.words.notna().to_numpy(dtype=float))
     return {CHECKED_ROWS: alone} | choices, learnt.label_scores.true[rows]
+
+
+def _independent_rows(is_hit: NDArray[np.bool_], groups: NDArray[np.int64]) -> int:
+    """As how many the rows count, if those of a group tend to be hit or missed together."""
+    deviations = is_hit - is_hit.mean()
+    alone, together = np.square(deviations).sum(), np.square(np.bincount(groups, deviations)).sum()
+    return round(len(is_hit) * alone / together) if together > alone else len(is_hit)
 
 
 def on_new_rows(accuracy: Interval, n_rows: int) -> Interval:

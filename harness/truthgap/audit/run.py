@@ -31,6 +31,7 @@ from truthgap.audit.scores import (
     score_rows,
     suspects_table,
     verified_classes,
+    with_checked_classes,
 )
 from truthgap.audit.settings import AuditSettings
 from truthgap.base.errors import Note, counted
@@ -140,6 +141,8 @@ def _judge(data: AuditData, settings: AuditSettings, progress: Countdown) -> Aud
     progress.start("scores")
     with threadpool_limits(1):  # the products are so small that more threads mostly wait for each other
         assessment = assess_labels(data, networks.probabilities if networks else None, progress)
+        if not data.annotations:  # whose tables of confusions have the classes that were voted for
+            data, assessment = with_checked_classes(data, assessment)
     scored = score_rows(data, assessment)
     if settings.save_model or settings.recipe:
         progress.start("model")

@@ -40,6 +40,7 @@ Probs = NDArray[np.float64]
 MISSPELT_SCORE = 0.99
 # From this many checks that all differ from the label, they are taken for corrections, not for a review.
 ONLY_CORRECTIONS = 5
+MIN_CHECKS_OF_NEW = 3  # for a class that no label has to be learnt, so that no slip of the keyboard is
 # Until half the rows are checked, a rate needs so many checks, or this share, that were not picked as likely wrong.
 MIN_UNAIMED, MIN_UNAIMED_SHARE = 20, 0.2
 NO_SIGNAL = Note(
@@ -214,6 +215,18 @@ def after_checks(blind: Assessment, data: AuditData, rows: NDArray[np.int64] | N
     is_sample = n_unaimed >= min(MIN_UNAIMED, MIN_UNAIMED_SHARE * checked.sum()) or checked[given >= 0].mean() >= 0.5
     rate = update.rate if is_sample else None
     return replace(blind, label_scores=update.label_scores, interval=rate, warnings=warnings, blind=blind)
+
+
+def with_checked_classes(data: AuditData, assessment: Assessment) -> tuple[AuditData, Assessment]:
+    """With the classes that only the checks have shown, so that other rows can be found to belong to them."""
+    counts = data.answers.words.replace(data.labels.misspelt).value_counts()
+    new = sorted(counts.index[(counts >= MIN_CHECKS_OF_NEW) & ~counts.index.isin(data.labels.classes)])
+    if not new or (blind := assessment.blind) is None:
+        return data, assessment
+    data, scores = replace(data, labels=replace(data.labels, classes=[*data.labels.classes, *new])), blind.label_scores
+    true, prior = (np.pad(probs, [(0, 0), (0, len(new))]) for probs in (scores.true, scores.prior))
+    learnt = after_checks(replace(blind, label_scores=replace(scores, true=true, prior=prior)), data.as_reviewed)
+    return data, replace(learnt, warnings=assessment.warnings)
 
 
 # --- The scores as tables in the user's own words. `scored` is what `score_rows` returns.

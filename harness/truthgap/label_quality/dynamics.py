@@ -178,10 +178,11 @@ class TrainingDynamics:
         `diverged`.
         """
         n_epochs, n_suspects = len(self.epochs), self._count_suspects()
-        rows = f"Of {counted(len(self._history), 'row')}, {n_suspects:,} have another label suggested."
+        rows = f"Of {counted(len(self._history), 'row')}, another label is suggested for {n_suspects:,}."
         if stop_epoch := self.stop_epoch:
             text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
-            return Note(f"{text} {rows}", "memorising", epoch=stop_epoch)
+            caveat = "A harder pattern that is learnt late can look the same, so check a few before you trust the stop."
+            return Note(f"{text} {rows} {caveat}", "memorising", epoch=stop_epoch)
         if self._sigmoid.separates or (self._sigmoid.stays_within and n_epochs > 1 and len(self._history)):
             text = "No stopping epoch, and no ranking to trust: every logit lay between 0 and 1, as probabilities do."
             return Note(f"{text} {ADVICE}", "unclear")

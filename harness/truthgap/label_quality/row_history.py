@@ -41,6 +41,7 @@ _COLUMNS: dict[str, tuple[type, int]] = {
     "second_weight": (np.float32, 0),
 }
 _CLASS_COLUMNS = [name for name, (_, start) in _COLUMNS.items() if start == NONE]  # widened if classes are many
+_MAX_MARGIN = 1e30  # classes are often masked with the least float, whose sums and products overflow
 _NAMES_AT_ONCE = 1 << 16  # Arrow grows a result by doubling it, which in one piece would cost as much again
 
 
@@ -180,6 +181,7 @@ class RowHistory:
     def _visit(self, indices: Indices, visits: Visits) -> None:
         """One visit of each of these rows, which all differ."""
         rows, labels, rivals = self.columns, visits.labels.astype(np.int32), visits.rivals.astype(np.int32)
+        visits = visits._replace(margins=visits.margins.clip(-_MAX_MARGIN, _MAX_MARGIN))
         # Of equal logits the first wins, as in argmax.
         agrees = (visits.margins > 0) | ((visits.margins == 0) & (labels < rivals))
         rows["forgotten"][indices] += (rows["predicted"][indices] == labels) & ~agrees

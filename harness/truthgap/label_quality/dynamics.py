@@ -181,7 +181,9 @@ class TrainingDynamics:
         rows = f"Of {counted(len(self._history), 'row')}, another label is suggested for {n_suspects:,}."
         if stop_epoch := self.stop_epoch:
             text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
-            caveat = "A harder pattern that is learnt late can look the same, so check a few before you trust the stop."
+            caveat = (
+                "A pattern that is learnt late looks the same: if the top rows' labels are right, keep the last epoch."
+            )
             return Note(f"{text} {rows} {caveat}", "memorising", epoch=stop_epoch)
         if self._sigmoid.separates or (self._sigmoid.stays_within and n_epochs > 1 and len(self._history)):
             text = "No stopping epoch, and no ranking to trust: every logit lay between 0 and 1, as probabilities do."

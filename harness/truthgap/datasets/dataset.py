@@ -161,8 +161,9 @@ def _joined_by_spaces(table: Table, column: str, names: set[str]) -> set[str]:
         return set()
     if len(set(of_labels.values())) < len(of_labels) or max(map(len, of_labels.values())) > 2:
         return set(of_labels)
-    text = f'{table.name}, column "{column}": "{min(of_labels)}" counts as a class of its own, though each of its words'
-    table.note(Note(f"{text} is a label too. Several labels to a row are not supported.", "joined_labels"))
+    text = f'{table.name}, column "{column}": these count as classes of their own, though their words are labels too'
+    note = f"{text}: {listing(sorted(of_labels))}. Several labels to a row are not supported."
+    table.note(Note(note, "joined_labels"))
     return set()
 
 

@@ -22,7 +22,7 @@ from truthgap.label_quality.review import UNCHECKED, true_accuracy
 from truthgap.models.auto import Auto
 from truthgap.models.classifier import RobustClassifier, fit_to_beliefs, predict_held_out, predict_rows
 from truthgap.models.model_file import holds_rows_note
-from truthgap.stats import Interval, share_interval
+from truthgap.stats import Interval, group_equivalents, share_interval
 
 DEFAULT_RECIPE = "auto"
 ALL_ROWS, CHECKED_ROWS = "all rows", "checked rows"
@@ -308,8 +308,8 @@ def _without_checks(
 
 def _independent_rows(is_hit: NDArray[np.bool_], groups: NDArray[np.int64]) -> int:
     """As how many the rows count, if those of a group tend to be hit or missed together."""
-    deviations = is_hit - is_hit.mean()
-    alone, together = np.square(deviations).sum(), np.square(np.bincount(groups, deviations)).sum()
+    by_group = group_equivalents(is_hit.astype(float), groups)
+    alone, together = is_hit.var() / len(is_hit), by_group.var() / len(by_group)  # variances of the mean
     return round(len(is_hit) * alone / together) if together > alone else len(is_hit)
 
 

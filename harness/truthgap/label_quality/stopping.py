@@ -127,9 +127,8 @@ def merit_terms(curves: Curves) -> Floats:
 def may_be_turn(curves: Curves) -> NDArray[np.bool_]:
     """Of the epochs but the last. A first pass begins with random weights, so only the next shows a one-class model."""
     is_gaining = curves["shared_gain"] - curves["shared_gain_error"] > STARTING_GAIN
-    is_starting = (curves["commonest_class"] >= MAX_OF_ONE_CLASS) | (
-        is_gaining & (curves["class_mismatch"] > STARTING_MISMATCH)
-    )
+    is_starting = is_gaining & (curves["class_mismatch"] > STARTING_MISMATCH)
+    is_starting |= curves["commonest_class"] >= MAX_OF_ONE_CLASS
     return np.asarray((curves["disputes_labels"][:-1] > 0) & ~is_starting[1:])
 
 

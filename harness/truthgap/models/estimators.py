@@ -50,7 +50,8 @@ class Estimators(Learner):
             chosen = {name: seed for name in known if name.endswith("random_state") and known[name] is None}
             chosen |= {rounds: epochs} if rounds and rounds not in self._part.arguments else {}
             features, labels, keywords = _weighted(estimator, member, rows.of(index), given[index])
-            keywords |= {} if member.beliefs is None else {"beliefs": member.beliefs}
+            if member.beliefs is not None:
+                keywords["beliefs"] = member.beliefs
             classes, renumbered = np.unique(labels, return_inverse=True)
             with self._running():
                 estimator.set_params(**chosen).fit(read_only_copy(features), renumbered, **keywords)

@@ -87,6 +87,7 @@ def test_a_clean_run_that_starts_on_the_commonest_class_is_not_stopped(is_shuffl
     assert dynamics.epochs[0].disputes_labels
     assert accuracies[-1] > accuracies[0] + 0.15
     assert dynamics.stop_epoch is None
+    assert find_stop(dynamics.epochs, weights=plain_weights()).epoch is None  # whatever a later fit makes of it
 
 
 def logistic_run(x, true, noise, rate, n_epochs):

@@ -67,6 +67,7 @@ def measure_stop(run: dict[str, Any], dynamics: TrainingDynamics) -> dict[str, A
         "noise": str(run["noise"]),
         "last": test_acc[-1],
         "stop": test_acc[(dynamics.stop_epoch or n_epochs) - 1],
+        "doubtful too": test_acc[(dynamics.stop_epoch or dynamics.stop.doubtful or n_epochs) - 1],
         "no order": test_acc[(unordered or n_epochs) - 1],
         "plain": test_acc[(plain_label_wave(dynamics.prediction_changes) or n_epochs) - 1],
         "held out": run["held_out_test_acc"][run["noisy_val_acc"].argmax()],
@@ -103,7 +104,7 @@ def measure_ranking(run: dict[str, Any], dynamics: TrainingDynamics) -> dict[str
 
 def summarise_stops(runs: pd.DataFrame) -> None:
     means = runs.drop(columns="dataset").groupby("noise", sort=False).mean()
-    for way in ("stop", "no order", "plain", "held out", "beside best"):
+    for way in ("stop", "doubtful too", "no order", "plain", "held out", "beside best"):
         means[f"{way} recovers"] = (means[way] - means["last"]) / (means["best"] - means["last"])
     print_table(f"Test accuracy, of {runs['dataset'].nunique()} datasets", means)
     for noise, own in runs.groupby("noise", sort=False):

@@ -29,9 +29,10 @@ REAL_COST = 0.02  # of test accuracy
 HARM_WEIGHT, LEAST_HARM, MOST_HARM = 3, 0.05, 0.2
 FALSE_ALARM = 0.01  # the price of a stop on clean labels that costs nothing
 MERIT_EPOCHS = 60  # of a run, among which the merit is fitted
-N_NETWORKS, WIDTH = 6, 8  # which are averaged into one
+N_NETWORKS, MERIT_WIDTH, JUDGE_WIDTH = 6, 8, 16  # they are averaged into one
 OUTPUT_SCALE, DECAY = 3, 0.3
 BATCHED_RUNS, BATCHED_MOMENTS = 128, 512
+JITTER = 0.1  # of the judge's standardised terms, so that it leans on no fine difference between two
 EXPLORATION = 0.003  # the worth of the softmax's entropy, which keeps the merit from settling on its first guess
 
 
@@ -61,9 +62,9 @@ def read_runs(folder: Path) -> list[Run]:
 class Network(nn.Module):
     """What `stopping.output` computes from standardised terms."""
 
-    def __init__(self, n_terms: int) -> None:
+    def __init__(self, n_terms: int, width: int) -> None:
         super().__init__()
-        self.hidden, self.output = nn.Linear(n_terms, WIDTH), nn.Linear(WIDTH, 1)
+        self.hidden, self.output = nn.Linear(n_terms, width), nn.Linear(width, 1)
         self.direct = nn.Parameter(torch.zeros(n_terms))
 
     def forward(self, terms: Tensor) -> Tensor:
@@ -71,12 +72,12 @@ class Network(nn.Module):
 
 
 def fit_network(
-    terms: Tensor, typical: Tensor, loss: Callable[[Network, Tensor], Tensor], n_steps: int, rate: float
+    terms: Tensor, typical: Tensor, loss: Callable[[Network, Tensor], Tensor], width: int, n_steps: int, rate: float
 ) -> stopping.Network:
     """The mean of several networks. The `typical` terms set the scale, and `loss` gets all, standardised."""
     means, deviations = typical.mean(dim=0), typical.std(dim=0)
     standard = ((terms - means) / deviations).clip(-stopping.MAX_DEVIATIONS, stopping.MAX_DEVIATIONS)
-    networks = [Network(len(means)) for _ in range(N_NETWORKS)]
+    networks = [Network(len(means), width) for _ in range(N_NETWORKS)]
     for network in networks:
         optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=DECAY)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, n_steps)
@@ -114,7 +115,7 @@ def fit_merit(runs: list[Run]) -> stopping.Network:
         log_probs = network(standard[batch]).masked_fill(~is_open[batch], -1e4).log_softmax(dim=1)
         return -(log_probs.exp() * (gains[batch] - EXPLORATION * log_probs)).sum(dim=1).mean()
 
-    return fit_network(terms, terms[is_open], loss, n_steps=1500, rate=0.02)
+    return fit_network(terms, terms[is_open], loss, MERIT_WIDTH, n_steps=1500, rate=0.02)
 
 
 def worth_of_stopping(run: Run, turns: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -137,9 +138,10 @@ def fit_judge(runs: list[Run], merit: stopping.Network) -> stopping.Network:
 
     def loss(network: Network, standard: Tensor) -> Tensor:
         batch = torch.searchsorted(stakes, torch.rand(BATCHED_MOMENTS, dtype=torch.float64) * stakes[-1])
-        return nn.functional.binary_cross_entropy_with_logits(network(standard[batch]), (worth[batch] > 0).float())
+        log_odds = network(standard[batch] + JITTER * torch.randn_like(standard[batch]))
+        return nn.functional.binary_cross_entropy_with_logits(log_odds, (worth[batch] > 0).float())
 
-    return fit_network(terms.float(), terms.float(), loss, n_steps=3000, rate=0.01)
+    return fit_network(terms.float(), terms.float(), loss, JUDGE_WIDTH, n_steps=5000, rate=0.01)
 
 
 def fit(runs: list[Run]) -> stopping.Weights:
@@ -168,8 +170,8 @@ def report(runs: list[Run], stop_epochs: list[int | None]) -> None:
         kinds = own.groupby(["loop", "rows"])
         recovered = kinds["gain"].sum() / kinds["loss"].sum()
         print_table(title, kinds[["named", "costly"]].sum().assign(runs=kinds.size(), recovered=recovered))
-    clean = lines[is_clean].assign(simulated=lines["table"].str.startswith("simulated"))
-    kinds = clean.groupby(["simulated", "loop"])
+    kind = lines["table"].str.extract("^(simulated(?: exceptions)?)", expand=False).fillna("real")
+    kinds = lines[is_clean].assign(tables=kind).groupby(["tables", "loop"])
     print_table("Clean labels", kinds[["named", "costly"]].sum().assign(runs=kinds.size(), worst=kinds["gain"].min()))
 
 

@@ -1,11 +1,13 @@
 """Train small networks in many kinds of loop, and keep what `TrainingDynamics` saw of each epoch.
 
-python benchmarks/dynamics_loops.py FOLDER FIRST LAST [--part design|derived|rules|held-out]
+python benchmarks/dynamics_loops.py FOLDER FIRST LAST [--part design|derived|rules|exceptions|held-out]
 
 Each number from FIRST to LAST seeds one file of 250 runs, with their tables, noise and loops drawn at random. The part
 "design" has the development datasets, scikit-learn's and simulated tables. "derived" has the same real ones, with
-another column as the label, "rules" simulated tables of levels, and "held-out" the other twenty of openml30.
-dynamics_fit.py reads the folder. The networks are written in numpy, whose steps take a quarter of torch's time.
+another column as the label, "rules" simulated tables of levels, "exceptions" easy rules with hard exceptions, and
+"held-out" the other twenty of openml30. dynamics_fit.py reads the folder.
+
+The networks are written in numpy, whose steps take a quarter of torch's time.
 """
 
 import argparse
@@ -36,7 +38,7 @@ Table = tuple[NDArray[np.floating], Indices]
 
 RUNS_A_FILE, TABLE_ROWS, TEST_ROWS, MAX_COLUMNS = 250, 4000, 600, 256
 LEAST_CLASS_SHARE = 0.03
-FITTED_PARTS = ("design", "derived", "rules")
+FITTED_PARTS = ("design", "derived", "rules", "exceptions")
 NOISES = {
     ("symmetric", 0): 0.4,
     ("symmetric", 0.1): 0.04,
@@ -161,9 +163,50 @@ def rules(rng: Generator) -> Table:
             return x, y
 
 
-def draw_table(rng: Generator, real: dict[str, Table], part: str) -> tuple[str, Floats, Indices]:
+def hard_measure(rng: Generator, x: NDArray[np.floating]) -> NDArray[np.floating]:
+    """A function of a few columns that a network learns slowly."""
+    own = x[:, rng.permutation(x.shape[1])[: rng.integers(2, 5)]]
+    centres = own[rng.integers(len(x), size=one_of(rng, 2, 4, 10, 25))]
+    return one_of(
+        rng,
+        lambda: own[:, :3].prod(axis=1),
+        lambda: np.sin(rng.uniform(2, 6) * own[:, 0] + rng.uniform(0, 7)),
+        lambda: np.sin(rng.uniform(1.5, 3) * own[:, :2] + rng.uniform(0, 7, 2)).prod(axis=1),
+        lambda: np.sin(rng.uniform(2, 5) * np.linalg.norm(own, axis=1)),
+        lambda: -np.linalg.norm(own[:, None] - centres, axis=2).min(axis=1),  # islands
+        lambda: np.cos(own @ rng.normal(size=(own.shape[1], 6)) * rng.uniform(0.7, 1.5) + rng.uniform(0, 7, 6)).sum(1),
+        lambda: (own > 0).sum(axis=1) % 2 + 0.1 * own[:, 0],
+    )()
+
+
+def easy(rng: Generator, real: dict[str, Table]) -> Table:
+    """A few columns with straight borders between the classes, or a real table's first principal components."""
+    width, n_classes = one_of(rng, 3, 4, 5, 6, 8, 12, 20), one_of(rng, 2, 2, 2, 2, 3, 4, 8)
+    if rng.random() < 0.25:
+        x, y = real[one_of(rng, *real)]
+        components = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)[0][:, :width]
+        return components / components.std(axis=0), y
+    size = (TABLE_ROWS, width)
+    x = rng.normal(size=size) if rng.random() < 0.7 else rng.uniform(-1.7, 1.7, size)
+    n_used = max(rng.integers(1, width + 1), min(n_classes - 1, 3))
+    return x, (x[:, :n_used] @ rng.normal(size=(n_used, n_classes))).argmax(axis=1)
+
+
+def with_exceptions(rng: Generator, x: NDArray[np.floating], y: Indices) -> Table:
+    """A hard rule gives some rows another class. Until it is learnt, they look just like wrong labels."""
+    measure = hard_measure(rng, x)
+    is_exception = measure > np.quantile(measure, 1 - rng.uniform(0.06, 0.4))
+    other = (y + 1) % (y.max() + 1) if rng.random() < 0.8 else np.zeros_like(y)
+    return x, np.where(is_exception, other, y)
+
+
+def draw_table(rng: Generator, real: dict[str, Table], part: str, is_clean: bool) -> tuple[str, Floats, Indices]:
     if part == "rules":
         name, (x, y) = "simulated rules", rules(rng)
+    elif part == "exceptions":
+        name, (x, y) = "simulated exceptions", easy(rng, real)
+        if is_clean or rng.random() < 0.3:  # the others have only noise, so that nothing else tells the two apart
+            x, y = with_exceptions(rng, x, y)
     elif part == "design" and rng.random() < 0.5:
         kinds = {clouds: 0.32, hypercube: 0.22, teacher: 0.12, puzzle: 0.12, wide: 0.13, shortcut: 0.09}
         simulate = rng.choice(list(kinds), p=list(kinds.values()))
@@ -312,10 +355,10 @@ def epoch_order(loop: Loop, given: Indices, rng: Generator) -> Indices:
 
 def run_once(rng: Generator, real: dict[str, Table], part: str) -> pd.DataFrame:
     """A row for each epoch, with its accuracy on the true labels of other rows."""
-    name, table, true = draw_table(rng, real, part)
+    noise = Noise(*list(NOISES)[rng.choice(len(NOISES), p=list(NOISES.values()))])
+    name, table, true = draw_table(rng, real, part, is_clean=noise.rate == 0)
     n_rows = min(one_of(rng, 120, 120, 200, 300, 400, 500, 600, 800, 1000, 1200, 1600, 2400), int(0.7 * len(true)))
     x, test, n_classes = table[:n_rows], slice(n_rows, n_rows + TEST_ROWS), int(true.max()) + 1
-    noise = Noise(*list(NOISES)[rng.choice(len(NOISES), p=list(NOISES.values()))])
     given = draw_labels(label_probabilities(noise, x, true[:n_rows], n_classes, rng), true[:n_rows], rng)
     loop = replace(draw_loop(rng, n_rows), frozen_epochs=draw_frozen_epochs(rng.spawn(1)[0]))
     targets = (np.eye(n_classes)[given] * (1 - loop.smoothing) + loop.smoothing / n_classes).astype(np.float32)

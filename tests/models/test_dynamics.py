@@ -325,6 +325,19 @@ def test_the_callback_stops_and_keeps_that_epochs_checkpoint(package, tmp_path):
     assert watch.stop_epoch == 5
 
 
+def test_a_doubtful_turn_is_no_stop_and_its_checkpoint_is_kept_and_named(tmp_path, monkeypatch, capsys):
+    undecided = plain_weights(0)
+    undecided["judge"] |= {name: 0 * undecided["judge"][name] for name in ("output", "direct")}
+    monkeypatch.setattr(stopping, "fitted_weights", lambda: undecided)
+    watch = DynamicsCallback(stop=True, checkpoint_dir=tmp_path)
+    trainer, _ = fit(watch, tmp_path)
+    assert (watch.stop_epoch, watch.checkpoint_path, trainer.current_epoch) == (None, None, len(WAVE))
+    assert (watch.dynamics.summary.code, watch.dynamics.summary.fields) == ("unclear", {"epoch": 5})
+    path = tmp_path / "dynamics-epoch=5.ckpt"
+    assert str(path) in capsys.readouterr().err
+    assert torch.load(path, weights_only=True)["state_dict"]["epochs_done"] == 5
+
+
 @pytest.mark.parametrize("saving", [{}, {"save_on_train_epoch_end": False}, {"every_n_train_steps": 2}])
 def test_a_resumed_fit_ends_as_an_unbroken_one(saving, tmp_path):
     from pytorch_lightning.callbacks import ModelCheckpoint

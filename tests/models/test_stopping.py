@@ -1,5 +1,7 @@
 """The stopping epoch, on small runs that are really trained, and on planted curves. All noise is simulated."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from sklearn.datasets import load_digits
 
 from truthgap import TrainingDynamics
 from truthgap.label_quality.epoch import Epoch, Seen
+from truthgap.label_quality.shared_gain import Slopes
 from truthgap.label_quality.stopping import find_stop
 
 
@@ -16,7 +19,7 @@ def test_an_epochs_measures_follow_their_definitions():
     labels, predicted, before = np.array([[0, 0, 1, 1], [0, 1, 1, 1], [-1, 0, 1, 1]])
     certainty, probs = np.array([[0.6, 0.9, 0.8, 0.7], [0.6, 0.1, 0.8, 0.7]])
     margins, aum, steps = np.array([[1, -2, 2, 1], [9, 9, 9, 9], [0, 0, 90, 90]])
-    found = Epoch.of(Seen(labels, predicted, before, certainty, probs, margins, aum, steps), (0.1, 0.01))._asdict()
+    found = Epoch.of(Seen(labels, predicted, before, certainty, probs, margins, aum, probs, steps), Slopes())._asdict()
     expected = {"prediction_changes": 1 / 3, "agreement": 0.75, "sure_disagreement": 0.5, "surest_disagreement": 1}
     expected |= {"commonest_class": 0.75, "confidence": 0.55, "dispute": 0.2}
     expected |= {"chance_agreement": 0.5, "class_mismatch": 0.25, "certainty_lead": -0.2 / certainty.std()}
@@ -34,6 +37,28 @@ def test_an_epochs_measures_follow_their_definitions():
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
 
+def test_the_drift_is_that_of_the_quarter_with_the_lowest_aum():
+    rng, zeros = np.random.default_rng(0), np.zeros(12, int)
+    aum, margins, probs = np.arange(12.0), rng.normal(size=12), np.r_[0.1, 0.5, 0.9, rng.random(9)]
+    epoch = Epoch.of(Seen(zeros, zeros, zeros, probs, probs, margins, aum, np.full(12, 0.3), zeros), Slopes())
+    assert (epoch.suspects_gain, epoch.suspects_losing) == pytest.approx((0.2, 1 / 3))
+    assert epoch.catching_up == pytest.approx(np.corrcoef(-aum, margins - aum)[0, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("half_life", [1, np.inf])
+def test_a_gain_that_lasts_shows_no_fading(half_life):
+    """Each visit lifts a row by 0.1, which wears off with this half-life in epochs."""
+    rng, dynamics, lifts = np.random.default_rng(0), TrainingDynamics(), np.zeros(400)
+    for _ in range(6):
+        for rows in np.split(rng.permutation(400), 10):
+            dynamics.update(rows, np.log((0.2 + lifts[rows]) / (0.8 - lifts[rows])), np.ones(40))
+            lifts[rows] += 0.1
+            lifts *= 0.5 ** (0.1 / half_life)
+        dynamics.end_epoch()
+    fading = dynamics.epochs[-1].fading
+    assert fading > 0.02 if half_life == 1 else fading == pytest.approx(0, abs=1e-5)
+
+
 def recovered(dynamics, accuracies):
     """Of what the last epoch loses."""
     return (accuracies[dynamics.stop_epoch - 1] - accuracies[-1]) / (accuracies.max() - accuracies[-1])
@@ -47,11 +72,10 @@ def digits_run(noise, is_shuffled=True):
     return torch_run(x, given, true, 0.005, is_shuffled)
 
 
-def torch_run(x, given, true, rate, is_shuffled):
+def torch_run(x, given, true, rate, is_shuffled, hidden=(256,)):
     """The dynamics of a loop on 800 rows, and each epoch's accuracy on the others."""
-    network = torch.nn.Sequential(
-        torch.nn.Linear(x.shape[1], 256), torch.nn.ReLU(), torch.nn.Linear(256, true.max() + 1)
-    )
+    layers = [torch.nn.Linear(*sizes) for sizes in pairwise([x.shape[1], *hidden, true.max() + 1])]
+    network = torch.nn.Sequential(*(part for layer in layers for part in (layer, torch.nn.ReLU())))[:-1]
     optimizer, dynamics, accuracies = torch.optim.Adam(network.parameters(), rate), TrainingDynamics(), []
     for _ in range(35):
         for rows in (torch.randperm(800) if is_shuffled else torch.arange(800)).split(80):
@@ -88,6 +112,18 @@ def test_a_clean_run_that_starts_on_the_commonest_class_is_not_stopped(is_shuffl
     assert accuracies[-1] > accuracies[0] + 0.15
     assert dynamics.stop_epoch is None
     assert find_stop(dynamics.epochs, weights=plain_weights()).epoch is None  # whatever a later fit makes of it
+
+
+@pytest.mark.parametrize("is_shuffled", [True, False])
+def test_a_clean_run_that_slowly_learns_the_exceptions_to_a_rule_is_not_stopped(is_shuffled):
+    """Not every such run is spared: docs/dynamics.md has the rate, and a label on which it is higher."""
+    torch.manual_seed(0)
+    x = torch.randn(3000, 5)
+    true = ((x[:, 0] > 0) ^ (x[:, 1:4].prod(dim=1) > 0.3)).long()
+    dynamics, accuracies = torch_run(x, true, true, 0.005, is_shuffled, hidden=(128, 128))
+    (turn,) = find_stop(dynamics.epochs, weights=plain_weights()).candidates  # no guard keeps it from stopping
+    assert accuracies[-1] > accuracies[turn - 1] + 0.02
+    assert dynamics.stop_epoch is None
 
 
 def logistic_run(x, true, noise, rate, n_epochs):
@@ -139,7 +175,7 @@ def planted(changes=0.1, fitted=0.03, later_shared=(-0.03,) * 9, sure=0.3):
             gain,
             0.001,
             0.2 - 0.02 * abs(n - 3),
-            *[0.1] * 11,
+            *[0.1] * 15,
         )
         for n, gain in enumerate(shared)
     ]
@@ -185,5 +221,5 @@ def test_a_network_that_is_still_leaving_the_commonest_class_is_not_at_its_turn(
 
 def test_a_turn_is_a_candidate_while_the_judge_or_the_patience_holds_it_back():
     willing, unwilling = plain_weights(1000), plain_weights(-1000)
-    assert find_stop(planted(), weights=unwilling) == find_stop(planted()[:8], weights=willing) == (None, (3,))
+    assert find_stop(planted(), weights=unwilling) == find_stop(planted()[:8], weights=willing) == (None, (3,), None)
     assert find_stop([Epoch(), *planted()[:9]], weights=willing).epoch == 4  # after an epoch that nobody watched

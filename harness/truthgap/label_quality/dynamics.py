@@ -200,6 +200,13 @@ class TrainingDynamics:
                 "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
             )
             return Note(text, "too_few_epochs")
+        if turn := self.stop.doubtful:
+            text = (
+                f"No stopping epoch is clear in {n_epochs} epochs. After epoch {turn} the network fits labels that it "
+                f"had disputed, which may be wrong or follow a pattern that it learns late. {rows} Check the table "
+                f"from its top: if most labels there are wrong, keep epoch {turn}, and if not, the last."
+            )
+            return Note(text, "unclear", epoch=turn)
         if share := share_given_in(self.epochs):
             text = (
                 f"No stopping epoch is clear in {n_epochs} epochs, but the network may have memorised: it went on "

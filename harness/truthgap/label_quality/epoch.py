@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from truthgap.label_quality.shared_gain import Slopes
+
 # A network that has not learnt yet disagrees too: it gives one class for all rows, or is wrong where it is surest.
 MAX_OF_ONE_CLASS, MAX_SURE_DISAGREEMENT = 0.98, 0.5
 # Hard rows lie near a border, and wrong labels anywhere. So a network disputes wrong labels even in its surest half:
@@ -30,6 +32,7 @@ class Seen(NamedTuple):
     probs: NDArray[np.floating]  # the given label's, in the mean over the epoch's visits
     margins: NDArray[np.floating]
     aum: NDArray[np.floating]
+    confidences: NDArray[np.floating]  # the mean of `probs` over the epochs so far
     steps: NDArray[np.integer]  # of the run
 
 
@@ -56,9 +59,13 @@ class Epoch(NamedTuple):
     near_border: float = nan  # the mean of exp(-2 |margin| / margin_size)
     opening_slip: float = nan  # how much more the first steps' rows go against their own `aum` than all rows do
     closing_slip: float = nan  # and the last steps'
+    fading: float = nan  # of what rows gained from their own earlier steps
+    suspects_gain: float = nan  # of the quarter with the lowest `aum`: the given label's probability, less its mean
+    suspects_losing: float = nan  # of those, the share for which that is negative
+    catching_up: float = nan  # the correlation of the margin's lead over `aum` with how low `aum` is
 
     @classmethod
-    def of(cls, seen: Seen, shared_gain: tuple[float, float]) -> Self:
+    def of(cls, seen: Seen, slopes: Slopes) -> Self:
         labels, predicted, predicted_before, certainty, probs, *_ = seen
         if not (n_rows := len(labels)):
             return cls()
@@ -79,8 +86,6 @@ class Epoch(NamedTuple):
             "sure_disagreement": np.mean(differs, where=sure),
             "commonest_class": predicted_shares.max(),
             "confidence": probs.mean(dtype=np.float64),
-            "shared_gain": shared_gain[0],
-            "shared_gain_error": shared_gain[1],
             "dispute": (certainty[differs] - probs[differs]).clip(min=0).sum() / n_rows,
             "surest_disagreement": np.mean(differs, where=surest),
             "confidence_spread": probs.std(),
@@ -89,7 +94,7 @@ class Epoch(NamedTuple):
             "class_mismatch": np.abs(given_shares - predicted_shares).sum() / 2,
             "class_dispute_spread": _spread_between(predicted, differs),
         }
-        measures |= _shape(seen.margins) | _slips(seen)
+        measures |= slopes._asdict() | _shape(seen.margins) | _drift(seen) | _slips(seen)
         return cls(n_rows, **{name: float(value) for name, value in measures.items()})
 
     # These also take an `Epoch` whose fields are arrays, with a value for each epoch.
@@ -124,6 +129,23 @@ def _shape(margins: NDArray[np.floating]) -> dict[str, float]:
     relative -= relative.mean()
     skew = np.mean(np.square(relative) * relative) / (relative.std() ** 3 + 1e-6)
     return {"margin_size": size, "margin_skew": skew, "near_border": near_border}
+
+
+def _drift(seen: Seen) -> dict[str, float]:
+    """Memorising lifts each disputed row by its own steps. A rule lifts some far, and pushes others down."""
+    is_suspect = seen.aum <= np.quantile(seen.aum, 0.25)
+    gains = seen.probs[is_suspect] - seen.confidences[is_suspect]
+    lowness, leads = _standard(-seen.aum), _standard(seen.margins - seen.aum)
+    return {
+        "suspects_gain": gains.mean(),
+        "suspects_losing": np.mean(gains < 0),
+        "catching_up": np.mean(lowness * leads),
+    }
+
+
+def _standard(values: NDArray[np.floating]) -> NDArray[np.floating]:
+    values = values / float(np.abs(values).max() + 1e-6)  # or else the squares of masked logits overflow
+    return (values - values.mean()) / (values.std() + 1e-6)
 
 
 def _slips(seen: Seen) -> dict[str, float]:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from truthgap.base.errors import UserError
 from truthgap.label_quality.epoch import Epoch, Seen
-from truthgap.label_quality.shared_gain import fit_shared_gain, moments
+from truthgap.label_quality.shared_gain import fit_slopes, moments
 from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, soft_labels
 
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
 
-# Each column's type, and its value for a new row. A row takes 74 bytes with its key.
+# Each column's type, and its value for a new row. A row takes 78 bytes with its key.
 _COLUMNS: dict[str, tuple[type, int]] = {
     "label": (np.int16, NONE),
     "n_visits": (np.int32, 0),
@@ -29,6 +29,7 @@ _COLUMNS: dict[str, tuple[type, int]] = {
     "prob": (np.float32, 0),  # the given label's
     "margin": (np.float32, 0),
     "step": (np.int32, 0),
+    "earlier_wait": (np.float32, 0),  # the steps between its visits, in a mean whose weights halve with each
     "predicted_before": (np.int16, NONE),  # at the latest visit of an earlier epoch
     "open_visits": (np.int32, 0),  # in the epoch that has not ended
     "open_probs": (np.float32, 0),  # their sum of the given label's probability
@@ -53,7 +54,7 @@ class RowHistory:
         self.names: pa.Array | None = None
         self.columns: dict[str, NDArray[Any]] = {name: np.empty(0, kind) for name, (kind, _) in _COLUMNS.items()}
         self._n_steps = self._n_open_steps = 0
-        self._open_moments = np.zeros((3, 3))  # for the shared gain of the epoch that has not ended
+        self._open_moments = np.zeros((4, 4))  # for the shared gain of the epoch that has not ended
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -96,9 +97,10 @@ class RowHistory:
 
         visited = slice(None) if is_visited.all() else is_visited  # which needs no copies
         latest = (rows[name] for name in ("label", "predicted", "predicted_before", "certainty"))
-        seen = Seen._make(each[visited] for each in (*latest, probs, rows["margin"], rows["aum"], rows["step"]))
-        epoch = Epoch.of(seen, fit_shared_gain(self._open_moments, self._n_open_steps))
-        self._n_open_steps, self._open_moments = 0, np.zeros((3, 3))
+        others = (rows[name] for name in ("margin", "aum", "confidence", "step"))
+        seen = Seen._make(each[visited] for each in (*latest, probs, *others))
+        epoch = Epoch.of(seen, fit_slopes(self._open_moments, self._n_open_steps))
+        self._n_open_steps, self._open_moments = 0, np.zeros((4, 4))
         rows["predicted_before"][:] = rows["predicted"]
         rows["open_visits"][:] = rows["open_probs"][:] = 0
         return epoch
@@ -193,7 +195,9 @@ class RowHistory:
         rows["open_probs"][indices] += probs
         steps, is_revisit = self._n_steps + visits.steps, rows["n_visits"][indices] > 1
         waits, gains = steps - rows["step"][indices], probs - rows["prob"][indices]
-        self._open_moments += moments(waits[is_revisit], gains[is_revisit])
+        earlier_waits = rows["earlier_wait"][indices]
+        self._open_moments += moments(waits[is_revisit], earlier_waits[is_revisit], gains[is_revisit])
+        rows["earlier_wait"][indices] = is_revisit * (earlier_waits + waits) / 2
         rows["step"][indices], rows["prob"][indices], rows["margin"][indices] = steps, probs, visits.margins
         rows["certainty"][indices] = np.maximum(probs, rival_probs)
         self._vote(indices, rivals, rival_probs)

@@ -46,9 +46,12 @@ MAX_SHARED_RISE = 0.15
 LASTING_EPOCHS = 4
 
 # The judge learns from single moments, but is asked after every epoch. So its log-odds must exceed a margin.
-MARGIN = 1.5
-# After a firm dispute, and with shared gains of a small error, the rows' own gain is plain evidence, which lowers that.
-MAX_SHARED_ERROR, OWN_GAIN_WEIGHT, LEAST_MARGIN = 0.02, 4, -1
+MARGIN = 2
+# After a firm dispute, and with shared gains of a small error, the rows' own gain lowers that. Only a little, since a
+# network gains so too as it slowly learns the exceptions to a rule.
+MAX_SHARED_ERROR, OWN_GAIN_WEIGHT, LEAST_MARGIN = 0.02, 4, 1
+# The judge counts harm to a clean run three times, so about here a stop is as likely to gain as to cost.
+EVEN_ODDS = -1
 
 # The curves that both networks read. They see none further than so many deviations out.
 READ = (
@@ -56,7 +59,10 @@ READ = (
     *("confidence_spread", "certainty_lead", "kappa", "class_mismatch"),
 )
 # These tell wrong labels from hard rows, and add nothing to the choice of a turn.
-JUDGED = (*READ, "class_dispute_ratio", "log_margin", "margin_skew", "near_border")
+JUDGED = (
+    *(*READ, "class_dispute_ratio", "log_margin", "margin_skew", "near_border"),
+    *("suspects_gain", "suspects_losing", "catching_up"),
+)
 MAX_DEVIATIONS = 4
 
 # Without a stop, a run is still suspicious if it disputed labels firmly in so many epochs, and then fitted so many.
@@ -69,6 +75,7 @@ class Stop(NamedTuple):
 
     epoch: int | None = None  # once it is found, later epochs change nothing
     candidates: tuple[int, ...] = ()  # of the epochs before the last, those that are or may yet become the stop
+    doubtful: int | None = None  # without a stop, a turn that only a look at the suspects' labels can decide on
 
 
 def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE, weights: Weights | None = None) -> Stop:
@@ -83,7 +90,10 @@ def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE, weights: Weight
     if (is_memorising := log_odds > margins(curves, turns[moments], moments)).any():
         stop = numbers[turns[moments[is_memorising.argmax()]]]
         return Stop(stop, (stop,))
-    return Stop(None, () if turns[-1] == NO_TURN else (numbers[turns[-1]],))
+    if turns[-1] == NO_TURN:
+        return Stop()
+    turn, is_doubtful = numbers[turns[-1]], (log_odds[moments == len(numbers) - 1] > EVEN_ODDS).any()
+    return Stop(None, (turn,), turn if is_doubtful else None)
 
 
 @cache
@@ -112,6 +122,7 @@ def as_curves(epochs: Sequence[Epoch]) -> Curves:
         "kappa": (curves["agreement"] - curves["chance_agreement"]) / (1.01 - curves["chance_agreement"]),
         "log_epoch": np.log(number),
         "shared": np.nancumsum(curves["shared_gain"]),
+        "faded": np.nancumsum(curves["fading"]),
         "own": curves["confidence"] - np.nancumsum(curves["shared_gain"]),
         "shared_error": np.sqrt(np.nancumsum(curves["shared_gain_error"] ** 2) / number),
     }
@@ -166,6 +177,8 @@ def evidence(curves: Curves, turns: Indices, now: Indices) -> Floats:
     soon, shared = np.minimum(turns + PATIENCE, now), curves["shared"]
     terms = [curves["log_epoch"][turns], curves["log_epoch"][now], curves["shared_error"][now]]
     terms += [shared[turns], shared[soon] - shared[turns], shared[now] - shared[turns]]
+    faded, waited = curves["faded"][now] - curves["faded"][turns], now - turns
+    terms += [faded, faded / waited, faded / (curves["shared_error"][now] * np.sqrt(waited) + 1e-6)]
     # A network that finds something new to learn, as when its layers are unfrozen, stirs again.
     terms += [_rise_since(shared, turns, now), _rise_since(curves["root_changes"], turns + 1, now)]
     for curve in (curves[name] for name in JUDGED):

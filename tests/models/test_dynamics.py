@@ -259,6 +259,13 @@ def test_without_a_sign_of_memorising_it_names_no_epoch(changes, options, code):
     assert (dynamics.stop_epoch, dynamics.summary.code) == (None, code)
 
 
+def test_a_run_that_fits_every_label_at_once_does_not_clear_them():
+    summary = watched([[([0, 1], Z, [0, 1])]] * 8).summary
+    assert summary.code == "no_memorising"
+    assert "fits 100%" in str(summary)
+    assert "fits" not in str(replayed(WAVE, wavering_epochs=12).summary)
+
+
 def test_a_run_that_memorises_before_it_settles_is_not_called_free_of_it():
     logits, given = scripted([0, 20, 15, 10])  # agrees with 68, 48, 63 and 53 labels
     churning = [torch.eye(4)[(given + shift) % 4] for shift in (1, 2, 3)]
@@ -326,15 +333,16 @@ def test_the_callback_stops_and_keeps_that_epochs_checkpoint(package, tmp_path):
 
 
 def test_a_doubtful_turn_is_no_stop_and_its_checkpoint_is_kept_and_named(tmp_path, monkeypatch, capsys):
-    undecided = plain_weights(0)
-    undecided["judge"] |= {name: 0 * undecided["judge"][name] for name in ("output", "direct")}
-    monkeypatch.setattr(stopping, "fitted_weights", lambda: undecided)
+    monkeypatch.setattr(stopping, "fitted_weights", lambda: plain_weights(0))
     watch = DynamicsCallback(stop=True, checkpoint_dir=tmp_path)
     trainer, _ = fit(watch, tmp_path)
     assert (watch.stop_epoch, watch.checkpoint_path, trainer.current_epoch) == (None, None, len(WAVE))
     assert (watch.dynamics.summary.code, watch.dynamics.summary.fields) == ("unclear", {"epoch": 5})
     path = tmp_path / "dynamics-epoch=5.ckpt"
+    assert watch.checkpoint_of(5) == str(path)
     assert str(path) in capsys.readouterr().err
+    n_suspects = (watch.table["suggested_label"] != watch.table["given_label"]).sum()
+    assert n_suspects == round(100 * (1 - watch.dynamics.epochs[4].agreement))
     assert torch.load(path, weights_only=True)["state_dict"]["epochs_done"] == 5
 
 

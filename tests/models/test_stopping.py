@@ -219,6 +219,11 @@ def test_a_network_that_is_still_leaving_the_commonest_class_is_not_at_its_turn(
     assert find_stop(epochs, weights=plain_weights()).epoch == stop
 
 
+@pytest.mark.parametrize(("shared", "stop"), [(-0.03, 3), (0.005, None)])
+def test_a_hesitant_judge_stops_only_a_run_whose_rows_cost_each_other(shared, stop):
+    assert find_stop(planted(later_shared=[shared] * 9), weights=plain_weights(1.5)).epoch == stop
+
+
 def test_a_turn_is_a_candidate_while_the_judge_or_the_patience_holds_it_back():
     willing, unwilling = plain_weights(1000), plain_weights(-1000)
     assert find_stop(planted(), weights=unwilling) == find_stop(planted()[:8], weights=willing) == (None, (3,), None)

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 TABLE_FILE, CURVES_FILE, PLOT_FILE = "dynamics.csv", "curves.csv", "dynamics.png"
 CURVES = ["n_rows", "prediction_changes", "agreement", "sure_disagreement", "confidence", "dispute", "shared_gain"]
+# The table's top has the wrong labels even where they are few, and a pattern accounts for the other suspects.
+CHECK = "Check some of those rows, drawn at random."
+NEARLY_ALL = 0.95
 Classes = Sequence[Any] | Mapping[Any, Any]
 
 
@@ -182,7 +185,7 @@ class TrainingDynamics:
         if stop_epoch := self.stop_epoch:
             text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
             caveat = (
-                "A pattern that is learnt late looks the same: if the top rows' labels are right, keep the last epoch."
+                f"A pattern that is learnt late looks the same. {CHECK} If most labels are right, train to the end."
             )
             return Note(f"{text} {rows} {caveat}", "memorising", epoch=stop_epoch)
         if self._sigmoid.separates or (self._sigmoid.stays_within and n_epochs > 1 and len(self._history)):
@@ -203,8 +206,8 @@ class TrainingDynamics:
         if turn := self.stop.doubtful:
             text = (
                 f"No stopping epoch is clear in {n_epochs} epochs. After epoch {turn} the network fits labels that it "
-                f"had disputed, which may be wrong or follow a pattern that it learns late. {rows} Check the table "
-                f"from its top: if most labels there are wrong, keep epoch {turn}, and if not, the last."
+                f"had disputed, which may be wrong or follow a pattern that it learns late. {rows} {CHECK} If most "
+                f"labels are wrong, keep epoch {turn}, and if not, the last."
             )
             return Note(text, "unclear", epoch=turn)
         if share := share_given_in(self.epochs):
@@ -214,9 +217,13 @@ class TrainingDynamics:
                 "That may be too few, so check the table from its top."
             )
             return Note(text, "unclear", share=share)
-        return Note(
-            f"No sign of memorising in {n_epochs} epochs, so there is no stopping epoch. {rows}", "no_memorising"
-        )
+        text = f"No sign of memorising in {n_epochs} epochs, so there is no stopping epoch. {rows}"
+        if (fitted := self.epochs[-1].agreement) >= NEARLY_ALL:
+            text += (
+                f" That does not clear the labels: the network fits {fitted:.0%} of them, and wrong ones that it "
+                "fitted as fast as right ones would not show."
+            )
+        return Note(text, "no_memorising")
 
     def plot(self) -> "Figure":
         """A matplotlib figure: each row's confidence against its variability, and the curves with the stop."""
@@ -262,12 +269,13 @@ class TrainingDynamics:
         return self.sync and distributed.is_available() and distributed.is_initialized()
 
     def _count_suspects(self) -> int:
-        """As many as have a negative `aum` or, since memorising lifts that, as the stopping epoch disputed."""
+        """As many as have a negative `aum` or, since memorising lifts that, as the turn disputed."""
         rows = self._history.columns
         is_scored = rows["n_epochs"] > 0
         n_negative = int(np.count_nonzero(is_scored & (rows["aum"] < 0)))
-        if stop_epoch := self.stop_epoch:
-            return max(n_negative, round((1 - self.epochs[stop_epoch - 1].agreement) * int(is_scored.sum())))
+        stop = self.stop
+        if turn := stop.epoch or stop.doubtful:
+            return max(n_negative, round((1 - self.epochs[turn - 1].agreement) * int(is_scored.sum())))
         return n_negative
 
     def _named(self, labels: np.ndarray) -> Any:

@@ -47,9 +47,9 @@ LASTING_EPOCHS = 4
 
 # The judge learns from single moments, but is asked after every epoch. So its log-odds must exceed a margin.
 MARGIN = 2
-# After a firm dispute, and with shared gains of a small error, the rows' own gain lowers that. Only a little, since a
-# network gains so too as it slowly learns the exceptions to a rule.
-MAX_SHARED_ERROR, OWN_GAIN_WEIGHT, LEAST_MARGIN = 0.02, 4, 1
+# After a firm dispute, what the rows cost each other lowers that, if its error is small. Only a little, since they do
+# so too as a network slowly learns the exceptions to a rule.
+MAX_SHARED_ERROR, SHARED_LOSS_WEIGHT, LEAST_MARGIN = 0.02, 4, 1
 # The judge counts harm to a clean run three times, so about here a stop is as likely to gain as to cost.
 EVEN_ODDS = -1
 
@@ -167,9 +167,9 @@ def moments_to_judge(curves: Curves, turns: Indices, patience: int = PATIENCE) -
 
 
 def margins(curves: Curves, turns: Indices, now: Indices) -> Floats:
-    error, own_gain = curves["shared_error"][now], curves["own"][now] - curves["own"][turns]
-    is_plain = (curves["disputes_firmly"][turns] > 0) & (error > 0) & (error < MAX_SHARED_ERROR)
-    return np.asarray((MARGIN - OWN_GAIN_WEIGHT * own_gain * is_plain).clip(LEAST_MARGIN, MARGIN))
+    shared_loss = curves["shared"][turns] - curves["shared"][now]  # none without a shuffle
+    is_plain = (curves["disputes_firmly"][turns] > 0) & (curves["shared_error"][now] < MAX_SHARED_ERROR)
+    return np.asarray((MARGIN - SHARED_LOSS_WEIGHT * shared_loss * is_plain).clip(LEAST_MARGIN, MARGIN))
 
 
 def evidence(curves: Curves, turns: Indices, now: Indices) -> Floats:

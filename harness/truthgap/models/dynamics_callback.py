@@ -88,7 +88,13 @@ class DynamicsCallback(pl.Callback):
     @property
     def checkpoint_path(self) -> str | None:
         """Of the stopping epoch, if there is one and `checkpoint_dir` was given."""
-        return self._checkpoint_of(self.stop_epoch)
+        return self.checkpoint_of(stop_epoch) if (stop_epoch := self.stop_epoch) else None
+
+    def checkpoint_of(self, epoch: int) -> str | None:
+        """The path of this epoch's checkpoint if it was kept, as that of a doubtful turn is."""
+        self._take_handover()
+        path = self._checkpoints.get(epoch)
+        return path if path and Path(path).exists() else None
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if self._is_resumed:
@@ -131,13 +137,12 @@ class DynamicsCallback(pl.Callback):
             self._handover.touch(0o600)  # row ids are the user's data, and the folder is everybody's
             torch.save(self.state_dict(), self._handover)
         print(self._dynamics.summary, file=sys.stderr)
-        if (turn := self._dynamics.stop.doubtful) and (path := self._checkpoint_of(turn)):
-            print(f"The checkpoint of epoch {turn} is {path}", file=sys.stderr)
-        if stop_epoch and self.checkpoint_dir and not self.checkpoint_path:
-            warnings.warn(
-                f"The checkpoint of epoch {stop_epoch} is gone, or a run that this resumes did not keep it.",
-                stacklevel=1,
-            )
+        if (turn := stop_epoch or self._dynamics.stop.doubtful) and self.checkpoint_dir:
+            if path := self.checkpoint_of(turn):
+                print(f"The checkpoint of epoch {turn} is {path}", file=sys.stderr)
+            else:
+                text = f"The checkpoint of epoch {turn} is gone or moved, or a run that this resumes did not keep it."
+                warnings.warn(text, stacklevel=1)
         for logger in trainer.loggers:
             if hasattr(logger, "run_id") and hasattr(client := getattr(logger, "experiment", None), "log_artifact"):
                 self._log_to_mlflow(client, logger.run_id)
@@ -165,10 +170,6 @@ class DynamicsCallback(pl.Callback):
         self._skips_state = not self._is_resumed and self.state_key in checkpoint.get("callbacks", {})
         if self._is_resumed:
             self._forget()  # the checkpoint may be of a run without this callback
-
-    def _checkpoint_of(self, epoch: int | None) -> str | None:
-        path = self._checkpoints.get(epoch) if epoch else None
-        return path if path and Path(path).exists() else None
 
     def _forget(self) -> None:
         self._handover.unlink(missing_ok=True)

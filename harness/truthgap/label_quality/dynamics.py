@@ -162,17 +162,15 @@ class TrainingDynamics:
         order = order[rows["n_epochs"][order] > 0]
         given, n_suspects = rows["label"][order], self._count_suspects()
         suggested = np.concatenate([rows["rival"][order[:n_suspects]], given[n_suspects:]])
-        # First, so that its temporary arrays are gone before the other columns take their room.
         variability = np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order])
-        columns = {
-            "row": self._history.ids(order),
-            "given_label": self._named(given),
-            "suggested_label": self._named(suggested),
-            "aum": rows["aum"][order].astype(float),
-            "confidence": rows["confidence"][order].astype(float),
-            "variability": variability,
-            "forgotten": rows["forgotten"][order],
-        }
+        aum, confidence, forgotten = (rows[name][order] for name in ("aum", "confidence", "forgotten"))
+        ids = self._history.ids(order)
+        # A long run's memory peaks here. So the order is gone before the columns are widened, one at a time.
+        del order
+        aum = aum.astype(float)
+        confidence = confidence.astype(float)
+        columns = {"row": ids, "given_label": self._named(given), "suggested_label": self._named(suggested)}
+        columns |= {"aum": aum, "confidence": confidence, "variability": variability, "forgotten": forgotten}
         return pd.DataFrame(columns, copy=False)
 
     @property

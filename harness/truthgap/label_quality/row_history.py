@@ -18,15 +18,14 @@ from truthgap.label_quality.visits import IGNORED_LABEL, NAMES_POOL, Visits, sof
 Indices = NDArray[np.intp]
 NONE = -1  # for a class
 
-# Each column's type, and its value for a new row. A row takes 78 bytes with its key.
+# Each column's type, and its value for a new row. A row takes 74 bytes with its key.
 _COLUMNS: dict[str, tuple[type, int]] = {
     "label": (np.int16, NONE),
     "n_visits": (np.int32, 0),
     "aum": (np.float32, 0),
     "forgotten": (np.int32, 0),
     "predicted": (np.int16, NONE),  # at the latest visit
-    "certainty": (np.float32, 0),  # that prediction's probability
-    "prob": (np.float32, 0),  # the given label's
+    "log_prob": (np.float32, 0),  # of the given label
     "margin": (np.float32, 0),
     "step": (np.int32, 0),
     "earlier_wait": (np.float32, 0),  # the steps between its visits, in a mean whose weights halve with each
@@ -96,9 +95,10 @@ class RowHistory:
         del distance
 
         visited = slice(None) if is_visited.all() else is_visited  # which needs no copies
-        latest = (rows[name] for name in ("label", "predicted", "predicted_before", "certainty"))
+        certainty = np.exp((rows["log_prob"] - rows["margin"].clip(max=0)).clip(max=0))
+        latest = (rows[name] for name in ("label", "predicted", "predicted_before"))
         others = (rows[name] for name in ("margin", "aum", "confidence", "step"))
-        seen = Seen._make(each[visited] for each in (*latest, probs, *others))
+        seen = Seen._make(each[visited] for each in (*latest, certainty, probs, *others))
         epoch = Epoch.of(seen, fit_slopes(self._open_moments, self._n_open_steps))
         self._n_open_steps, self._open_moments = 0, np.zeros((4, 4))
         rows["predicted_before"][:] = rows["predicted"]
@@ -194,12 +194,12 @@ class RowHistory:
         probs, rival_probs = np.exp(visits.log_probs), np.exp((visits.log_probs - visits.margins).clip(max=0))
         rows["open_probs"][indices] += probs
         steps, is_revisit = self._n_steps + visits.steps, rows["n_visits"][indices] > 1
-        waits, gains = steps - rows["step"][indices], probs - rows["prob"][indices]
+        waits, gains = steps - rows["step"][indices], probs - np.exp(rows["log_prob"][indices])
         earlier_waits = rows["earlier_wait"][indices]
         self._open_moments += moments(waits[is_revisit], earlier_waits[is_revisit], gains[is_revisit])
         rows["earlier_wait"][indices] = is_revisit * (earlier_waits + waits) / 2
-        rows["step"][indices], rows["prob"][indices], rows["margin"][indices] = steps, probs, visits.margins
-        rows["certainty"][indices] = np.maximum(probs, rival_probs)
+        rows["step"][indices], rows["margin"][indices] = steps, visits.margins
+        rows["log_prob"][indices] = visits.log_probs
         self._vote(indices, rivals, rival_probs)
 
     def _vote(self, indices: Indices, classes: NDArray[np.int32], probs: NDArray[np.float32]) -> None:

@@ -67,7 +67,7 @@ def measure_stop(run: dict[str, Any], dynamics: TrainingDynamics) -> dict[str, A
         "noise": str(run["noise"]),
         "last": test_acc[-1],
         "stop": test_acc[(dynamics.stop_epoch or n_epochs) - 1],
-        "doubtful too": test_acc[(dynamics.stop_epoch or dynamics.stop.doubtful or n_epochs) - 1],
+        "doubtful too": test_acc[(dynamics.stop.turn or n_epochs) - 1],
         "no order": test_acc[(unordered or n_epochs) - 1],
         "plain": test_acc[(plain_label_wave(dynamics.prediction_changes) or n_epochs) - 1],
         "held out": run["held_out_test_acc"][run["noisy_val_acc"].argmax()],

@@ -160,7 +160,7 @@ class TrainingDynamics:
         rows = self._history.columns
         order = np.argsort(rows["aum"], kind="stable")
         order = order[rows["n_epochs"][order] > 0]
-        given, n_suspects = rows["label"][order], self._count_suspects()
+        given, n_suspects = rows["label"][order], self._count_suspects(self.stop)
         suggested = np.concatenate([rows["rival"][order[:n_suspects]], given[n_suspects:]])
         variability = np.sqrt(rows["squares"][order].clip(min=0) / rows["n_epochs"][order])
         aum, confidence, forgotten = (rows[name][order] for name in ("aum", "confidence", "forgotten"))
@@ -178,9 +178,10 @@ class TrainingDynamics:
         """What the run has shown. Its `code` is `memorising`, `unclear`, `no_memorising`, `too_few_epochs` or
         `diverged`.
         """
-        n_epochs, n_suspects = len(self.epochs), self._count_suspects()
+        stop = self.stop
+        n_epochs, n_suspects = len(self.epochs), self._count_suspects(stop)
         rows = f"Of {counted(len(self._history), 'row')}, another label is suggested for {n_suspects:,}."
-        if stop_epoch := self.stop_epoch:
+        if stop_epoch := stop.epoch:
             text = f"Stop at epoch {stop_epoch} of {n_epochs}: after it, the network fits labels that it had disputed."
             caveat = (
                 f"A pattern that is learnt late looks the same. {CHECK} If most labels are right, train to the end."
@@ -201,7 +202,7 @@ class TrainingDynamics:
                 "No stopping epoch: no row came in two epochs, so nothing can show memorising. Do rows keep their ids?"
             )
             return Note(text, "too_few_epochs")
-        if turn := self.stop.doubtful:
+        if turn := stop.doubtful:
             text = (
                 f"No stopping epoch is clear in {n_epochs} epochs. After epoch {turn} the network fits labels that it "
                 f"had disputed, which may be wrong or follow a pattern that it learns late. {rows} {CHECK} If most "
@@ -266,13 +267,12 @@ class TrainingDynamics:
     def _is_shared(self) -> bool:
         return self.sync and distributed.is_available() and distributed.is_initialized()
 
-    def _count_suspects(self) -> int:
+    def _count_suspects(self, stop: Stop) -> int:
         """As many as have a negative `aum` or, since memorising lifts that, as the turn disputed."""
         rows = self._history.columns
         is_scored = rows["n_epochs"] > 0
         n_negative = int(np.count_nonzero(is_scored & (rows["aum"] < 0)))
-        stop = self.stop
-        if turn := stop.epoch or stop.doubtful:
+        if turn := stop.turn:
             return max(n_negative, round((1 - self.epochs[turn - 1].agreement) * int(is_scored.sum())))
         return n_negative
 

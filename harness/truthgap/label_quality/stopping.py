@@ -77,6 +77,11 @@ class Stop(NamedTuple):
     candidates: tuple[int, ...] = ()  # of the epochs before the last, those that are or may yet become the stop
     doubtful: int | None = None  # without a stop, a turn that only a look at the suspects' labels can decide on
 
+    @property
+    def turn(self) -> int | None:
+        """The epoch to keep if the suspects' labels are wrong."""
+        return self.epoch or self.doubtful
+
 
 def find_stop(epochs: Sequence[Epoch], patience: int = PATIENCE, weights: Weights | None = None) -> Stop:
     """The first turn that has stood for `patience` epochs, and that the judge finds memorising to have followed."""
@@ -159,7 +164,7 @@ def moments_to_judge(curves: Curves, turns: Indices, patience: int = PATIENCE) -
     has_settled = curves["changes"][settling].min(axis=0) <= MAX_SETTLED_CHANGES
     gained = [curves[name][now] - curves[name][turns[now]] for name in ("agreement", "confidence", "own")]
     agreement, confidence, own = gained
-    doubt = curves["shared_error"][now] * np.sqrt(now - turns[now])  # of which the run has the benefit
+    doubt = _shared_error_since(curves, turns[now], now)  # of which the run has the benefit
     shared_rise = _most_since(curves["shared"], turns[now], now, lambda since: since - since[0])
     is_own = (own + doubt >= MIN_OWN_SHARE * confidence) & (shared_rise - doubt < MAX_SHARED_RISE)
     lasts = (doubt > 0) | (curves["disputes_labels"][np.minimum(turns[now] + LASTING_EPOCHS, now)] > 0)
@@ -177,14 +182,19 @@ def evidence(curves: Curves, turns: Indices, now: Indices) -> Floats:
     soon, shared = np.minimum(turns + PATIENCE, now), curves["shared"]
     terms = [curves["log_epoch"][turns], curves["log_epoch"][now], curves["shared_error"][now]]
     terms += [shared[turns], shared[soon] - shared[turns], shared[now] - shared[turns]]
-    faded, waited = curves["faded"][now] - curves["faded"][turns], now - turns
-    terms += [faded, faded / waited, faded / (curves["shared_error"][now] * np.sqrt(waited) + 1e-6)]
+    faded = curves["faded"][now] - curves["faded"][turns]
+    terms += [faded, faded / (now - turns), faded / (_shared_error_since(curves, turns, now) + 1e-6)]
     # A network that finds something new to learn, as when its layers are unfrozen, stirs again.
     terms += [_rise_since(shared, turns, now), _rise_since(curves["root_changes"], turns + 1, now)]
     for curve in (curves[name] for name in JUDGED):
         sums = np.nancumsum(curve)
         terms += [curve[turns], curve[turns + 1], (sums[soon] - sums[turns]) / (soon - turns), curve[now]]
     return np.column_stack(terms)
+
+
+def _shared_error_since(curves: Curves, starts: Indices, now: Indices) -> Floats:
+    """The standard error of the shared gains' sum between each start and now."""
+    return np.asarray(curves["shared_error"][now] * np.sqrt(now - starts))
 
 
 def _rise_since(curve: Floats, starts: Indices, now: Indices) -> Floats:

@@ -127,8 +127,8 @@ class DynamicsCallback(pl.Callback):
             if trainer.global_step:
                 warnings.warn(str(_lacking_outputs(KEYS)), stacklevel=1)
             return
-        stop_epoch = self._dynamics.stop_epoch
-        results = {"memorising": 1, "stop_epoch": stop_epoch} if stop_epoch else {"memorising": 0}
+        stop = self._dynamics.stop
+        results = {"memorising": 1, "stop_epoch": stop.epoch} if stop.epoch else {"memorising": 0}
         self._log(trainer, max(steps_taken(trainer) - 1, 0), results)
         if not trainer.is_global_zero:
             return
@@ -137,7 +137,7 @@ class DynamicsCallback(pl.Callback):
             self._handover.touch(0o600)  # row ids are the user's data, and the folder is everybody's
             torch.save(self.state_dict(), self._handover)
         print(self._dynamics.summary, file=sys.stderr)
-        if (turn := stop_epoch or self._dynamics.stop.doubtful) and self.checkpoint_dir:
+        if (turn := stop.turn) and self.checkpoint_dir:
             if path := self.checkpoint_of(turn):
                 print(f"The checkpoint of epoch {turn} is {path}", file=sys.stderr)
             else:

@@ -115,11 +115,21 @@ def test_a_clean_run_that_starts_on_the_commonest_class_is_not_stopped(is_shuffl
 
 
 @pytest.mark.parametrize("is_shuffled", [True, False])
-def test_a_clean_run_that_slowly_learns_the_exceptions_to_a_rule_is_not_stopped(is_shuffled):
-    """Not every such run is spared: docs/dynamics.md has the rate, and a label on which it is higher."""
+@pytest.mark.parametrize(
+    "is_exception",
+    [
+        pytest.param(lambda x: x[:, 1:4].prod(dim=1) > 0.3, id="product"),
+        pytest.param(
+            lambda x: (4 * x[:, 1]).sin() > 0.7,
+            id="wave",
+            marks=pytest.mark.xfail(raises=AssertionError, reason="a known fault: it is stopped, see docs/dynamics.md"),
+        ),
+    ],
+)
+def test_a_clean_run_that_slowly_learns_the_exceptions_to_a_rule_is_not_stopped(is_exception, is_shuffled):
     torch.manual_seed(0)
     x = torch.randn(3000, 5)
-    true = ((x[:, 0] > 0) ^ (x[:, 1:4].prod(dim=1) > 0.3)).long()
+    true = ((x[:, 0] > 0) ^ is_exception(x)).long()
     dynamics, accuracies = torch_run(x, true, true, 0.005, is_shuffled, hidden=(128, 128))
     (turn,) = find_stop(dynamics.epochs, weights=plain_weights()).candidates  # no guard keeps it from stopping
     assert accuracies[-1] > accuracies[turn - 1] + 0.02
